@@ -1,0 +1,40 @@
+"""The one error users are meant to see, and how it reaches them."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class SamebitsError(Exception):
+    """Bad input. The message gives the cause and the mend."""
+
+
+def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> str:
+    """A sentence that lists `names`, led by the one nearest to a mistyped `wanted`."""
+    texts = [str(name) for name in names]
+    near = get_close_matches(str(wanted), texts[:10_000], n=1) if wanted is not None else []
+    listed = ", ".join(texts[:most]) + (f", ... ({len(texts)} in all)" if len(texts) > most else "")
+    return (f"Did you mean {near[0]}? " if near else "") + f"Choices: {listed or 'none'}."
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """End the process with one message, and no traceback, on a failure that is not a bug."""
+    try:
+        yield
+    except SamebitsError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(
+            f"error: {where}{error.strerror or error}. "
+            "Check the path, its permissions and the free disk space, then run again."
+        )
+    except MemoryError:
+        sys.exit("error: out of memory. Use fewer rows (decode.stride) or a smaller model.")
+    except KeyboardInterrupt:
+        print("\ninterrupted: run the same command to carry on", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,33 @@
+"""The rows of one split, as compact as they can be kept for a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class PixelScale:
+    """Turns uint8 pixels into `(pixel / maximum - mean) / std`, by channel."""
+
+    maximum: int = 255
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`x` is float32, or uint8 images with their `pixels` scale.
+
+    `y` is int64 classes, a float32 matrix, or None when the input is its own target.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None
+    pixels: PixelScale | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def classifies(self) -> bool:
+        return self.y is not None and self.y.dtype.kind == "i"
