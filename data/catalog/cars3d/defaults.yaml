@@ -1,0 +1,18 @@
+target: azimuth
+task: classify
+decode:
+  size: 64
+split:
+  test: 0.2
+  val: 0.2
+filter:
+  normalize: none
+train:
+  hidden: [256, 256]
+  dropout: 0
+  optimizer: adamw
+  lr: 0.0003
+  weight_decay: 0.01
+  schedule: cosine
+  batch_size: 64
+  epochs: 20

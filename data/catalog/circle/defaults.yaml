@@ -1,0 +1,18 @@
+target:
+task: denoise
+decode:
+  n: 10000
+  std: 0.05
+split:
+  test: 0.2
+  val: 0.2
+filter:
+  normalize: standard
+train:
+  hidden: [64, 64, 64]
+  dropout: 0
+  optimizer: adamw
+  lr: 0.005
+  schedule: cosine
+  batch_size: 64
+  epochs: 30

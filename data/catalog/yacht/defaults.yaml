@@ -1,0 +1,17 @@
+target: Residuary.resistance
+task: regress
+decode: {}
+split:
+  test: 0.2
+  val: 0.3
+filter:
+  normalize: standard
+train:
+  hidden: [64]
+  dropout: 0.1
+  optimizer: adamw
+  lr: 0.003
+  weight_decay: 0.1
+  schedule: cosine
+  batch_size: 32
+  epochs: 100

@@ -1,0 +1,1 @@
+"""Decode any format to the representation in `samebits.decoded`."""

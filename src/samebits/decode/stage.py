@@ -1,0 +1,113 @@
+"""The decode stage: stream a format's rows, strided and resized, into a decoded folder."""
+
+import logging
+import math
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+from tqdm import tqdm
+
+from samebits.arrays import write_array, write_blocks
+from samebits.errors import SamebitsError, choices
+from samebits.formats import Contents, Request, format_named
+from samebits.images import resize
+from samebits.parallel import ordered_map
+from samebits.settings import DecodeSettings, Settings
+from samebits.source import read_source
+from samebits.storage import atomic_folder, write_versioned
+
+log = logging.getLogger(__name__)
+
+LARGEST_DECODED = 500 * 10**9
+_PIECE_BYTES = 1 << 21
+
+
+def decode(dataset: Path, raw: Path, settings: Settings, folder: Path) -> None:
+    """Decode the fetched files `raw` of the catalog folder `dataset` into `folder`."""
+    source, chosen = read_source(dataset / "source"), settings.decode()
+    reader = format_named(source.format)
+    _check_applies(chosen, reader, dataset.name)
+    contents = reader.read(Request([raw / f.name for f in source.files], source.options, chosen))
+
+    shape = (math.ceil(contents.shape[0] / chosen.stride), *contents.shape[1:])
+    is_images, dtype = len(shape) == 4, np.dtype(contents.dtype)
+    if is_images and chosen.size:
+        shape = (*shape[:2], chosen.size, chosen.size)
+    with atomic_folder(folder) as partial:
+        _check_room(math.prod(shape) * dtype.itemsize, partial, dataset.name)
+        blocks = _strided(contents.blocks, chosen.stride)
+        if shape[1:] != contents.shape[1:]:
+            blocks = _resized(blocks, contents, shape[2:])
+        write_blocks(partial / "x.npy", shape, dtype, _with_progress(blocks, shape[0]))
+        write_array(partial / "factors.npy", contents.indices[:: chosen.stride].astype(np.int32))
+        for name, array in (("clean", contents.clean), ("parts", contents.parts)):
+            if array is not None:
+                write_array(partial / f"{name}.npy", array[:: chosen.stride])
+        meta = {
+            "dataset": dataset.name,
+            "licence": source.licence,
+            "citation": source.citation,
+            "shape": shape,
+            "columns": contents.columns,
+            "factors": [asdict(factor) for factor in contents.factors],
+            "pixel_max": contents.pixel_max if is_images else None,
+            "val_is_last": contents.val_is_last,
+            "reading": contents.reading,
+            "settings": chosen.model_dump(exclude={"table"}),
+        }
+        write_versioned(partial / "meta.json", meta)
+    held = "x".join(map(str, shape[1:])) + (" pixels" if is_images else " numbers")
+    log.info("decoded: %s rows of %s; factors: %d", f"{shape[0]:,}", held, len(contents.factors))
+
+
+def _check_applies(chosen: DecodeSettings, reader: ModuleType, dataset: str) -> None:
+    applicable = sorted({"stride", *reader.SETTINGS})
+    for key in chosen.model_dump(exclude_defaults=True):
+        if key not in applicable:
+            raise SamebitsError(
+                f"decode.{key} cannot apply to {dataset}. Put it back to "
+                f"{'0' if key == 'seed' else 'blank (-S decode.' + key + '=null)'}. "
+                + choices(f"decode.{name}" for name in applicable if name != "table")
+            )
+    if chosen.mode is not None and chosen.mode not in reader.MODES:
+        raise SamebitsError(f"decode.mode is {chosen.mode!r}. {choices(reader.MODES, chosen.mode)}")
+
+
+def _check_room(size: int, folder: Path, dataset: str) -> None:
+    room = min(LARGEST_DECODED, shutil.disk_usage(folder).free)
+    if size > room:
+        bound = "the limit is" if room == LARGEST_DECODED else "the disk has room for"
+        raise SamebitsError(
+            f"{dataset} would decode to {size / 1e9:,.2f} GB, and {bound} {room / 1e9:,.2f} GB. "
+            "Free some space, lower decode.size or raise decode.stride."
+        )
+
+
+def _strided(blocks: Iterable[np.ndarray], stride: int) -> Iterator[np.ndarray]:
+    seen = 0
+    for block in blocks:
+        yield block[-seen % stride :: stride]
+        seen += len(block)
+
+
+def _resized(
+    blocks: Iterable[np.ndarray], contents: Contents, size: tuple[int, ...]
+) -> Iterator[np.ndarray]:
+    image_bytes = max(math.prod(contents.shape[1:]), contents.shape[1] * math.prod(size))
+    step = max(1, _PIECE_BYTES // image_bytes)
+    pieces = (
+        block[start : start + step] for block in blocks for start in range(0, len(block), step)
+    )
+    # Lanczos overshoots, and only at 255 does Pillow clip it.
+    return ordered_map(lambda piece: resize(piece, *size).clip(max=contents.pixel_max), pieces)
+
+
+def _with_progress(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    with tqdm(total=rows, desc="decode", unit="row", delay=1, disable=None) as bar:
+        for block in blocks:
+            yield block
+            bar.update(len(block))

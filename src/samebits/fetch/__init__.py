@@ -1,0 +1,1 @@
+"""Get a dataset's files and verify them. Archives stay packed."""

@@ -1,0 +1,167 @@
+"""Download one URL: with timeouts, backoff and resumption, and never unpacking a .gz."""
+
+import gzip
+import logging
+import os
+import shutil
+import socket
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import requests
+import urllib3
+from tqdm import tqdm
+
+from samebits.errors import SamebitsError
+
+log = logging.getLogger(__name__)
+
+LARGEST_FILE = 64 * 10**9
+ATTEMPTS = 4
+_CONNECT_SECONDS = 4
+_LONGEST_WAIT = 60
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+
+Check = Callable[[Path], str | None]  # says what is wrong with a file
+
+
+class UnavailableError(Exception):
+    """This place cannot give the file. Another may."""
+
+
+class _PassingError(Exception):
+    def __init__(self, reason: str, wait: float = 0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+def is_offline() -> bool:
+    return os.environ.get("SAMEBITS_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
+def timeout_seconds() -> float:
+    """How long a server may stay silent."""
+    text = os.environ.get("SAMEBITS_TIMEOUT") or "30"
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise SamebitsError(f"SAMEBITS_TIMEOUT is {text!r}. Set it to a number of seconds.")
+    return float(text)
+
+
+def backoff(failures: int) -> float:
+    return 0.25 * 2.0**failures
+
+
+def download(url: str, part: Path, check: Check) -> None:
+    """Complete `part` from `url` so that it passes `check`. Bytes already there are kept."""
+    resumed = _size(part) > 0
+    gzip_encoded = _transfer_with_retries(url, part)
+    problem = check(part)
+    # Servers put Content-Encoding both on .gz files and on files they packed themselves.
+    # Only the check can tell which, so the bytes as sent get the first try.
+    if problem and gzip_encoded and _unpack(part):
+        problem = check(part)
+    if problem:
+        part.unlink()
+        if not resumed:
+            raise UnavailableError(problem)
+        download(url, part, check)  # the fault may lie in the bytes that were kept
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
+def _transfer_with_retries(url: str, part: Path) -> bool:
+    failures, furthest = 0, _size(part)
+    while True:
+        try:
+            return _transfer(url, part)
+        except _PassingError as error:
+            failures = 1 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
+            if error.wait > _LONGEST_WAIT:
+                raise UnavailableError(f"{error}, and asks to wait {error.wait:.0f} s") from None
+            if failures == ATTEMPTS:
+                raise UnavailableError(f"{error} ({ATTEMPTS} tries)") from None
+            wait = max(error.wait, backoff(failures - 1))
+            log.warning("%s: %s; trying again in %.1f s", url, error, wait)
+            time.sleep(wait)
+
+
+def _transfer(url: str, part: Path) -> bool:
+    """One request. Returns whether the body came with a gzip Content-Encoding."""
+    start = _size(part)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    silence = timeout_seconds()
+    try:
+        with requests.get(
+            url, headers=headers, stream=True, timeout=(min(_CONNECT_SECONDS, silence), silence)
+        ) as reply:
+            _save_body(reply, part, start)
+            return "gzip" in reply.headers.get("Content-Encoding", "")
+    except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
+        raise _PassingError(f"no data for {silence:g} s") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        causes = (error, *error.args)
+        if any(isinstance(cause, urllib3.exceptions.ProtocolError) for cause in causes):
+            raise _PassingError("the connection dropped") from None
+        raise UnavailableError(connection_problem(error)) from None
+
+
+def connection_problem(error: BaseException) -> str:
+    """A few words for an error that requests wraps several times."""
+    while error.__context__ is not None:
+        error = error.__context__
+    if isinstance(error, socket.gaierror):
+        return "the host's name was not found; is there a network?"
+    return f"cannot connect ({getattr(error, 'strerror', None) or error})"
+
+
+def _save_body(reply: requests.Response, part: Path, start: int) -> None:
+    status = f"HTTP {reply.status_code} {reply.reason}"
+    continues = reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")
+    if start and (reply.status_code == 416 or (reply.status_code == 206 and not continues)):
+        part.unlink()
+        raise _PassingError("the server cannot resume")
+    if reply.status_code in _PASSING_STATUSES:
+        raise _PassingError(status, _retry_after(reply))
+    if reply.status_code not in (200, 206):
+        raise UnavailableError(status)
+    size = start if reply.status_code == 206 else 0  # 200 means that Range was ignored
+    total = size + reply.raw.length_remaining if reply.raw.length_remaining else None
+    name = reply.url.rsplit("/", 1)[-1][:40]
+    with (
+        part.open("ab" if size else "wb") as file,
+        tqdm(desc=name, total=total, initial=size, unit="B", unit_scale=True, disable=None) as bar,
+    ):
+        while max(size, total or 0) <= LARGEST_FILE:
+            chunk = reply.raw.read1(1 << 20, decode_content=False)
+            if not chunk:
+                return
+            size += file.write(chunk)
+            bar.update(len(chunk))
+    part.unlink()
+    raise UnavailableError(f"larger than the limit of {LARGEST_FILE // 10**9} GB")
+
+
+def _retry_after(reply: requests.Response) -> float:
+    try:
+        parser = urllib3.Retry()
+        return parser.parse_retry_after(reply.headers.get("Retry-After", "0"))
+    except urllib3.exceptions.InvalidHeader:
+        return 0
+
+
+def _unpack(part: Path) -> bool:
+    unpacked = part.with_suffix(".unpacked")
+    try:
+        with gzip.open(part) as packed, unpacked.open("wb") as file:
+            shutil.copyfileobj(packed, file)
+        unpacked.replace(part)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return False
+    finally:
+        unpacked.unlink(missing_ok=True)
+    return True

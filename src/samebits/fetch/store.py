@@ -1,0 +1,74 @@
+"""The download store: verified files named by checksum, shared by every project of a user."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from samebits.source import SourceFile
+from samebits.storage import file_digest
+
+log = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("SAMEBITS_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("samebits")
+
+
+@dataclass(frozen=True)
+class Checksum:
+    algorithm: str
+    value: str
+
+    @classmethod
+    def of(cls, file: SourceFile) -> "Checksum | None":
+        if file.sha256:
+            return cls("sha256", file.sha256)
+        return cls("md5", file.md5) if file.md5 else None
+
+    def mismatch(self, path: Path) -> str | None:
+        """Why `path` is not the file that this checksum names, or None if it is."""
+        found = file_digest(path, self.algorithm)
+        if found == self.value:
+            return None
+        with path.open("rb") as file:
+            is_page = file.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+        hint = "; it is a web page" if is_page else ""
+        return f"wrong checksum ({self.algorithm} {found}, expected {self.value}){hint}"
+
+    @property
+    def stored(self) -> Path:
+        return cache_folder() / "downloads" / f"{self.algorithm}-{self.value}"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock of `path`. The system releases it if the process is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{path}.lock")
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        log.warning("waiting for another process that is writing %s", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def holds(checksum: Checksum) -> bool:
+    """Whether the store has the file, verified now. A damaged one is dropped."""
+    if not checksum.stored.is_file():
+        return False
+    if checksum.mismatch(checksum.stored) is None:
+        return True
+    log.warning("%s is damaged; getting it again", checksum.stored)
+    checksum.stored.unlink()
+    return False
