@@ -1,0 +1,43 @@
+# Blank means "this dataset's default", from data/catalog/NAME/defaults.yaml.
+# docs/settings.md explains every key.
+dataset: digits
+target:               # a column or a factor
+decode:
+  seed: 0
+  size:               # side of an image, in pixels
+  stride:             # keep every k-th row
+  mode:               # norb: left, right, stereo or all
+  n:                  # rows of a generated set
+  std:                # its noise
+split:
+  seed: 42
+  test:               # a share, or a number of rows
+  val:
+  stratify:
+  group:              # a column whose rows stay together
+  column:             # a column that says train, val or test
+filter:
+  seed: 0
+  classes:            # [3, 5]
+  factors:            # [shape:cube, scale:4..7]
+  n_train:
+  n_val:
+  n_test:
+  replace:
+  normalize:          # none, standard or [mean, std]
+train:
+  seed: 0
+  device: auto        # auto, cpu, cuda or mps
+  arithmetic: exact   # exact or native
+  task:               # classify, regress, denoise or reconstruct
+  hidden:             # [800, 800]
+  dropout:            # one rate, or one before each layer
+  optimizer:          # sgd or adamw
+  lr:
+  momentum:
+  weight_decay:
+  label_smoothing:
+  schedule:           # constant, cosine or linear
+  batch_size:
+  epochs:
+  patience:           # 0 turns early stopping off

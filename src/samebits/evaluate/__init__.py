@@ -1,0 +1,1 @@
+"""Score the saved model beside a constant predictor, and draw what it does."""

@@ -1,0 +1,116 @@
+"""Choose and draw the plots that suit a task and its data."""
+
+import numpy as np
+
+from samebits.arithmetic import streams
+from samebits.decoded import Decoded
+from samebits.evaluate import charts
+from samebits.evaluate.pictures import Caption, sheet
+from samebits.evaluate.scoring import predictions, true_values
+from samebits.evaluate.svg import shorten
+from samebits.filter.preprocessing import Preprocessing
+from samebits.train.saved import SavedModel
+
+_MOST_POINTS = 2000
+_SAMPLE_IMAGES, _SAMPLE_ROWS, _SAMPLE_COLUMNS = 32, 12, 7
+
+
+def draw(
+    model: SavedModel, decoded: Decoded, rows: np.ndarray, predicted_classes: np.ndarray | None
+) -> dict[str, bytes]:
+    """File names and contents. `predicted_classes` is for all the test `rows`."""
+    fitted, drawn = model.preprocessing, {}
+    if predicted_classes is not None:
+        labels = true_values(fitted, decoded, rows)
+        drawn["confusion.svg"] = charts.confusion_matrix(labels, predicted_classes, fitted.classes)
+
+    most = _MOST_POINTS if fitted.task == "classify" else max(1, 2 * _MOST_POINTS // fitted.outputs)
+    shown = rows[streams.permutation(streams.key(0, "plots"), len(rows))]
+    shown = shown[: min(_MOST_POINTS, max(most, _SAMPLE_IMAGES))]
+    true, predicted = true_values(fitted, decoded, shown), predictions(model, decoded, shown)
+    if fitted.task != "classify":
+        name = str(fitted.target) if fitted.task == "regress" else "value"
+        some = streams.permutation(streams.key(0, "plots"), true.size)[:_MOST_POINTS]
+        drawn["predicted.svg"] = charts.predicted_against_true(
+            true.ravel()[some], predicted.ravel()[some], name
+        )
+    if decoded.is_images:
+        picture = _image_samples(fitted, decoded, shown, true, predicted)
+        return {name: text.encode() for name, text in drawn.items()} | {"samples.png": picture}
+    drawn["samples.svg"] = _table_samples(fitted, decoded, shown, true, predicted)
+    if fitted.shape == [2] and [column.levels for column in fitted.columns] == [None, None]:
+        drawn |= _points(fitted, decoded, shown, predicted)
+    return {name: text.encode() for name, text in drawn.items()}
+
+
+def _named(fitted: Preprocessing, values: np.ndarray) -> list[object]:
+    return [fitted.classes[v] if fitted.task == "classify" else float(v[0]) for v in values]
+
+
+def _image_samples(
+    fitted: Preprocessing,
+    decoded: Decoded,
+    rows: np.ndarray,
+    true: np.ndarray,
+    predicted: np.ndarray,
+) -> bytes:
+    images, maximum = decoded.x[rows[:_SAMPLE_IMAGES]], decoded.meta["pixel_max"]
+    captions: list[Caption]
+    if fitted.task == "reconstruct":
+        images = images[: _SAMPLE_IMAGES // 2]
+        rebuilt = np.rint(predicted[: len(images)].clip(0, 1) * maximum).reshape(images.shape)
+        captions = [[("input", False)], [("reconstruction", False)]] * len(images)
+        return sheet(np.stack([images, rebuilt], 1).reshape(-1, *fitted.shape), captions, maximum)
+    pairs = zip(_named(fitted, true), _named(fitted, predicted[: len(images)]), strict=False)
+    classifies = fitted.task == "classify"
+    captions = [
+        [(f"true {shorten(a)}", False), (f"pred {shorten(b)}", classifies and a != b)]
+        for a, b in pairs
+    ]
+    return sheet(images, captions, maximum)
+
+
+def _table_samples(
+    fitted: Preprocessing,
+    decoded: Decoded,
+    rows: np.ndarray,
+    true: np.ndarray,
+    predicted: np.ndarray,
+) -> str:
+    rows = rows[:_SAMPLE_ROWS]
+    header, columns = ["row"], [rows.tolist()]
+    for column in fitted.columns[:_SAMPLE_COLUMNS]:
+        stored = decoded.stored(column.name)[rows].tolist()
+        header.append(column.name)
+        if column.levels is not None:
+            columns.append([(*decoded.factors[column.name].values, "")[i] for i in stored])
+        elif fitted.reading.get("columns", {}).get(column.name) == "date":
+            columns.append(["" if v != v else str(np.datetime64(int(v // 1), "D")) for v in stored])
+        else:
+            columns.append(["" if v != v else v for v in stored])
+    if fitted.task in ("classify", "regress"):
+        header += [str(fitted.target), "predicted"]
+        columns += [_named(fitted, values[: len(rows)]) for values in (true, predicted)]
+    return charts.sample_table(header, list(zip(*columns, strict=True)))
+
+
+def _points(
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, predicted: np.ndarray
+) -> dict[str, str]:
+    names = [column.name for column in fitted.columns]
+    inputs = np.column_stack([decoded.numbers(name)[rows] for name in names])
+    whole = ~np.isnan(inputs).any(1)
+    if fitted.task == "regress" or not whole.any():
+        return {}
+    inputs, predicted = inputs[whole], predicted[whole]
+    if fitted.task == "classify":
+        title = "Test points, by predicted class"
+        series = {str(fitted.classes[k]): inputs[predicted == k] for k in np.unique(predicted)}
+    else:
+        title, series = (
+            "Test points, and the model's output",
+            {"input": inputs, "output": predicted},
+        )
+    return {
+        "points.svg": charts.points(title, series, names, decoded.optional("clean") is not None)
+    }

@@ -1,0 +1,82 @@
+"""Just enough SVG for the pipeline's charts. A plotting library's bytes change with its version."""
+
+import math
+import re
+from dataclasses import dataclass
+from html import escape
+
+INK, FAINT = "#1f2933", "#d9dee3"
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8c6d31", "#666666")
+CHARACTER_WIDTH = 7
+
+
+def shorten(text: object, most: int = 22) -> str:
+    shown = f"{text:.4g}" if isinstance(text, float) else str(text)
+    return shown if len(shown) <= most else shown[: most - 1] + "…"
+
+
+class Drawing:
+    def __init__(self, width: float, height: float, title: str) -> None:
+        self.width, self.height = max(width, 8 * len(title) + 32), height
+        self._parts: list[str] = []
+        self.add("rect", width=self.width, height=height, fill="#fff")
+        self.text(16, 24, title, font_size=14, font_weight="bold")
+
+    def add(self, tag: str, content: str = "", **attributes: object) -> None:
+        listed = "".join(
+            f' {name.replace("_", "-")}="{f"{v:.1f}" if isinstance(v, float) else v}"'
+            for name, v in attributes.items()
+        )
+        safe = escape(re.sub("[\x00-\x1f\ufffe\uffff]", " ", content))
+        self._parts.append(f"<{tag}{listed}>{safe}</{tag}>" if content else f"<{tag}{listed}/>")
+
+    def text(
+        self, x: float, y: float, content: str, anchor: str = "start", **style: object
+    ) -> None:
+        self.add("text", content, x=x, y=y, text_anchor=anchor, **style)
+
+    def upright_text(self, x: float, y: float, content: str, anchor: str = "middle") -> None:
+        self.text(x, y, content, anchor, transform=f"rotate(-90 {x:.1f} {y:.1f})")
+
+    def svg(self) -> str:
+        size = f'width="{self.width:.0f}" height="{self.height:.0f}"'
+        box = f'viewBox="0 0 {self.width:.0f} {self.height:.0f}"'
+        style = f'font-family="sans-serif" font-size="12" fill="{INK}"'
+        opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {box} {style}>'
+        return "\n".join([opening, *self._parts, "</svg>\n"])
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps the values from `low` to `high` to the pixels from `start` to `end`."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @classmethod
+    def around(cls, low: float, high: float, start: float, end: float) -> "Axis":
+        margin = (high - low) * 0.05 or max(abs(low) * 0.05, 1.0)
+        return cls(low - margin, high + margin, start, end)
+
+    def __call__(self, value: float) -> float:
+        return self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start)
+
+    def ticks(self) -> list[float]:
+        # Decimal text gives the power of ten without the C library's log.
+        mantissa, exponent = f"{(self.high - self.low) / 7:.3e}".split("e")
+        step = float(f"{next(k for k in (1, 2, 5, 10) if k >= float(mantissa))}e{exponent}")
+        first, last = math.ceil(self.low / step), math.floor(self.high / step)
+        return [k * step for k in range(first, last + 1)]
+
+
+def draw_axes(drawing: Drawing, x: Axis, y: Axis, x_name: str, y_name: str) -> None:
+    for tick in x.ticks():
+        drawing.add("line", x1=x(tick), x2=x(tick), y1=y.start, y2=y.end, stroke=FAINT)
+        drawing.text(x(tick), y.start + 16, f"{tick:.6g}", "middle")
+    for tick in y.ticks():
+        drawing.add("line", x1=x.start, x2=x.end, y1=y(tick), y2=y(tick), stroke=FAINT)
+        drawing.text(x.start - 6, y(tick) + 4, f"{tick:.6g}", "end")
+    drawing.text((x.start + x.end) / 2, y.start + 36, x_name, "middle")
+    drawing.upright_text(20, (y.start + y.end) / 2, y_name)

@@ -1,0 +1,127 @@
+"""Fit the preprocessing. The only rows read here are the training rows passed in."""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from samebits.arithmetic.portable import ordered_mean
+from samebits.decoded import MISSING, Decoded, Factor, Level
+from samebits.errors import SamebitsError
+from samebits.examples import PixelScale
+from samebits.filter.preprocessing import Column, Preprocessing
+from samebits.settings import Statistic
+
+log = logging.getLogger(__name__)
+
+MOST_LEVELS = 100
+Normalize = str | list[Statistic]
+
+
+def fit(
+    decoded: Decoded,
+    rows: np.ndarray,
+    normalize: Normalize,
+    *,
+    task: str,
+    target: str | None,
+    classes: list[Level],
+    left_out: set[str | None],
+) -> Preprocessing:
+    """`left_out` names the columns that must not become inputs."""
+    pixels = _fit_pixels(decoded, rows, normalize) if decoded.is_images else None
+    columns = [] if pixels else _fit_columns(decoded, rows, normalize, left_out)
+    shape = list(decoded.x.shape[1:]) if pixels else [sum(column.width for column in columns)]
+    if not shape[0]:
+        raise SamebitsError("no column is left as an input. Check the target and the column types.")
+    fitted = Preprocessing(
+        task, target, shape, pixels, columns, classes, [], [], decoded.meta["reading"]
+    )
+    if task == "classify":
+        return fitted
+    targets = fitted.targets(decoded, rows)
+    if targets is not None:
+        scales = [mean_and_std(values) for values in targets.T]
+    elif pixels:
+        scales = list(zip(pixels.mean, pixels.std, strict=True))
+    else:
+        scales = [
+            (column.mean, column.std) if place == 0 else (0.0, 1.0)
+            for column in columns
+            for place in range(column.width)
+        ]
+    return replace(fitted, target_mean=[s[0] for s in scales], target_std=[s[1] for s in scales])
+
+
+def mean_and_std(values: np.ndarray) -> tuple[float, float]:
+    """The std is 1 for constant values, which then all become exactly 0."""
+    if not len(values) or values.min() == values.max():
+        return (float(values[0]) if len(values) else 0.0), 1.0
+    mean = float(ordered_mean(values))
+    centred = values - mean
+    return mean, math.sqrt(ordered_mean(centred * centred)) or 1.0
+
+
+def _fit_pixels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> PixelScale:
+    maximum, channels = decoded.meta["pixel_max"], decoded.x.shape[1]
+    if normalize != "standard":
+        return PixelScale(maximum, *_given_scale(normalize, channels, "channel"))
+    # Integer sums are exact, and a block at a time needs no copy of the images.
+    sums, squares = np.zeros((2, channels), np.int64)
+    block_rows = max(1, 2**22 // decoded.x[0].size)
+    for start in range(0, len(rows), block_rows):
+        block = decoded.x[rows[start : start + block_rows]]
+        sums += block.sum((0, 2, 3), np.int64)
+        squares += np.square(block, dtype=np.uint16).sum((0, 2, 3), np.int64)
+    n = len(rows) * decoded.x[0, 0].size
+    pairs = list(zip(sums.tolist(), squares.tolist(), strict=True))
+    return PixelScale(
+        maximum,
+        tuple(total / (n * maximum) for total, _ in pairs),
+        tuple(math.sqrt((n * sq - total**2) / (n * maximum) ** 2) or 1.0 for total, sq in pairs),
+    )
+
+
+def _fit_columns(
+    decoded: Decoded, rows: np.ndarray, normalize: Normalize, left_out: set[str | None]
+) -> list[Column]:
+    names = [name for name in decoded.columns if name not in left_out]
+    given = None if normalize == "standard" else _given_scale(normalize, len(names), "column")
+    rows = np.sort(rows)  # reading in file order is several times faster
+    columns = []
+    for place, name in enumerate(names):
+        values = np.asarray(decoded.stored(name)[rows], np.float64)
+        missing = np.isnan(values)
+        fill, std = mean_and_std(values[~missing])
+        mean, std = (given[0][place], given[1][place]) if given else (fill, std)
+        columns.append(Column(name, bool(missing.any()), None, fill, mean, std))
+    return columns + [
+        _fit_category(factor, decoded.stored(name)[rows])
+        for name, factor in decoded.factors.items()
+        if factor.is_input and name not in left_out
+    ]
+
+
+def _fit_category(factor: Factor, indices: np.ndarray) -> Column:
+    seen, counts = np.unique(indices[indices != MISSING], return_counts=True)
+    if len(seen) > MOST_LEVELS:
+        log.warning(
+            "%s has %d levels; only the %d most frequent get an input of their own",
+            *(factor.name, len(seen), MOST_LEVELS),
+        )
+        seen = np.sort(seen[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
+    return Column(factor.name, bool((indices == MISSING).any()), [factor.values[i] for i in seen])
+
+
+def _given_scale(
+    normalize: Normalize, count: int, unit: str
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    given: list[Statistic] = [0.0, 1.0] if isinstance(normalize, str) else normalize
+    mean, std = (tuple(v) if isinstance(v, list) else (v,) * count for v in given)
+    if len(mean) != count or len(std) != count or min(std, default=1) <= 0:
+        raise SamebitsError(
+            f"filter.normalize is {normalize}. Give [mean, std] with std above 0, "
+            f"each one number or a list with one for each {unit} ({count})."
+        )
+    return mean, std

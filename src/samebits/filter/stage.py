@@ -1,0 +1,137 @@
+"""The filter stage. It drops rows from a split and never moves one to another."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from samebits.arithmetic import streams
+from samebits.arrays import write_array
+from samebits.decoded import SPLITS, Decoded, Level, read_rows
+from samebits.errors import SamebitsError, choices
+from samebits.filter.fitting import fit
+from samebits.filter.preprocessing import Preprocessing
+from samebits.filter.terms import factor_mask, level_indices
+from samebits.settings import FilterSettings, Settings
+from samebits.storage import atomic_folder, read_versioned, write_versioned
+
+log = logging.getLogger(__name__)
+
+MOST_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: dict[str, np.ndarray]
+    preprocessing: Preprocessing
+
+
+def filter_rows(decoded_folder: Path, split_folder: Path, settings: Settings, folder: Path) -> None:
+    split_settings = read_versioned(split_folder / "split.json")["settings"]
+    found = select(
+        Decoded(decoded_folder),
+        {name: read_rows(split_folder, name) for name in SPLITS},
+        settings,
+        split_by={split_settings["group"], split_settings["column"]},
+    )
+    with atomic_folder(folder) as partial:
+        for name, rows in found.rows.items():
+            write_array(partial / f"{name}.npy", rows)
+        write_versioned(partial / "preprocessing.json", found.preprocessing.to_json())
+        used = {"split": split_settings, "filter": settings.filter().model_dump()}
+        write_versioned(partial / "settings.json", used)
+    log.info("kept: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in found.rows.items()))
+
+
+def select(
+    decoded: Decoded, splits: dict[str, np.ndarray], settings: Settings, split_by: set[str | None]
+) -> Selection:
+    """`split_by` names the columns that decided the split, which would leak it as inputs."""
+    chosen, target = settings.filter(), settings.target()
+    task = _task(decoded, target, settings.task())
+    keep = factor_mask(decoded, chosen.factors)
+    if target is not None and task in ("classify", "regress"):
+        keep &= _has_target(decoded, target)
+    if chosen.classes:
+        if target is None or task == "regress":
+            raise SamebitsError(
+                "filter.classes needs a target with classes. Unset it, or use filter.factors."
+            )
+        factor, labels = decoded.levels(target)
+        wanted = [i for c in chosen.classes for i in level_indices(factor, c, "filter.classes")]
+        keep &= np.isin(labels, wanted)
+    rows = {name: _subset(found[keep[found]], name, chosen) for name, found in splits.items()}
+    classes = _classes(decoded, target, keep) if target is not None and task == "classify" else []
+    preprocessing = fit(
+        decoded,
+        rows["train"],
+        chosen.normalize,
+        task=task,
+        target=target,
+        classes=classes,
+        left_out=split_by | (set() if task == "denoise" else {target}),
+    )
+    return Selection(rows, preprocessing)
+
+
+def _task(decoded: Decoded, target: str | None, task: str | None) -> str:
+    if target is not None:
+        decoded.require(target, "target")
+        task = task or ("classify" if target in decoded.factors else "regress")
+    elif task not in ("denoise", "reconstruct"):
+        names = choices([*decoded.factors, *decoded.columns])
+        raise SamebitsError(
+            f"train.task={task or 'classify'} needs a target: set `target`. {names}"
+        )
+    if task == "denoise" and decoded.optional("clean") is None:
+        raise SamebitsError(
+            "train.task=denoise cannot apply: only the generated shapes have clean points. "
+            "Choices: classify, regress, reconstruct."
+        )
+    return str(task)
+
+
+def _has_target(decoded: Decoded, target: str) -> np.ndarray:
+    stored = decoded.stored(target)
+    present = stored >= 0 if target in decoded.factors else ~np.isnan(stored)
+    if not present.all():
+        log.warning("%d rows have no %s, and are left out", (~present).sum(), target)
+    return np.asarray(present)
+
+
+def _classes(decoded: Decoded, target: str, keep: np.ndarray) -> list[Level]:
+    factor, labels = decoded.levels(target)
+    classes = [factor.values[index] for index in np.unique(labels[keep])]
+    if len(classes) < 2:
+        raise SamebitsError(
+            f"the rows kept all have {target} = {classes[0]}, and a classifier needs two classes. "
+            "Widen filter.classes or filter.factors, or choose another target."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise SamebitsError(
+            f"{target} has {len(classes):,} values, and the limit is {MOST_CLASSES:,} classes. "
+            "Set train.task=regress, or choose another target."
+        )
+    return classes
+
+
+def _subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
+    """A seeded subset in the split's own order. A smaller one lies within a larger one."""
+    count: int | None = getattr(chosen, f"n_{split}")
+    if not len(rows) and (split != "val" or count):
+        raise SamebitsError(
+            f"no {split} rows are left (filter.classes: {chosen.classes}, filter.factors: "
+            f"{chosen.factors}). Widen the filters, or change the split."
+        )
+    if count is None:
+        return rows
+    stream = streams.key(chosen.seed, "subset", split)
+    if chosen.replace:
+        return np.asarray(rows[streams.draws(stream, np.arange(count)) % max(len(rows), 1)])
+    if count > len(rows):
+        raise SamebitsError(
+            f"filter.n_{split} is {count}, and there are {len(rows)} {split} rows. "
+            "Lower it, or set filter.replace=true to repeat rows."
+        )
+    return np.asarray(rows[np.sort(streams.permutation(stream, len(rows))[:count])])

@@ -1,0 +1,1 @@
+"""Divide the rows into train, val and test."""

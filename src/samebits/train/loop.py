@@ -1,0 +1,64 @@
+"""The training loop: epochs, early stopping, and checkpoints."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from samebits.errors import SamebitsError
+from samebits.train.checkpoint import Checkpoint, History
+from samebits.train.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: History
+    kept_epoch: int  # the epoch, counted from 1, whose weights the model now holds
+
+
+def train(
+    trainer: Trainer,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: Callable[[dict[str, float]], None] = lambda row: None,
+) -> Outcome:
+    """Train `trainer.model` to the end of its recipe.
+
+    With `patience`, training stops after that many epochs without a lower validation loss, and
+    keeps the best epoch's weights. Without it, or without validation rows, it keeps the last's.
+    """
+    recipe, weights = trainer.recipe, trainer.optimizer.weights
+    patience = recipe.patience if trainer.val_batches.rows else 0
+    state = trainer.state() | ({"best": weights.clone()} if patience else {})
+    history = checkpoint.restore(state) if checkpoint else []
+
+    kept = len(history)
+    if patience and history:
+        kept = int(min(history, key=lambda row: row["val_loss"])["epoch"])
+    while len(history) < recipe.epochs and not (patience and len(history) - kept >= patience):
+        epoch = len(history)
+        row = {
+            "epoch": epoch + 1,
+            "lr": recipe.learning_rate(epoch),
+            "train_loss": float(trainer.epoch(epoch)),
+            **trainer.validate(),
+        }
+        if not all(map(math.isfinite, row.values())) or not torch.isfinite(weights).all():
+            raise SamebitsError(
+                f"the loss turned NaN or infinite in epoch {epoch + 1}. "
+                f"Lower train.lr (now {recipe.lr:g}), or set filter.normalize=standard."
+            )
+        history.append(row)
+        if not patience:
+            kept = epoch + 1
+        elif not kept or row["val_loss"] < history[kept - 1]["val_loss"]:
+            kept = epoch + 1
+            state["best"].copy_(weights)
+        if checkpoint:
+            checkpoint.save_if_due(state, history)
+        on_epoch(row)
+
+    if patience:
+        weights.copy_(state["best"])
+    trainer.model.eval()
+    return Outcome(history, kept)

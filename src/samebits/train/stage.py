@@ -1,0 +1,127 @@
+"""The train stage. It is given the train and val rows, and never opens the test rows."""
+
+import hashlib
+import logging
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+
+from samebits.decoded import Decoded, read_rows
+from samebits.errors import SamebitsError
+from samebits.examples import Examples
+from samebits.filter.preprocessing import Preprocessing
+from samebits.memory import require_memory
+from samebits.settings import Settings
+from samebits.storage import tree_digest, write_text
+from samebits.train import loop
+from samebits.train.checkpoint import Checkpoint, History
+from samebits.train.devices import choose_device, describe_device
+from samebits.train.progress import epoch_reporter
+from samebits.train.recipe import Recipe
+from samebits.train.saved import SavedModel
+from samebits.train.trainer import VALIDATION_BATCH, Trainer, layer_widths
+
+log = logging.getLogger(__name__)
+
+_SMALLER = "Lower train.hidden or train.batch_size."
+
+
+def train(
+    decoded_folder: Path, filtered: Path, settings: Settings, results: Path, checkpoints: Path
+) -> None:
+    """Write `results/model` and `results/history.csv`, resuming from `checkpoints` if it can."""
+    decoded, preprocessing = Decoded(decoded_folder), Preprocessing.read(filtered)
+    rows = {name: read_rows(filtered, name) for name in ("train", "val")}
+    recipe = make_recipe(settings, preprocessing.task, len(rows["val"]))
+    device = choose_device(settings.train().device, recipe.arithmetic)
+    data, val = (preprocessing.examples(decoded, found) for found in rows.values())
+    widths = layer_widths(data, recipe.hidden, preprocessing.outputs)
+    _check_memory(widths, recipe, len(data), len(val), device)
+    log.info(
+        "training %s in %s arithmetic on %s, torch %s",
+        *(
+            "-".join(map(str, widths)),
+            recipe.arithmetic,
+            describe_device(device),
+            torch.__version__,
+        ),
+    )
+
+    checkpoint = Checkpoint(checkpoints / f"{_run_key(recipe, widths, device, data, val)}.npz")
+    try:
+        trainer = Trainer(data, val, preprocessing.outputs, recipe, device)
+        with epoch_reporter(recipe.epochs) as report:
+            outcome = loop.train(trainer, checkpoint, report)
+    except torch.OutOfMemoryError:
+        raise SamebitsError(f"the GPU ran out of memory. {_SMALLER}") from None
+    log.info("kept the weights of epoch %d of %d", outcome.kept_epoch, len(outcome.history))
+
+    used = asdict(recipe) | {"task": preprocessing.task}
+    about = {"widths": widths, "kept_epoch": outcome.kept_epoch, "settings": used}
+    write_text(results / "history.csv", _as_csv(outcome.history))
+    SavedModel(trainer.model, preprocessing, about).save(results / "model")
+    checkpoint.discard()
+
+
+def make_recipe(settings: Settings, task: str, val_rows: int) -> Recipe:
+    """A dataset's default that no longer fits gives way. The user's own setting is an error."""
+    chosen, given = settings.train(), settings.given("train")
+    values = chosen.model_dump(exclude={"task", "device"})
+    layers = len(chosen.hidden) + 1
+    rates = chosen.dropout if isinstance(chosen.dropout, list) else [chosen.dropout] * layers
+    if len(rates) != layers:
+        if "dropout" in given or not rates:
+            raise SamebitsError(
+                f"train.dropout has {len(rates)} rates, and train.hidden={chosen.hidden} makes "
+                f"{layers} layers. Give one rate for all, or one to go before each layer."
+            )
+        rates = rates[:1] + rates[-1:] * (layers - 1)
+    if chosen.patience and not val_rows:
+        if "patience" in given:
+            raise SamebitsError(
+                "train.patience needs validation rows, and there are none. "
+                "Set split.val=0.2, or train.patience=0."
+            )
+        log.warning("no validation rows, so no early stopping: the last epoch's weights are kept")
+        values["patience"] = 0
+    if chosen.label_smoothing and task != "classify":
+        if "label_smoothing" in given:
+            raise SamebitsError(f"train.label_smoothing cannot apply to the task {task}. Unset it.")
+        values["label_smoothing"] = 0.0
+    return Recipe(**values | {"hidden": tuple(chosen.hidden), "dropout": tuple(rates)})
+
+
+def _check_memory(
+    widths: tuple[int, ...], recipe: Recipe, rows: int, val_rows: int, device: torch.device
+) -> None:
+    parameters = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    batch = max(min(recipe.batch_size, rows), min(VALIDATION_BATCH, val_rows))
+    # Bytes a value: weights, gradients and optimizer state, and float64 copies in `exact`.
+    each = 24 + 16 * (recipe.arithmetic == "exact") + 12 * (recipe.optimizer == "adamw")
+    needed, what = (
+        each * parameters + 24 * batch * sum(widths),
+        f"a model of {parameters:,} weights",
+    )
+    on_gpu = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
+    require_memory(needed, what, _SMALLER, on_gpu)
+    require_memory(24 * parameters, what, _SMALLER)  # it is initialised on the host
+
+
+def _run_key(recipe: Recipe, widths: tuple[int, ...], device: torch.device, *data: Examples) -> str:
+    """Names all that decides the weights. `exact` may resume on another kind of device."""
+    package = Path(__file__).parents[1]
+    code = tree_digest([package / "train", package / "arithmetic", package / "batches.py"])
+    where = describe_device(device) if recipe.arithmetic == "native" else None
+    digest = hashlib.sha256(repr((code, recipe, widths, where)).encode())
+    for examples in data:
+        digest.update(repr((examples.x.shape, examples.pixels)).encode())
+        for array in (examples.x, examples.y):
+            digest.update(b"" if array is None else array.reshape(-1).data)
+    return digest.hexdigest()[:32]
+
+
+def _as_csv(history: History) -> str:
+    lines = [",".join(history[0]), *(",".join(f"{v:.8g}" for v in row.values()) for row in history)]
+    return "\n".join(lines) + "\n"

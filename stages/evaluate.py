@@ -1,0 +1,8 @@
+"""Score the saved model, and draw its plots."""
+
+from stages.project import DECODED, FILTERED, RESULTS, stage
+
+with stage("evaluate"):
+    from samebits.evaluate.stage import evaluate
+
+    evaluate(DECODED, FILTERED, RESULTS)
