@@ -1,0 +1,1 @@
+"""The Python interface, which needs neither DVC nor a checkout."""

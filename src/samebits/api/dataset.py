@@ -1,0 +1,140 @@
+"""A split as a torch Dataset, and fast loaders."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
+
+from samebits.api.transforms import Transform, seeded, to_pil, wants_pil
+from samebits.arithmetic import streams
+from samebits.batches import Batch, Device, Loader, PixelScaler, example_loader
+from samebits.decoded import Decoded
+from samebits.errors import SamebitsError
+from samebits.examples import Examples
+from samebits.filter.preprocessing import Preprocessing
+
+
+class Split(Dataset[tuple[Any, Any]]):
+    """The `(x, y)` pairs of one split.
+
+    `x` is float32 and preprocessed. `y` is an index into `classes`, a float32 vector in the
+    target's own units, or `x` itself for reconstruction. `rows` are the row numbers in the whole
+    dataset, and `factors` their factors' indices, in the order of `factor_values`.
+    """
+
+    def __init__(
+        self,
+        decoded: Decoded,
+        preprocessing: Preprocessing,
+        rows: np.ndarray,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.preprocessing, self.classes = preprocessing, preprocessing.classes
+        self.transform, self.target_transform = transform, target_transform
+        self.rows = torch.from_numpy(rows)
+        self.factors = torch.from_numpy(np.asarray(decoded.indices[rows], np.int64))
+        self.factor_values = {name: factor.values for name, factor in decoded.factors.items()}
+        y = preprocessing.targets(decoded, rows)
+        if y is not None and preprocessing.task != "classify":
+            y = y.astype(np.float32)
+        self._examples = Examples(preprocessing.inputs(decoded, rows), y, preprocessing.pixels)
+        self._scaler = PixelScaler(preprocessing.pixels) if preprocessing.pixels else None
+        self._seed = seed
+        # A row's nth visit has its own seed. The counts are shared with DataLoader workers, so
+        # the draws do not depend on which worker takes the row.
+        self._visits = torch.zeros(len(rows), dtype=torch.int32).share_memory_()
+        self._probed: tuple[Transform | None, bool] = (None, False)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        index = range(len(self))[index]
+        if self.transform is None and self.target_transform is None:
+            return self._item(index)
+        self._visits[index] += 1
+        with seeded(streams.key(self._seed, "transform", index, int(self._visits[index]))):
+            return self._item(index)
+
+    @cached_property
+    def x(self) -> Tensor:
+        """Every input, without `transform`."""
+        return self.tensors()[0]
+
+    @property
+    def y(self) -> Tensor:
+        """Every target, without `target_transform`."""
+        return self.x if self._examples.y is None else torch.from_numpy(self._examples.y)
+
+    def tensors(self, device: Device = "cpu") -> tuple[Tensor, Tensor]:
+        """`x` and `y` on a device. Images travel as uint8."""
+        x = torch.from_numpy(self._examples.x).to(device)
+        if self._examples.pixels:
+            x = PixelScaler(self._examples.pixels, device)(x)
+        return x, (x if self._examples.y is None else self.y.to(device))
+
+    def loader(
+        self, batch_size: int, shuffle: bool = False, seed: int = 0, device: Device = "cpu"
+    ) -> Loader:
+        """Batches of `(x, y)`. Transforms run a row at a time, and cost the speed."""
+        if self.transform is None and self.target_transform is None:
+            return example_loader(
+                self._examples, batch_size, shuffle=shuffle, seed=seed, device=device
+            )
+
+        def transformed(batch: Batch) -> Batch:
+            parts = default_collate([self[index] for index in batch[0].tolist()])
+            return tuple(part.to(device) for part in parts)
+
+        indices = [torch.arange(len(self))]
+        return Loader(indices, batch_size, shuffle=shuffle, seed=seed, finish=transformed)
+
+    def _item(self, index: int) -> tuple[Any, Any]:
+        stored = torch.tensor(self._examples.x[index])
+        plain = self._scaler(stored) if self._scaler else stored
+        y = plain.clone() if self._examples.y is None else torch.tensor(self._examples.y[index])
+        x = self._transformed(stored, self.transform) if self.transform is not None else plain
+        if self.target_transform is None:
+            return x, y
+        # torchvision's datasets hand a target transform the class as an int.
+        return x, self.target_transform(int(y) if self._examples.classifies else y)
+
+    def _transformed(self, stored: Tensor, transform: Transform) -> Any:
+        """A transform sees an image from 0 to 1, or a PIL image; `normalize` comes after it."""
+        if self._scaler is None or self._examples.pixels is None:
+            return transform(stored)
+        if self._probed[0] is not transform:
+            self._probed = transform, wants_pil(transform, self._scaler.to_unit(stored))
+        if self._probed[1]:
+            x = transform(to_pil(stored.numpy(), self._examples.pixels.maximum))
+        else:
+            x = transform(self._scaler.to_unit(stored))
+        is_image = isinstance(x, Tensor) and x.is_floating_point() and x.ndim == 3
+        if not is_image and self._scaler.normalises:
+            raise SamebitsError(
+                "`normalize` applies after the transform, which must then give a float image "
+                "tensor. Pass normalize='none', and normalise inside the transform."
+            )
+        return self._scaler.normalise(x)
+
+
+def loader(
+    x: Any,
+    y: Any = None,
+    batch_size: int = 128,
+    shuffle: bool = False,
+    seed: int = 0,
+    device: Device = "cpu",
+) -> Loader:
+    """Batches of `(x, y)`, or of `(x,)`, from any arrays or tensors. Their types are kept."""
+    tensors = [
+        array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, None, "CW"))
+        for array in (x, y)
+        if array is not None
+    ]
+    return Loader(tensors, batch_size, shuffle=shuffle, seed=seed, device=device)

@@ -1,0 +1,110 @@
+"""Open a dataset by name, or a pipeline's outputs, as a `Split`."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samebits.api.dataset import Split
+from samebits.api.transforms import Transform
+from samebits.catalog import PACKAGE, dataset_folder, require_project
+from samebits.decode.stage import decode
+from samebits.decoded import SPLITS, Decoded, read_rows
+from samebits.errors import SamebitsError, choices
+from samebits.fetch.stage import fetch
+from samebits.fetch.store import cache_folder, locked
+from samebits.filter.preprocessing import Preprocessing
+from samebits.filter.stage import select
+from samebits.settings import DecodeSettings, FilterSettings, Settings, SplitSettings
+from samebits.split.stage import partition
+from samebits.storage import read_versioned, remove, tree_digest
+
+_DECODING_CODE = ("arithmetic", "decode", "formats", "tables", "images.py", "packed.py")
+_SCHEMAS = {"decode": DecodeSettings, "split": SplitSettings, "filter": FilterSettings}
+_KEYWORDS = {
+    **{key: (section, key) for section, schema in _SCHEMAS.items() for key in schema.model_fields},
+    **{f"{section}_seed": (section, "seed") for section in _SCHEMAS},
+    "seed": ("filter", "seed"),
+    "task": ("train", "task"),
+}
+
+
+def load(
+    name: str | Path,
+    split: str = "train",
+    transform: Transform | None = None,
+    target_transform: Transform | None = None,
+    **settings: Any,
+) -> Split:
+    """One split of a dataset, with the rows that the pipeline gives under the same settings.
+
+    `settings` are `target`, `task`, and the keys of params.yaml's decode, split and filter
+    sections. `seed` seeds subsets and transforms; `split_seed` and `decode_seed` are the others.
+    """
+    _check_split(split)
+    dataset = dataset_folder(name)
+    chosen = Settings.read(dataset, _as_params(settings))
+    seed = chosen.filter().seed  # and so checks the section before any download
+    decoded = _decoded(dataset, chosen)
+    parted = partition(decoded, chosen)
+    found = select(decoded, parted.rows, chosen, {parted.used.group, parted.used.column})
+    return Split(decoded, found.preprocessing, found.rows[split], transform, target_transform, seed)
+
+
+def load_outputs(
+    split: str = "train",
+    transform: Transform | None = None,
+    target_transform: Transform | None = None,
+    *,
+    project: str | Path | None = None,
+) -> Split:
+    """One split as the pipeline last wrote it, in `project` or the one you are in."""
+    _check_split(split)
+    data = require_project(Path(project) if project else None) / "data"
+    filtered = data / "filtered"
+    seed = read_versioned(filtered / "settings.json")["filter"]["seed"]
+    opened = Decoded(data / "decoded"), Preprocessing.read(filtered), read_rows(filtered, split)
+    return Split(*opened, transform, target_transform, seed)
+
+
+def _check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise SamebitsError(f"there is no split {split!r}. {choices(SPLITS, split)}")
+
+
+def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for keyword, value in keywords.items():
+        if keyword == "target":
+            params["target"] = value
+        elif keyword in _KEYWORDS:
+            section, key = _KEYWORDS[keyword]
+            params.setdefault(section, {})[key] = _plain(value)
+        else:
+            known = choices(["target", *_KEYWORDS], keyword)
+            raise SamebitsError(f"there is no setting {keyword!r}. {known}")
+    return params
+
+
+def _plain(value: Any) -> Any:
+    """Tuples, ranges and numpy values as YAML would give them."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def _decoded(dataset: Path, settings: Settings) -> Decoded:
+    """Decoded once for each source, decode settings and version of the decoders."""
+    inputs = tree_digest([dataset / "source", *(PACKAGE / part for part in _DECODING_CODE)])
+    key = hashlib.sha256((inputs + settings.decode().model_dump_json()).encode()).hexdigest()
+    folder = cache_folder() / "decoded" / f"{dataset.name}-{key[:16]}"
+    with locked(folder):
+        if not folder.is_dir():
+            raw = folder.with_name(f"{folder.name}-raw")
+            try:
+                fetch(dataset, raw)
+                decode(dataset, raw, settings, folder)
+            finally:
+                remove(raw)
+    return Decoded(folder)
