@@ -1,6 +1,5 @@
 """What every stage shares: the project's paths, params.yaml, and the log."""
 
-import json
 import logging
 import os
 import platform
@@ -23,7 +22,7 @@ LOCAL = Path(os.environ.get("DVC_ROOT", "."), ".samebits")
 
 _AS_SHIPPED = {
     **{f"{section}.seed": 0 for section in ("decode", "filter", "train")},
-    **{"split.seed": 42, "train.device": "auto", "train.arithmetic": "exact"},
+    "split.seed": 42, "train.device": "auto", "train.arithmetic": "exact",
 }
 
 log = logging.getLogger("samebits")
@@ -53,7 +52,7 @@ def _overrides(params: dict[str, Any]) -> Iterator[str]:
         for key, value in inner:
             path = f"{section}.{key}" if key else section
             if path != "dataset" and value not in (None, _AS_SHIPPED.get(path)):
-                yield f"{path}={value if isinstance(value, str) else json.dumps(value, default=str)}"
+                yield f"{path}={value}"
 
 
 def _start_log() -> None:

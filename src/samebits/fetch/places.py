@@ -80,5 +80,5 @@ class Search:
         tried = "".join(f"\n  {failure}" for failure in self.failures)
         return SamebitsError(
             f"could not get {self.file.name} for {self.dataset}.{tried}\n"
-            f"Put the file at FOLDER/{self.dataset}/{self.file.name} and set SAMEBITS_MIRROR=FOLDER."
+            f"Put the file at DIR/{self.dataset}/{self.file.name} and set SAMEBITS_MIRROR=DIR."
         )

@@ -64,7 +64,7 @@ def _unpinned(search: Search, source: Source, openml: int) -> Path:
         mirrored = record.with_name(f"{record.name}-mirrored")
         if search.get(search.mirror(), mirrored, partial(_wrong_shape, source)):
             log.warning(
-                "%s comes from the mirror. No checksum is pinned for it: only its shape was checked.",
+                "%s comes from the mirror. It has no pinned checksum: only its shape was checked.",
                 search.file.name,
             )
             return mirrored

@@ -21,6 +21,11 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("samebits")
 
 
+def is_web_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
 @dataclass(frozen=True)
 class Checksum:
     algorithm: str
@@ -37,9 +42,7 @@ class Checksum:
         found = file_digest(path, self.algorithm)
         if found == self.value:
             return None
-        with path.open("rb") as file:
-            is_page = file.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
-        hint = "; it is a web page" if is_page else ""
+        hint = "; it is a web page" if is_web_page(path) else ""
         return f"wrong checksum ({self.algorithm} {found}, expected {self.value}){hint}"
 
     @property

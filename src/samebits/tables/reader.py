@@ -27,15 +27,21 @@ class ColumnReader:
     def __init__(self, cells: Cells, settings: TableSettings) -> None:
         self.cells, self.settings = cells, settings
 
+    def kind(self, place: int) -> ColumnType:
+        """What a column's cells hold. A stray word among numbers leaves it `number`."""
+        if declared := self.cells.declared.get(self.cells.names[place]):
+            return declared
+        is_text = pa.types.is_string(self.cells.columns[place].type)
+        return self._kind_of_text(place) if is_text else "number"
+
     def infer(self, place: int) -> ColumnType:
-        """The type a column most likely has. A stray word among numbers leaves it `number`."""
-        name, column = self.cells.names[place], self.cells.columns[place]
+        """The column's `kind`, unless it identifies rows and so must not be an input."""
+        name, kind = self.cells.names[place], self.kind(place)
         if name in self.cells.declared:
-            return self.cells.declared[name]
-        kind = self._kind_of_text(place) if pa.types.is_string(column.type) else "number"
+            return kind
         if _ID_NAME.search(name) or name.lower().startswith(("unnamed", "__index_level")):
             return "ignore" if self._is_unique(place) else "label"
-        if kind == "category" and len(column) >= 20 and self._is_unique(place):
+        if kind == "category" and len(self.cells) >= 20 and self._is_unique(place):
             return "ignore"
         return kind
 

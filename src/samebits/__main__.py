@@ -1,0 +1,3 @@
+from samebits.cli.main import main
+
+main()

@@ -1,0 +1,24 @@
+"""Settings in the form that `dvc exp run -S` takes."""
+
+import json
+import re
+from typing import Any
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        is_section = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return flat
+
+
+def override_text(value: Any) -> str:
+    """A value as `-S` reads it."""
+    if isinstance(value, list):
+        return f"[{','.join(map(override_text, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_plain = re.fullmatch(r"(?!(?i:true|false|null|nan|inf)$)[A-Za-z][\w.:-]*", value, re.ASCII)
+    return value if is_plain else "'" + value.replace("'", r"\'") + "'"

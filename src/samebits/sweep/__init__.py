@@ -1,0 +1,1 @@
+"""Run a grid of settings as DVC experiments, and compare the results."""

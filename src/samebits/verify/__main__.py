@@ -1,0 +1,11 @@
+"""`samebits verify` for a host without the package's other dependencies."""
+
+import argparse
+
+from samebits.errors import explained
+from samebits.verify.check import update, verify
+
+parser = argparse.ArgumentParser("python -m samebits.verify", description=__doc__)
+parser.add_argument("--update", action="store_true", help="rewrite the reference from this CPU")
+with explained():
+    update() if parser.parse_args().update else verify()

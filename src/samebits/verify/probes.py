@@ -1,0 +1,98 @@
+"""Small computations, each built only on those before it, ending in whole training runs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits.arithmetic import elementary, exact, grid, portable, streams
+from samebits.batches import Loader, PixelScaler
+from samebits.examples import Examples, PixelScale
+from samebits.train import loop
+from samebits.train.layers import Dropout, Linear
+from samebits.train.optimizers import OPTIMIZERS
+from samebits.train.recipe import Recipe
+from samebits.train.trainer import Trainer
+
+Values = list[Tensor | np.ndarray]
+
+_PIXELS = PixelScale(255, (0.13,), (0.31,))
+_SGD = Recipe((48, 33), (0.2, 0.1, 0.3), "sgd", 0.05, 32, 6, weight_decay=1e-3, schedule="cosine")
+_ADAMW = replace(_SGD, optimizer="adamw", lr=0.003, weight_decay=0.1, label_smoothing=0.1)
+
+
+def _numbers(name: str, *shape: int) -> np.ndarray:
+    """float32 values in (-1, 1) that span many binades."""
+    values = streams.uniform(streams.key(0, name), int(np.prod(shape))).reshape(shape)
+    return values * values * values
+
+
+def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
+    """Each operation's name, and a function that computes its values on `device`."""
+    a, b = (torch.from_numpy(_numbers(name, 96, 1030)).to(device) for name in "ab")
+    wide = _numbers("wide", 5000).astype(np.float64)
+    positions = torch.arange(5000, device=device)
+    bits = grid.product_bits(1030)
+
+    yield "integer streams", lambda: [streams.draws(streams.key(1, "probe"), positions)]
+    yield "shuffle", lambda: [*next(iter(Loader([positions], 5000, shuffle=True, device=device)))]
+    yield "ordered sum", lambda: [portable.ordered_sum(wide * 0.1)]
+    yield "sine and cosine", lambda: [*portable.sin_cos(wide * 9)]
+    yield "normal draws", lambda: [np.random.RandomState(0).normal(0, 1.1, 5000).astype("f4")]
+    yield "pixel scaling", lambda: [PixelScaler(_PIXELS, device)(positions.byte().view(1, 50, 100))]
+    yield (
+        "rounding to a grid",
+        lambda: [grid.round_to_grid(a, bits, by_row=r) for r in (False, True)],
+    )
+    yield "exact sum", lambda: [grid.total(a)]
+    yield (
+        "matrix product",
+        lambda: [grid.product(grid.round_to_grid(a, bits), grid.round_to_grid(b, bits).T)],
+    )
+    yield "exp", lambda: [elementary.exp(a.double() * 40.0)]
+    yield "log", lambda: [elementary.log(a.double().abs() * 100.0 + 0.5)]
+    yield "square root", lambda: [exact.sqrt(a.abs())]
+    yield "dropout", lambda: [Dropout(0.3, 0, 0).to(device)(a)]
+    yield "linear layer and its gradients", lambda: _layer(a, b)
+    yield "cross-entropy and its gradient", lambda: _cross_entropy(a, positions[:96])
+    yield "SGD update", lambda: _updates(_SGD, a, b)
+    yield "AdamW update", lambda: _updates(_ADAMW, a, b)
+    yield "training: images, SGD", lambda: _run(_SGD, device, images=True)
+    yield "training: images, AdamW", lambda: _run(_ADAMW, device, images=True)
+    yield "training: regression, AdamW", lambda: _run(replace(_ADAMW, patience=2), device)
+
+
+def _layer(a: Tensor, b: Tensor) -> Values:
+    layer, x = Linear(1030, 70, "exact", 0, 0).to(a.device), a.clone().requires_grad_()
+    outputs = layer(x)
+    loss = (outputs * b[:, :70]).sum()  # only its gradient is used
+    return [outputs, *torch.autograd.grad(loss, [x, *layer.parameters()])]
+
+
+def _cross_entropy(a: Tensor, labels: Tensor) -> Values:
+    logits = (a * 16.0).requires_grad_()
+    loss = exact.mean(exact.cross_entropy(logits, labels, 0.1))
+    return [loss, *torch.autograd.grad(loss, logits)]
+
+
+def _updates(recipe: Recipe, a: Tensor, b: Tensor) -> Values:
+    optimizer = OPTIMIZERS[recipe.optimizer]([torch.nn.Parameter(a.clone())], recipe)
+    optimizer.set_lr(recipe.lr)
+    for gradient in (b, a, b):
+        optimizer.step([gradient.clone()])
+    return [optimizer.weights]
+
+
+def _run(recipe: Recipe, device: torch.device, *, images: bool = False) -> Values:
+    x = _numbers("rows", 260, 144)
+    if images:
+        pixels = (np.abs(x) * 255).astype(np.uint8).reshape(-1, 1, 12, 12)
+        x, y, scale, outputs = pixels, x[:, :5].argmax(1), _PIXELS, 5
+    else:
+        y, scale, outputs = x[:, :2] * x[:, 2:4] + x[:, 4:6], None, 2
+    train, val = Examples(x[:203], y[:203], scale), Examples(x[203:], y[203:], scale)
+    trainer = Trainer(train, val, outputs, recipe, device)
+    history = loop.train(trainer).history
+    return [trainer.optimizer.weights, np.array([list(row.values()) for row in history])]
