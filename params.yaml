@@ -37,6 +37,7 @@ train:
   momentum:
   weight_decay:
   label_smoothing:
+  shift:              # move training images by up to this many pixels
   schedule:           # constant, cosine or linear
   batch_size:
   epochs:

@@ -86,7 +86,9 @@ def _plain_step(work: Workload, device: torch.device, *, fused: bool | None) -> 
     for rate, (inputs, outputs) in zip(work.recipe.dropout, pairwise(work.widths), strict=True):
         layers += [nn.Dropout(rate), nn.Linear(inputs, outputs), nn.ReLU()]
     model = nn.Sequential(*layers[:-1]).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), work.recipe.lr, work.recipe.momentum, fused=fused)
+    optimizer = torch.optim.SGD(
+        model.parameters(), work.recipe.lr, work.recipe.momentum, fused=fused
+    )
 
     def step(x: torch.Tensor, y: torch.Tensor) -> None:
         optimizer.zero_grad()

@@ -37,7 +37,9 @@ def shapes(folder: Path, part: int) -> dict[str, Any]:
 
 
 def cars(folder: Path, part: int) -> dict[str, Any]:
-    car = layouts.mat_file(blocky(96, 128, 128, 3).transpose(1, 2, 3, 0).reshape(128, 128, 3, 24, 4))
+    car = layouts.mat_file(
+        blocky(96, 128, 128, 3).transpose(1, 2, 3, 0).reshape(128, 128, 3, 24, 4)
+    )
     layouts.write_cars(folder / "0.tar.gz", {f"car_{k}": car for k in range(183 // part)})
     return {"format": "cars3d"}
 
@@ -110,7 +112,9 @@ def measure(name: str, part: int) -> tuple[float, float, float, float]:
         (folder / "source/source.yaml").write_text(json.dumps(source))
         shutil.copy(REPOSITORY / "data/catalog" / entry / "defaults.yaml", folder)
         in_all, heap = in_child("benchmarks.decoding", "--child", scratch)
-        written = sum(f.stat().st_size for s in ("split", "filtered") for f in (folder / s).iterdir())
+        written = sum(
+            f.stat().st_size for s in ("split", "filtered") for f in (folder / s).iterdir()
+        )
         return float((folder / "seconds").read_text()), in_all, heap, written / 1e6
 
 
@@ -124,7 +128,9 @@ def main(arguments: list[str]) -> None:
     print(f"{'':<10} decode s  of a tenth  fetch to filter s  heap MB  split and filter MB")
     for name in arguments or CASES:
         tenth, (decoding, in_all, heap, written) = measure(name, 10)[0], measure(name, 1)
-        figures = f"{decoding:9.1f}{decoding / tenth:11.1f}x{in_all:19.1f}{heap:9.0f}{written:21.1f}"
+        figures = (
+            f"{decoding:9.1f}{decoding / tenth:11.1f}x{in_all:19.1f}{heap:9.0f}{written:21.1f}"
+        )
         print(f"{name:<10}{figures}", flush=True)
 
 

@@ -60,7 +60,14 @@ def write_cars(path: Path, cars: Mapping[str, bytes]) -> None:
 
 def shapes_labels(indices: np.ndarray) -> np.ndarray:
     hues = np.linspace(0, 0.9, 10)
-    values = (hues, hues, hues, np.linspace(0.75, 1.25, 8), np.arange(4.0), np.linspace(-30, 30, 15))
+    values = (
+        hues,
+        hues,
+        hues,
+        np.linspace(0.75, 1.25, 8),
+        np.arange(4.0),
+        np.linspace(-30, 30, 15),
+    )
     return np.column_stack([found[column] for found, column in zip(values, indices.T, strict=True)])
 
 

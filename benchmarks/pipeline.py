@@ -37,7 +37,9 @@ def repro() -> None:
         }
         alternate(commands, 1)
         imports, whole = alternate(commands, 3).values()
-    print(f"dvc repro --force {whole:.1f} s, the imports {imports:.1f} s: {whole / imports:.2f} times")
+    print(
+        f"dvc repro --force {whole:.1f} s, the imports {imports:.1f} s: {whole / imports:.2f} times"
+    )
 
 
 def sweep() -> None:
@@ -47,7 +49,14 @@ def sweep() -> None:
                 settings = ["-S", f"dataset={dataset}", "-S", f"train.seed={seed}"]
                 run(folder, "-m", "dvc", "exp", "run", *settings)
 
-    grid = ["-S", f"dataset={','.join(DATASETS)}", "-S", f"train.seed=range({SEEDS})", "--jobs", "2"]
+    grid = [
+        "-S",
+        f"dataset={','.join(DATASETS)}",
+        "-S",
+        f"train.seed=range({SEEDS})",
+        "--jobs",
+        "2",
+    ]
     with clone() as first, clone() as second:
         slow = seconds(lambda: singly(first))
         fast = seconds(lambda: run(second, "-m", "samebits", "sweep", *grid))

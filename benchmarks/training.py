@@ -73,12 +73,16 @@ def loaders(rows: int, rounds: int, device: torch.device) -> None:
         "samebits": lambda: deque(ours, 0),
     }
     slow, fast = alternate({k: warmed(v, device) for k, v in passes.items()}, rounds).values()
-    print(f"\nfloat batches alone: DataLoader {slow:.3f} s, ours {fast:.4f} s, {slow / fast:.0f} times")
+    print(
+        f"\nfloat batches alone: DataLoader {slow:.3f} s, ours {fast:.4f} s, {slow / fast:.0f} times"
+    )
 
 
 def scaling(rows: int, rounds: int, device: torch.device) -> None:
     sizes = (rows // 10, rows // 10 * 10)
-    epochs = {str(n): warmed(CONTENDERS["exact"](contenders.mnist(n), device), device) for n in sizes}
+    epochs = {
+        str(n): warmed(CONTENDERS["exact"](contenders.mnist(n), device), device) for n in sizes
+    }
     small, large = alternate(epochs, rounds).values()
     before, after = (peak_heap("exact", "mnist", n, device) for n in sizes)
     print(
@@ -95,7 +99,9 @@ def fiftieth(rows: int, rounds: int, device: torch.device) -> None:
         for _ in range(49):
             old()
         ratios = [seconds(old) / seconds(CONTENDERS[name](work, device)) for _ in range(rounds)]
-        print(f"\n{name}: from the fiftieth on, an epoch takes {statistics.median(ratios):.2f} of a first")
+        print(
+            f"\n{name}: from the fiftieth on, an epoch takes {statistics.median(ratios):.2f} of a first"
+        )
 
 
 def main() -> None:

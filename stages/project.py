@@ -22,7 +22,9 @@ LOCAL = Path(os.environ.get("DVC_ROOT", "."), ".samebits")
 
 _AS_SHIPPED = {
     **{f"{section}.seed": 0 for section in ("decode", "filter", "train")},
-    "split.seed": 42, "train.device": "auto", "train.arithmetic": "exact",
+    "split.seed": 42,
+    "train.device": "auto",
+    "train.arithmetic": "exact",
 }
 
 log = logging.getLogger("samebits")

@@ -99,6 +99,7 @@ class TrainSettings(TaskSettings):
     momentum: float = Field(0.9, ge=0, le=0.99999, description="a number from 0 to 0.99999")
     weight_decay: float = Field(0.0, ge=0, le=1e30, description="a number of 0 or more")
     label_smoothing: Fraction = Field(0.0, description="a number from 0 to below 1")
+    shift: int = Field(0, ge=0, le=4096, description="a number of pixels, or 0")
     schedule: Literal["constant", "cosine", "linear"] = Field(
         "constant", description="constant, cosine or linear"
     )

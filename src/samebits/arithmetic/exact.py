@@ -7,6 +7,7 @@ from torch import Tensor
 
 from samebits.arithmetic.elementary import exp, log
 from samebits.arithmetic.grid import product, product_bits, round_to_grid, total
+from samebits.arithmetic.scratch import Scratch
 
 
 class _Linear(torch.autograd.Function):
@@ -14,7 +15,8 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         # One rounding of the weights serves both passes, so it must suit the longer sum.
         ctx.bits = product_bits(max(weight.shape))
-        rounded_weight = round_to_grid(weight, ctx.bits)
+        rounded_weight = round_to_grid(weight, ctx.bits, out=Scratch.borrow(weight, torch.float64))
+        ctx.weight_grad = Scratch.borrow(weight, torch.float32)
         ctx.save_for_backward(x, rounded_weight)
         # A grid for each row keeps a prediction independent of its batch.
         return product(round_to_grid(x, ctx.bits, by_row=True), rounded_weight.T).add_(bias)
@@ -24,12 +26,13 @@ class _Linear(torch.autograd.Function):
         x, rounded_weight = ctx.saved_tensors
         # These sums run over the batch, so its rows now share one grid.
         bits = min(ctx.bits, product_bits(len(x)))
-        grad = round_to_grid(grad, bits)
-        return (
-            product(grad, rounded_weight) if ctx.needs_input_grad[0] else None,
-            product(grad.T, round_to_grid(x, bits)),
-            grad.sum(0).float(),
-        )
+        grad, x = round_to_grid(grad, bits), round_to_grid(x, bits)
+        x_grad = product(grad, rounded_weight) if ctx.needs_input_grad[0] else None
+        if ctx.weight_grad is None:
+            weight_grad = product(grad.T, x)
+        else:  # the same product, over the rounded weights, which are done with and in cache
+            weight_grad = ctx.weight_grad.copy_(torch.mm(grad.T, x, out=rounded_weight))
+        return x_grad, weight_grad, grad.sum(0).float()
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -86,3 +89,11 @@ def mean(x: Tensor) -> Tensor:
 def sqrt(x: Tensor) -> Tensor:
     """The correctly rounded float32 root, which torch's float32 kernel does not give."""
     return x.double().sqrt_().float()
+
+
+def descend(
+    weights: Tensor, velocity: Tensor, gradient: Tensor, momentum: float, lr: Tensor, spare: Tensor
+) -> None:
+    """One step of SGD with momentum, in place. `spare` is overwritten."""
+    velocity.mul_(momentum).add_(gradient)
+    weights.sub_(torch.mul(velocity, lr, out=spare))

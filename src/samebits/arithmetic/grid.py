@@ -12,7 +12,9 @@ def product_bits(terms: int) -> int:
     return (_SIGNIFICAND - (terms - 1).bit_length()) // 2
 
 
-def round_to_grid(x: Tensor, bits: int, *, by_row: bool = False) -> Tensor:
+def round_to_grid(
+    x: Tensor, bits: int, *, by_row: bool = False, out: Tensor | None = None
+) -> Tensor:
     """`x` in float64, rounded to multiples of 2**(e - bits), ties to even.
 
     2**e is the least power of two above every magnitude in `x`, or in each row.
@@ -26,7 +28,8 @@ def round_to_grid(x: Tensor, bits: int, *, by_row: bool = False) -> Tensor:
     half_bound = (largest.double().view(torch.int64) & _EXPONENT_FIELD).view(torch.float64)
     # Numbers near this constant are one grid step apart, so adding it does the rounding.
     constant = half_bound * (1.5 * 2.0 ** (_SIGNIFICAND - bits))
-    return x.to(torch.float64, copy=True).add_(constant).sub_(constant)
+    wide = x.to(torch.float64, copy=True) if out is None else out.copy_(x)
+    return wide.add_(constant).sub_(constant)
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

@@ -13,6 +13,15 @@ class Arithmetic(Protocol):
     def squared_error(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
     def mean(self, x: Tensor) -> Tensor: ...
     def sqrt(self, x: Tensor) -> Tensor: ...
+    def descend(
+        self,
+        weights: Tensor,
+        velocity: Tensor,
+        gradient: Tensor,
+        momentum: float,
+        lr: Tensor,
+        spare: Tensor,
+    ) -> None: ...
 
 
 ARITHMETICS: dict[str, Arithmetic] = {"exact": exact, "native": native}

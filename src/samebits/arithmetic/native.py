@@ -33,3 +33,11 @@ def mean(x: Tensor) -> Tensor:
 def sqrt(x: Tensor) -> Tensor:
     """The square root."""
     return torch.sqrt(x)
+
+
+def descend(
+    weights: Tensor, velocity: Tensor, gradient: Tensor, momentum: float, lr: Tensor, spare: Tensor
+) -> None:
+    """One step of SGD with momentum, in place, in two fused passes."""
+    torch.add(gradient, velocity, alpha=momentum, out=velocity)
+    weights.addcmul_(velocity, lr, value=-1)

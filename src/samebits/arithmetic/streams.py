@@ -28,6 +28,13 @@ def key(seed: int, *purpose: str | int) -> int:
 
 def mix(state: Integers) -> Integers:
     """Scramble int64 states in place. One to one, so distinct states never tie in a sort."""
+    if isinstance(state, np.ndarray):
+        unsigned = state.view(np.uint64)
+        for shift, multiplier in _ROUNDS:
+            unsigned ^= unsigned >> np.uint64(shift)
+            if multiplier:
+                state *= multiplier
+        return state
     for shift, multiplier in _ROUNDS:
         high = state >> shift
         high &= (1 << (64 - shift)) - 1  # drop the sign bits that a signed shift brings in

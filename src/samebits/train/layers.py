@@ -1,4 +1,4 @@
-"""Linear and dropout layers that draw from integer streams, never from torch's generator."""
+"""Layers that draw from integer streams, never from torch's generator."""
 
 import math
 
@@ -32,31 +32,64 @@ class Linear(nn.Module):
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}, arithmetic={self.arithmetic}"
 
 
-class Dropout(nn.Module):
-    """Inverted dropout, with the rate rounded down to a multiple of 2**-16.
+class Draws(nn.Module):
+    """Uniform 16-bit values, four from each draw. Call `c` reads from position `c * 2**32`.
 
-    Call number `c` reads its stream from position `c * 2**32`, and cuts each draw into four
-    16-bit values. The position lives on the device, so a captured CUDA graph moves it too.
+    The position lives on the device, so a captured CUDA graph moves it too.
     """
 
     state: Tensor
 
+    def __init__(self, stream: int) -> None:
+        super().__init__()
+        self.register_buffer("state", torch.tensor(stream), persistent=False)
+        self._offsets: dict[tuple[int, torch.device], Tensor] = {}
+
+    def forward(self, count: int) -> Tensor:
+        key = (count, self.state.device)
+        if key not in self._offsets:
+            self._offsets[key] = torch.arange(-(-count // 4), device=key[1]) * streams.GAMMA
+        states = self._offsets[key] + self.state
+        self.state.add_(_CALL_STRIDE)
+        if states.is_cpu:
+            streams.mix(states.numpy())  # the same values in half the time
+        else:
+            streams.mix(states)
+        return states.view(torch.int16)[:count]
+
+
+class Dropout(nn.Module):
+    """Inverted dropout, with the rate rounded down to a multiple of 2**-16."""
+
     def __init__(self, rate: float, seed: int, place: int) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self.draws = rate, Draws(streams.key(seed, "dropout", place))
         self._dropped = int(rate * _LEVELS)
         self._scale = float(np.float32(_LEVELS / (_LEVELS - self._dropped)))
-        start = torch.tensor(streams.key(seed, "dropout", place))
-        self.register_buffer("state", start, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self._dropped:
             return x
-        states = torch.arange(-(-x.numel() // 4), device=x.device)
-        draws = streams.mix(states.mul_(streams.GAMMA).add_(self.state))
-        self.state.add_(_CALL_STRIDE)
-        levels = draws.view(torch.int16)[: x.numel()].view(x.shape).float()
+        levels: Tensor = self.draws(x.numel()).view(x.shape).float()
         return x * levels.ge_(self._dropped - _LEVELS // 2).mul_(self._scale)
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"
+
+
+class Shift(nn.Module):
+    """Moves each image by up to `most` whole pixels along each axis, repeating the edge."""
+
+    def __init__(self, most: int, seed: int) -> None:
+        super().__init__()
+        self.most, self.draws = most, Draws(streams.key(seed, "shift"))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.most:
+            return images
+        levels = self.draws(2 * len(images)).long().view(2, -1, 1, 1, 1) + _LEVELS // 2
+        down, across = (levels * (2 * self.most + 1) >> 16) - self.most
+        height, width = images.shape[2:]
+        rows = (torch.arange(height, device=images.device)[:, None] - down).clamp_(0, height - 1)
+        columns = (torch.arange(width, device=images.device) - across).clamp_(0, width - 1)
+        return images.gather(2, rows.expand_as(images)).gather(3, columns.expand_as(images))

@@ -1,4 +1,4 @@
-"""SGD and AdamW as torch.optim defines them, with no fused multiply-add.
+"""SGD and AdamW as torch.optim defines them, with no fused multiply-add in `exact`.
 
 All that changes between steps is a tensor on the device, so a step can be captured in a graph.
 """
@@ -24,23 +24,19 @@ def _single(value: float) -> float:
 
 
 class Optimizer(ABC):
-    """Moves the parameters into one vector, `weights`, so that an update is a few long passes."""
+    """Moves the parameters into one vector, `weights`, to update, save and restore as one."""
 
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self.arithmetic = recipe, ARITHMETICS[recipe.arithmetic]
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
         nn.utils.vector_to_parameters(self.weights, parameters)
         self.lr = self.weights.new_zeros(())
         self.velocity = torch.zeros_like(self.weights)
         self.state = {"weights": self.weights, "velocity": self.velocity}
-        self._gradient = torch.empty_like(self.weights)
+        self._spare = torch.empty_like(self.weights)
 
     def set_lr(self, lr: float) -> None:
         self.lr.fill_(_single(lr))
-
-    def step(self, gradients: Sequence[Tensor]) -> None:
-        torch.cat([gradient.reshape(-1) for gradient in gradients], out=self._gradient)
-        self._update(self._gradient)
 
     def zero_tiny_values(self) -> None:
         """Zero what has decayed below 2**-80, before it turns denormal and slows every pass."""
@@ -48,16 +44,27 @@ class Optimizer(ABC):
             torch.hardshrink(values, _TINY, out=values)
 
     @abstractmethod
-    def _update(self, gradient: Tensor) -> None:
-        """Change the weights. `gradient` may be overwritten."""
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        """Change the weights, given each parameter's gradient."""
 
 
 class SGD(Optimizer):
-    def _update(self, gradient: Tensor) -> None:
-        if self.recipe.weight_decay:
-            gradient.add_(self.weights * _single(self.recipe.weight_decay))
-        self.velocity.mul_(_single(self.recipe.momentum)).add_(gradient)
-        self.weights.sub_(torch.mul(self.velocity, self.lr, out=gradient))
+    """A parameter at a time: with so few passes, joining the gradients would cost too much."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
+        super().__init__(parameters, recipe)
+        velocities = self.velocity.split([parameter.numel() for parameter in parameters])
+        self._parts = [
+            (p.detach(), velocity.view_as(p), self._spare[: p.numel()].view_as(p))
+            for p, velocity in zip(parameters, velocities, strict=True)
+        ]
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        momentum, decay = _single(self.recipe.momentum), _single(self.recipe.weight_decay)
+        for (weights, velocity, spare), gradient in zip(self._parts, gradients, strict=True):
+            if decay:
+                gradient = torch.mul(weights, decay, out=spare).add_(gradient)
+            self.arithmetic.descend(weights, velocity, gradient, momentum, self.lr, spare)
 
 
 class AdamW(Optimizer):
@@ -66,18 +73,20 @@ class AdamW(Optimizer):
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
         super().__init__(parameters, recipe)
         self.squares = torch.zeros_like(self.weights)
+        self._gradient = torch.empty_like(self.weights)
         self.betas = self.weights.new_tensor([recipe.momentum, _BETA2])
         self.powers = torch.ones_like(self.betas)
         self.state |= {"squares": self.squares, "powers": self.powers}
 
-    def _update(self, gradient: Tensor) -> None:
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        gradient = torch.cat([part.reshape(-1) for part in gradients], out=self._gradient)
         beta1, beta2 = _single(self.recipe.momentum), _single(_BETA2)
         bias1, bias2 = 1.0 - self.powers.mul_(self.betas)
         if self.recipe.weight_decay:
             self.weights.mul_(1.0 - self.lr * _single(self.recipe.weight_decay))
-        self.velocity.mul_(beta1).add_(gradient * _single(1 - beta1))
+        self.velocity.mul_(beta1).add_(torch.mul(gradient, _single(1 - beta1), out=self._spare))
         self.squares.mul_(beta2).add_(gradient.mul_(gradient).mul_(_single(1 - beta2)))
-        root = ARITHMETICS[self.recipe.arithmetic].sqrt(self.squares / bias2)
+        root = self.arithmetic.sqrt(torch.div(self.squares, bias2, out=self._spare))
         direction = torch.div(self.velocity, root.add_(_single(_EPSILON)), out=gradient)
         self.weights.sub_(direction.mul_(self.lr / bias1))
 

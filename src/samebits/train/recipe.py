@@ -18,6 +18,7 @@ class Recipe:
     momentum: float = 0.9
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
+    shift: int = 0
     schedule: str = "constant"
     patience: int = 0
     seed: int = 0

@@ -34,7 +34,7 @@ def train(
     """Write `results/model` and `results/history.csv`, resuming from `checkpoints` if it can."""
     decoded, preprocessing = Decoded(decoded_folder), Preprocessing.read(filtered)
     rows = {name: read_rows(filtered, name) for name in ("train", "val")}
-    recipe = make_recipe(settings, preprocessing.task, len(rows["val"]))
+    recipe = make_recipe(settings, preprocessing, len(rows["val"]))
     device = choose_device(settings.train().device, recipe.arithmetic)
     data, val = (preprocessing.examples(decoded, found) for found in rows.values())
     widths = layer_widths(data, recipe.hidden, preprocessing.outputs)
@@ -65,7 +65,7 @@ def train(
     checkpoint.discard()
 
 
-def make_recipe(settings: Settings, task: str, val_rows: int) -> Recipe:
+def make_recipe(settings: Settings, fitted: Preprocessing, val_rows: int) -> Recipe:
     """A dataset's default that no longer fits gives way. The user's own setting is an error."""
     chosen, given = settings.train(), settings.given("train")
     values = chosen.model_dump(exclude={"task", "device"})
@@ -86,10 +86,15 @@ def make_recipe(settings: Settings, task: str, val_rows: int) -> Recipe:
             )
         log.warning("no validation rows, so no early stopping: the last epoch's weights are kept")
         values["patience"] = 0
-    if chosen.label_smoothing and task != "classify":
-        if "label_smoothing" in given:
-            raise SamebitsError(f"train.label_smoothing cannot apply to the task {task}. Unset it.")
-        values["label_smoothing"] = 0.0
+    task = fitted.task
+    for key, applies, needs in (
+        ("label_smoothing", task == "classify", "classification"),
+        ("shift", fitted.pixels and task != "reconstruct", "images, and a label as the target"),
+    ):
+        if values[key] and not applies:
+            if key in given:
+                raise SamebitsError(f"train.{key} cannot apply: it needs {needs}. Unset it.")
+            values[key] = 0
     return Recipe(**values | {"hidden": tuple(chosen.hidden), "dropout": tuple(rates)})
 
 

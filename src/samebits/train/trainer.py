@@ -8,9 +8,11 @@ from torch import Tensor
 
 from samebits.arithmetic.interface import ARITHMETICS
 from samebits.arithmetic.portable import ordered_mean
+from samebits.arithmetic.scratch import Scratch
 from samebits.batches import example_loader
 from samebits.examples import Examples
 from samebits.train.graph import GraphedStep
+from samebits.train.layers import Shift
 from samebits.train.model import MLP
 from samebits.train.optimizers import OPTIMIZERS
 from samebits.train.recipe import Recipe
@@ -31,6 +33,7 @@ class Trainer:
         self.arithmetic = ARITHMETICS[recipe.arithmetic]
         widths = layer_widths(train, recipe.hidden, outputs)
         self.model = MLP(widths, recipe.dropout, recipe.arithmetic, recipe.seed).to(device)
+        self.shift = Shift(recipe.shift, recipe.seed).to(device)
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         self.optimizer = OPTIMIZERS[recipe.optimizer](self.parameters, recipe)
         self.batches = example_loader(
@@ -40,11 +43,16 @@ class Trainer:
         # Apple's GPUs have no float64, and only `native` runs on them.
         wide = torch.float32 if device.type == "mps" else torch.float64
         self._loss_sum = torch.zeros((), dtype=wide, device=device)
+        self._scratch = Scratch()
         self._step = GraphedStep(self.step) if device.type == "cuda" else self.step
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that one epoch hands to the next."""
-        return self.optimizer.state | dict(self.model.named_buffers())
+        return (
+            self.optimizer.state
+            | dict(self.model.named_buffers())
+            | dict(self.shift.named_buffers("shift"))
+        )
 
     def losses(self, outputs: Tensor, y: Tensor, smoothing: float = 0.0) -> Tensor:
         if self.classifies:
@@ -52,7 +60,9 @@ class Trainer:
         return self.arithmetic.squared_error(outputs, y.flatten(1))
 
     def step(self, x: Tensor, y: Tensor) -> None:
-        loss = self.arithmetic.mean(self.losses(self.model(x), y, self.recipe.label_smoothing))
+        with self._scratch.reused():
+            outputs = self.model(self.shift(x))
+        loss = self.arithmetic.mean(self.losses(outputs, y, self.recipe.label_smoothing))
         self.optimizer.step(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         self._loss_sum.add_(loss.detach() * len(x))
 

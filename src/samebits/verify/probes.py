@@ -11,7 +11,7 @@ from samebits.arithmetic import elementary, exact, grid, portable, streams
 from samebits.batches import Loader, PixelScaler
 from samebits.examples import Examples, PixelScale
 from samebits.train import loop
-from samebits.train.layers import Dropout, Linear
+from samebits.train.layers import Dropout, Linear, Shift
 from samebits.train.optimizers import OPTIMIZERS
 from samebits.train.recipe import Recipe
 from samebits.train.trainer import Trainer
@@ -55,12 +55,13 @@ def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
     yield "log", lambda: [elementary.log(a.double().abs() * 100.0 + 0.5)]
     yield "square root", lambda: [exact.sqrt(a.abs())]
     yield "dropout", lambda: [Dropout(0.3, 0, 0).to(device)(a)]
+    yield "image shift", lambda: [Shift(2, 0).to(device)(a.view(96, 2, 5, 103))]
     yield "linear layer and its gradients", lambda: _layer(a, b)
     yield "cross-entropy and its gradient", lambda: _cross_entropy(a, positions[:96])
     yield "SGD update", lambda: _updates(_SGD, a, b)
     yield "AdamW update", lambda: _updates(_ADAMW, a, b)
     yield "training: images, SGD", lambda: _run(_SGD, device, images=True)
-    yield "training: images, AdamW", lambda: _run(_ADAMW, device, images=True)
+    yield "training: images, AdamW", lambda: _run(replace(_ADAMW, shift=1), device, images=True)
     yield "training: regression, AdamW", lambda: _run(replace(_ADAMW, patience=2), device)
 
 
