@@ -13,10 +13,10 @@ SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".t
 
 
 def resize(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    """uint8 images (N, C, H, W), each as `Image.resize` with Lanczos would give it.
+    """uint8 images (N, C, H, W), resized with Lanczos across, then down.
 
-    Pillow resamples across, then down. Each pass here takes all the images as one, which gives
-    the same bytes without a Python call for every image.
+    That is Pillow's own order for square images; for others it varies with the shape. Each pass
+    takes all the images as one, which saves a Python call for every image.
     """
     n, channels, old_height, old_width = images.shape
     if (old_height, old_width) == (height, width) or not n:

@@ -11,7 +11,7 @@ train:
   dropout: 0.1
   optimizer: adamw
   lr: 0.003
-  weight_decay: 0.1
+  weight_decay: 10
   schedule: cosine
   batch_size: 32
-  epochs: 100
+  epochs: 30

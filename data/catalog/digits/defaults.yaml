@@ -7,11 +7,12 @@ split:
 filter:
   normalize: none
 train:
-  hidden: [256]
+  hidden: [128, 128]
   dropout: 0.1
   optimizer: adamw
   lr: 0.01
   weight_decay: 0.01
+  label_smoothing: 0.1
   schedule: cosine
   batch_size: 64
-  epochs: 40
+  epochs: 60

@@ -112,8 +112,10 @@ def _transfer(url: str, part: Path) -> bool:
 
 def connection_problem(error: BaseException) -> str:
     """A few words for an error that requests wraps several times."""
-    while error.__context__ is not None:
+    while error.__context__ is not None and not isinstance(error, TimeoutError):
         error = error.__context__
+    if isinstance(error, TimeoutError):
+        return "timed out"
     if isinstance(error, socket.gaierror):
         return "the host's name was not found; is there a network?"
     return f"cannot connect ({getattr(error, 'strerror', None) or error})"

@@ -1,0 +1,88 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.projects import Project
+from tests.support.server import Server
+
+MIRROR = os.environ.get("SAMEBITS_MIRROR") and Path(os.environ["SAMEBITS_MIRROR"]).resolve()
+
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers fill the cores already
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long forms")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "slow" in item.keywords and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="a long form; pass --slow"))
+    # The long tests go first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: item.path.parent.name != "pipeline")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No network, mirror, download store or configuration of the user's."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("SAMEBITS_", "DVC_", "AWS_"))]:
+            patch.delenv(name)
+        patch.setenv("SAMEBITS_OFFLINE", "1")
+        patch.setenv("SAMEBITS_CACHE", str(home / "cache"))
+        patch.setenv("GIT_CONFIG_GLOBAL", str(home / "gitconfig"))
+        patch.setenv("DVC_GLOBAL_CONFIG_DIR", str(home / "dvc"))
+        patch.setenv("DVC_SITE_CACHE_DIR", str(home / "dvc-site"))
+        patch.setenv("DVC_NO_ANALYTICS", "1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """A server on loopback, which also stands in for OpenML, and an empty download store."""
+    with Server() as running:
+        monkeypatch.delenv("SAMEBITS_OFFLINE")
+        monkeypatch.setenv("SAMEBITS_CACHE", str(tmp_path / "store"))
+        monkeypatch.setenv("SAMEBITS_OPENML_URL", running.url)
+        yield running
+
+
+@pytest.fixture
+def mirror(monkeypatch):
+    if not MIRROR:
+        pytest.skip("SAMEBITS_MIRROR is not set")
+    monkeypatch.setenv("SAMEBITS_MIRROR", str(MIRROR))
+    return MIRROR
+
+
+@pytest.fixture(scope="session")
+def quick_template(tmp_path_factory, isolated):
+    project = Project.from_checkout(tmp_path_factory.mktemp("quick") / "project")
+    project.set({"dataset": "ionosphere", "train.epochs": 2})
+    project.dvc("repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def project(quick_template, tmp_path):
+    """A project that has run and committed two epochs on ionosphere."""
+    return quick_template.copy(tmp_path / "project")

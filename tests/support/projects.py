@@ -1,0 +1,120 @@
+"""Real git and DVC projects in temporary folders."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+CHECKOUT = Path(__file__).parents[2]
+STAGES = ["fetch", "decode", "split", "filter", "train", "evaluate"]
+OTHER_MACHINES = {
+    "one thread": {"OMP_NUM_THREADS": "1"},
+    "scalar kernels": {
+        "ATEN_CPU_CAPABILITY": "default",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX512_ICL AVX512_SPR",
+        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA",
+    },
+    "another BLAS path": {"MKL_CBWR": "COMPATIBLE", "OPENBLAS_CORETYPE": "Nehalem"},
+}
+ALL_AT_ONCE = {name: value for found in OTHER_MACHINES.values() for name, value in found.items()}
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(\w+)'", output)
+
+
+def run(folder, *command, env=None, fails=False):
+    """Returns what the command printed. `fails` expects a refusal without a traceback."""
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=900,
+    )
+    assert bool(done.returncode) == fails, done.stdout
+    assert "Traceback" not in done.stdout, done.stdout
+    return done.stdout
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+
+    def __truediv__(self, name):
+        return self.root / name
+
+    @classmethod
+    def from_checkout(cls, root):
+        """What a fresh clone would hold if the working tree were committed."""
+        listed = run(CHECKOUT, "git", "ls-files", "-z", "-co", "--exclude-standard").split("\0")
+        for name in listed:
+            if (CHECKOUT / name).is_file():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(CHECKOUT / name, root / name)
+        project = cls(root)
+        project.git("init", "-q", "-b", "main")
+        project.commit()
+        return project
+
+    def copy(self, root):
+        shutil.copytree(self.root, root, symlinks=True)
+        return Project(root)
+
+    def clone(self, root, *options):
+        self.git("clone", "-q", *options, self.root, root)
+        return Project(root)
+
+    def git(self, *arguments):
+        return run(self.root, "git", *arguments)
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-qm", "A step", "--allow-empty")
+
+    def dvc(self, *arguments, **options):
+        return run(self.root, sys.executable, "-m", "dvc", *arguments, **options)
+
+    def samebits(self, *arguments, **options):
+        return run(self.root, sys.executable, "-m", "samebits", *arguments, **options)
+
+    def start(self, *arguments, env=None):
+        """`python -m ...` in a process group of its own."""
+        return subprocess.Popen(
+            [sys.executable, "-m", *arguments],
+            cwd=self.root,
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def set(self, changes):
+        yaml = YAML()
+        params = yaml.load(self / "params.yaml")
+        for path, value in changes.items():
+            section, _, key = path.rpartition(".")
+            (params[section] if section else params)[key] = value
+        yaml.dump(params, self / "params.yaml")
+
+    def json(self, name):
+        return json.loads((self / name).read_bytes())
+
+    def locked(self, revision=None):
+        """The hash of every output, in the workspace or an experiment."""
+        text = self.git("show", f"{revision}:dvc.lock") if revision else self / "dvc.lock"
+        stages = YAML(typ="safe").load(text)["stages"]
+        return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
+
+    def experiments(self):
+        """Commits by name."""
+        refs = self.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/exps/??/*/*")
+        return {ref.rsplit("/", 1)[1]: commit for ref, commit in map(str.split, refs.splitlines())}

@@ -1,0 +1,47 @@
+"""These need no conftest, so that scripts/check-gpu can run them on a bare GPU host."""
+
+import pytest
+import torch
+
+from samebits import batches
+from samebits.train import loop
+from samebits.train.checkpoint import Checkpoint
+from tests.support.training import trainer, weight_bytes
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize(("task", "shift"), [("images", 1), ("regress", 0)])
+def test_gpu_and_cpu_give_the_same_weights(monkeypatch, task, shift, optimizer, resident):
+    """With dropout, and epochs enough that the short last batch is replayed from a graph too."""
+    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
+    cpu, gpu = (
+        trainer(task, d, optimizer=optimizer, epochs=8, shift=shift) for d in ("cpu", "cuda")
+    )
+    assert loop.train(gpu) == loop.train(cpu)
+    assert weight_bytes(gpu) == weight_bytes(cpu)
+
+
+def test_a_cpu_checkpoint_resumes_on_the_gpu(tmp_path):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(trainer(), Checkpoint(tmp_path / "c.npz", 0), stop)
+    cpu, gpu = trainer(), trainer(device="cuda")
+    assert loop.train(gpu, Checkpoint(tmp_path / "c.npz")) == loop.train(cpu)
+
+
+@pytest.mark.parametrize("arithmetic", ["exact", "native"])
+def test_an_epoch_never_waits_for_the_gpu(arithmetic):
+    gpu = trainer("images", "cuda", arithmetic=arithmetic, epochs=8)
+    for epoch in range(5):
+        gpu.epoch(epoch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = gpu.epoch(5)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()

@@ -1,0 +1,122 @@
+import json
+import sys
+
+import pytest
+import torch
+
+from samebits import SamebitsError, batches
+from samebits.arithmetic import grid
+from samebits.train import loop
+from samebits.train.checkpoint import Checkpoint
+from samebits.train.devices import choose_device
+from samebits.train.model import MLP
+from samebits.verify import check
+from tests.support.projects import ALL_AT_ONCE, CHECKOUT, run
+from tests.support.training import trainer, weight_bytes
+
+STOPS_EARLY = {"optimizer": "adamw", "lr": 0.1, "epochs": 40, "patience": 3, "schedule": "constant"}
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    ours = trainer(**STOPS_EARLY)
+    outcome = loop.train(ours)
+    losses = [row["val_loss"] for row in outcome.history]
+    assert len(losses) == outcome.kept_epoch + 3 < 40
+    assert ours.validate()["val_loss"] == min(losses) == losses[outcome.kept_epoch - 1]
+
+
+def test_without_validation_rows_every_epoch_runs():
+    assert loop.train(trainer(val_rows=0, **STOPS_EARLY)).kept_epoch == 40
+
+
+@pytest.mark.parametrize("arithmetic", ["exact", "native"])
+def test_a_diverging_loss_stops_with_the_mend(arithmetic):
+    with pytest.raises(SamebitsError, match=r"NaN.*Lower train\.lr"):
+        loop.train(trainer("regress", lr=1e6, arithmetic=arithmetic))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_an_absent_gpu_is_an_error():
+    with pytest.raises(SamebitsError, match=r"train\.device is cuda"):
+        choose_device("cuda", "exact")
+
+
+@pytest.mark.parametrize("changes", [{"shift": 1}, STOPS_EARLY])
+def test_a_run_stopped_after_every_epoch_ends_like_an_unbroken_one(tmp_path, changes):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    whole = trainer("images", **changes)
+    expected = loop.train(whole)
+    for _ in expected.history:
+        with pytest.raises(KeyboardInterrupt):
+            loop.train(trainer("images", **changes), Checkpoint(tmp_path / "c.npz", 0), stop)
+    resumed = trainer("images", **changes)
+    assert loop.train(resumed, Checkpoint(tmp_path / "c.npz", 0), stop) == expected
+    assert weight_bytes(resumed) == weight_bytes(whole)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:900], lambda b: b[:500] + b"x" + b[501:]])
+def test_a_damaged_checkpoint_is_set_aside(tmp_path, caplog, damage):
+    path, first, second = tmp_path / "c.npz", trainer(), trainer()
+    loop.train(first, Checkpoint(path, 0))
+    path.write_bytes(damage(path.read_bytes()))
+    loop.train(second, Checkpoint(path, 0))
+    assert "set aside" in caplog.text
+    assert path.with_suffix(".damaged").exists()
+    assert weight_bytes(first) == weight_bytes(second)
+
+
+def test_decaying_state_reaches_zero_and_never_turns_denormal():
+    ours = trainer(weight_decay=0, schedule="constant")
+    with torch.no_grad():
+        ours.model.layers[0].bias[0] = -1e4  # a dead unit: no gradient feeds its velocity
+    ours.optimizer.velocity.fill_(1e-20)
+    for epoch in range(30):
+        ours.epoch(epoch)
+    assert (ours.optimizer.velocity[:9] == 0).all()
+
+
+@pytest.mark.parametrize("arithmetic", ["exact", "native"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_an_epoch_reads_no_value_on_the_host(arithmetic, optimizer):
+    """Tensors on the meta device have no values, so any read of one raises."""
+    ours = trainer("images", "meta", arithmetic=arithmetic, optimizer=optimizer, shift=1)
+    loss = ours.epoch(0)
+    with pytest.raises(RuntimeError, match="meta"):
+        loss.item()
+
+
+def test_data_too_large_for_the_device_is_gathered_on_the_host(monkeypatch):
+    monkeypatch.setattr(batches, "_fits", lambda *_: False)
+    found = list(batches.Loader([torch.zeros(10, 3)], 4, shuffle=True, device="meta"))
+    assert [(x.device.type, len(x)) for (x,) in found] == [("meta", 4), ("meta", 4), ("meta", 2)]
+
+
+def test_a_changed_forward_is_what_gets_trained(monkeypatch):
+    def twice_through_the_middle(self, x):
+        first, middle, last = self.layers
+        return last(middle(middle(first(x).relu()).relu()).relu())
+
+    monkeypatch.setattr(MLP, "forward", twice_through_the_middle)
+    found = {}
+    for arithmetic in ("exact", "native"):
+        ours = trainer(hidden=(8, 8), arithmetic=arithmetic)
+        loop.train(ours)
+        found[arithmetic] = ours.optimizer.weights
+    assert torch.allclose(found["exact"], found["native"], atol=1e-5)
+
+
+def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_and_tqdm():
+    absent = ["pydantic", "ruamel", "PIL", "pyarrow", "psutil", "scipy", "sklearn", "typer", "dvc"]
+    code = (
+        f"import sys, runpy; sys.modules.update(dict.fromkeys({json.dumps(absent)}));"
+        "import benchmarks.contenders; runpy.run_module('samebits.verify')"
+    )
+    assert "digests match" in run(CHECKOUT, sys.executable, "-c", code, env=ALL_AT_ONCE)
+
+
+def test_verify_names_the_first_operation_that_differs(monkeypatch):
+    monkeypatch.setattr(grid, "product", lambda a, b: a.float() @ b.float())
+    with pytest.raises(SamebitsError, match="first operation that differs is: matrix product"):
+        check.verify()
