@@ -73,9 +73,7 @@ def loaders(rows: int, rounds: int, device: torch.device) -> None:
         "samebits": lambda: deque(ours, 0),
     }
     slow, fast = alternate({k: warmed(v, device) for k, v in passes.items()}, rounds).values()
-    print(
-        f"\nfloat batches alone: DataLoader {slow:.3f} s, ours {fast:.4f} s, {slow / fast:.0f} times"
-    )
+    print(f"\nbatches: DataLoader {slow:.3f} s, ours {fast:.4f} s, {slow / fast:.0f} times")
 
 
 def scaling(rows: int, rounds: int, device: torch.device) -> None:
@@ -85,9 +83,10 @@ def scaling(rows: int, rounds: int, device: torch.device) -> None:
     }
     small, large = alternate(epochs, rounds).values()
     before, after = (peak_heap("exact", "mnist", n, device) for n in sizes)
+    added = (sizes[1] - sizes[0]) * (784 + 8) / 1e6
     print(
         f"\nexact on {sizes[1]:,} rows against {sizes[0]:,}: {large / small:.1f} times the time, "
-        f"{after - before:.0f} MB more heap for {(sizes[1] - sizes[0]) * 792 / 1e6:.0f} MB more data"
+        f"{after - before:.0f} MB more heap for {added:.0f} MB more data"
     )
 
 
@@ -99,13 +98,11 @@ def fiftieth(rows: int, rounds: int, device: torch.device) -> None:
         for _ in range(49):
             old()
         ratios = [seconds(old) / seconds(CONTENDERS[name](work, device)) for _ in range(rounds)]
-        print(
-            f"\n{name}: from the fiftieth on, an epoch takes {statistics.median(ratios):.2f} of a first"
-        )
+        print(f"\n{name}: from epoch 50 on, one takes {statistics.median(ratios):.2f} of a first")
 
 
 def main() -> None:
-    parts = {
+    parts: dict[str, Callable[[int, int, torch.device], None]] = {
         "mnist": partial(compare, "mnist"),
         "table": lambda _, rounds, device: compare("table", 2000, 3 * rounds, device),
         "loaders": loaders,

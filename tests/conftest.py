@@ -22,6 +22,7 @@ settings.load_profile("quick")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers fill the cores already
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # for the tests that ask for more threads
 
 
 def pytest_addoption(parser):

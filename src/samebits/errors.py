@@ -1,5 +1,6 @@
 """The one error users are meant to see, and how it reaches them."""
 
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> s
 @contextmanager
 def explained() -> Iterator[None]:
     """End the process with one message, and no traceback, on a failure that is not a bug."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text on an ASCII terminal
     try:
         yield
     except SamebitsError as error:

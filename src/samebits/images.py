@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from samebits.errors import SamebitsError
 
@@ -40,7 +40,7 @@ def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
             with Image.open(file) as image:
                 return ImageOps.exif_transpose(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "not a known format" if isinstance(error, UnidentifiedImageError) else error
         raise SamebitsError(f"{name} cannot be read as an image ({reason}). Replace it.") from None
 
 

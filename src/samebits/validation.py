@@ -24,9 +24,9 @@ def validate(schema: type[S], values: dict[str, Any], prefix: str) -> S:
         return schema(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-    name, *inner = problem["loc"]
-    wanted = schema.model_fields[str(name)].description
+    name, *inner = map(str, problem["loc"])
+    wanted = schema.model_fields[name].description
     if wanted and name in values:
-        raise SamebitsError(f"{prefix}{name} is {values[str(name)]!r}. It must be {wanted}.")
-    place = ".".join(str(part) for part in (name, *inner))
+        raise SamebitsError(f"{prefix}{name} is {values[name]!r}. It must be {wanted}.")
+    place = ".".join((name, *inner))
     raise SamebitsError(f"{prefix}{place}: {problem['msg']}. Correct that entry.")

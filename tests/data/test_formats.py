@@ -108,8 +108,10 @@ def test_shapes_in_any_chunking_and_stride(tmp_path, chunks, stride):
 @pytest.mark.parametrize(
     "rows", ["1.7,4\n?,1\n0,?", "1.7, '4'\n% a note\n?,1\n0,?", "{0 1.7,1 4}\n{0 ?}\n{1 ?}"]
 )
-def test_arff_plain_quoted_and_sparse(tmp_path, rows):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_arff_plain_quoted_and_sparse(tmp_path, rows, newline):
     text = f"@RELATION r\n@ATTRIBUTE n INTEGER\n@attribute cp {{1,4,3,2}}\n@DATA\n{rows}\n"
+    text = text.replace("\n", newline)
     found = decoded(own_dataset(tmp_path / "d", "arff", {"t.arff": text.encode()}), tmp_path)
     np.testing.assert_equal(found.numbers("n"), [1.7, np.nan, 0])
     np.testing.assert_equal(found.numbers("cp"), [4, 1, np.nan])

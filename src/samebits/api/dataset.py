@@ -133,7 +133,9 @@ def loader(
 ) -> Loader:
     """Batches of `(x, y)`, or of `(x,)`, from any arrays or tensors. Their types are kept."""
     tensors = [
-        array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, None, "CW"))
+        array
+        if isinstance(array, Tensor)
+        else torch.from_numpy(np.require(array, None, ["C", "W"]))
         for array in (x, y)
         if array is not None
     ]

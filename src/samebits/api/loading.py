@@ -19,9 +19,14 @@ from samebits.filter.stage import select
 from samebits.settings import DecodeSettings, FilterSettings, Settings, SplitSettings
 from samebits.split.stage import partition
 from samebits.storage import read_versioned, remove, tree_digest
+from samebits.validation import Schema
 
 _DECODING_CODE = ("arithmetic", "decode", "formats", "tables", "images.py", "packed.py")
-_SCHEMAS = {"decode": DecodeSettings, "split": SplitSettings, "filter": FilterSettings}
+_SCHEMAS: dict[str, type[Schema]] = {
+    "decode": DecodeSettings,
+    "split": SplitSettings,
+    "filter": FilterSettings,
+}
 _KEYWORDS = {
     **{key: (section, key) for section, schema in _SCHEMAS.items() for key in schema.model_fields},
     **{f"{section}_seed": (section, "seed") for section in _SCHEMAS},

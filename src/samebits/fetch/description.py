@@ -106,7 +106,7 @@ def _main(dataset_id: int) -> None:
         replies.append(send(self, request, **options))  # type: ignore[arg-type]
         return replies[-1]
 
-    requests.Session.send = timed_send  # type: ignore[method-assign, assignment]
+    requests.Session.send = timed_send  # type: ignore[method-assign]
     for failures in range(ATTEMPTS):
         replies.clear()
         try:

@@ -74,7 +74,7 @@ class Preprocessing:
         if pixels:
             pixels = PixelScale(pixels["maximum"], tuple(pixels["mean"]), tuple(pixels["std"]))
         columns = [Column(**column) for column in content["columns"]]
-        return cls(**content | {"pixels": pixels, "columns": columns})
+        return cls(**{**content, "pixels": pixels, "columns": columns})
 
     @classmethod
     def read(cls, filtered: Path) -> "Preprocessing":

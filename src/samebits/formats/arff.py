@@ -31,6 +31,8 @@ def read(request: Request) -> Contents:
 
 def cells(path: Path, settings: TableSettings) -> Cells:
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    if b"\n" not in content:
+        content = content.replace(b"\r", b"\n")
     marker = _DATA_LINE.search(content)
     if not marker:
         raise damaged(path, "it has no @data line")

@@ -51,7 +51,7 @@ def read(request: Request) -> Contents:
     shape, settings = request.options.get("shape"), request.settings
     n, std = settings.n or 10_000, 0.05 if settings.std is None else settings.std
     random = np.random.RandomState(settings.seed)
-    no_labels = np.empty((n, 0), np.int32)
+    no_labels: np.ndarray = np.empty((n, 0), np.int32)
 
     def normal(deviation: float, *size: int) -> np.ndarray:
         # The last bit of a float64 draw moves with the C library's log; float32 drops that bit.

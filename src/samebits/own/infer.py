@@ -33,7 +33,7 @@ class Roles:
 
 def image_settings(archive_path: Path) -> dict[str, Any]:
     """Small square images of one size keep it. Grey ones stay grey."""
-    sizes, modes = set(), set()
+    sizes, modes = set[int](), set[str]()
     try:
         with zipfile.ZipFile(archive_path) as archive:
             for name in archive.namelist():

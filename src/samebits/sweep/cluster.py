@@ -28,7 +28,7 @@ def run_on_cluster(
 
         if not client.nthreads():
             log.warning("the scheduler has no workers yet; the runs will wait for them")
-        shared = _shared_parts(project) | {"remote": remote}
+        shared: dict[str, Any] = {**_shared_parts(project), "remote": remote}
         latest: dict[str, Any] = {}
         prepared: dict[tuple[str, ...], Any] = {}
         submitted = {}

@@ -16,7 +16,7 @@ from samebits.settings import ColumnType
 
 def tidy(text: str) -> str:
     """`text` without stray spaces, and with accents composed one way."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\0\ufeff]", "", text)).split())
 
 
 def name_key(text: str) -> str:

@@ -17,7 +17,7 @@ from samebits.settings import Settings
 from samebits.storage import tree_digest, write_text
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint, History
-from samebits.train.devices import choose_device, describe_device
+from samebits.train.devices import choose_device, describe_device, threads_for
 from samebits.train.progress import epoch_reporter
 from samebits.train.recipe import Recipe
 from samebits.train.saved import SavedModel
@@ -39,23 +39,17 @@ def train(
     data, val = (preprocessing.examples(decoded, found) for found in rows.values())
     widths = layer_widths(data, recipe.hidden, preprocessing.outputs)
     _check_memory(widths, recipe, len(data), len(val), device)
-    log.info(
-        "training %s in %s arithmetic on %s, torch %s",
-        *(
-            "-".join(map(str, widths)),
-            recipe.arithmetic,
-            describe_device(device),
-            torch.__version__,
-        ),
-    )
 
-    checkpoint = Checkpoint(checkpoints / f"{_run_key(recipe, widths, device, data, val)}.npz")
-    try:
-        trainer = Trainer(data, val, preprocessing.outputs, recipe, device)
-        with epoch_reporter(recipe.epochs) as report:
-            outcome = loop.train(trainer, checkpoint, report)
-    except torch.OutOfMemoryError:
-        raise SamebitsError(f"the GPU ran out of memory. {_SMALLER}") from None
+    with threads_for(_parameters(widths) * recipe.batch_size):
+        where = f"{describe_device(device)}, torch {torch.__version__}"
+        log.info("training %s, %s, on %s", "-".join(map(str, widths)), recipe.arithmetic, where)
+        checkpoint = Checkpoint(checkpoints / f"{_run_key(recipe, widths, where, data, val)}.npz")
+        try:
+            trainer = Trainer(data, val, preprocessing.outputs, recipe, device)
+            with epoch_reporter(recipe.epochs) as report:
+                outcome = loop.train(trainer, checkpoint, report)
+        except torch.OutOfMemoryError:
+            raise SamebitsError(f"the GPU ran out of memory. {_SMALLER}") from None
     log.info("kept the weights of epoch %d of %d", outcome.kept_epoch, len(outcome.history))
 
     used = asdict(recipe) | {"task": preprocessing.task}
@@ -95,13 +89,18 @@ def make_recipe(settings: Settings, fitted: Preprocessing, val_rows: int) -> Rec
             if key in given:
                 raise SamebitsError(f"train.{key} cannot apply: it needs {needs}. Unset it.")
             values[key] = 0
-    return Recipe(**values | {"hidden": tuple(chosen.hidden), "dropout": tuple(rates)})
+    values.update(hidden=tuple(chosen.hidden), dropout=tuple(rates))
+    return Recipe(**values)
+
+
+def _parameters(widths: tuple[int, ...]) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
 
 
 def _check_memory(
     widths: tuple[int, ...], recipe: Recipe, rows: int, val_rows: int, device: torch.device
 ) -> None:
-    parameters = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    parameters = _parameters(widths)
     batch = max(min(recipe.batch_size, rows), min(VALIDATION_BATCH, val_rows))
     # Bytes a value: weights, gradients and optimizer state, and float64 copies in `exact`.
     each = 24 + 16 * (recipe.arithmetic == "exact") + 12 * (recipe.optimizer == "adamw")
@@ -114,12 +113,12 @@ def _check_memory(
     require_memory(24 * parameters, what, _SMALLER)  # it is initialised on the host
 
 
-def _run_key(recipe: Recipe, widths: tuple[int, ...], device: torch.device, *data: Examples) -> str:
+def _run_key(recipe: Recipe, widths: tuple[int, ...], where: str, *data: Examples) -> str:
     """Names all that decides the weights. `exact` may resume on another kind of device."""
     package = Path(__file__).parents[1]
     code = tree_digest([package / "train", package / "arithmetic", package / "batches.py"])
-    where = describe_device(device) if recipe.arithmetic == "native" else None
-    digest = hashlib.sha256(repr((code, recipe, widths, where)).encode())
+    machine = where if recipe.arithmetic == "native" else None
+    digest = hashlib.sha256(repr((code, recipe, widths, machine)).encode())
     for examples in data:
         digest.update(repr((examples.x.shape, examples.pixels)).encode())
         for array in (examples.x, examples.y):

@@ -1,0 +1,161 @@
+import csv
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from samebits.sweep.local import job_environments
+from samebits.sweep.results import Experiment, group
+from samebits.sweep.tables import as_table
+from tests.support.datasets import CATALOG, run_stages
+from tests.support.projects import stages_run
+
+
+@pytest.mark.parametrize("seeds", [2, pytest.param(5, marks=pytest.mark.slow)])
+def test_an_interrupted_sweep_finishes_and_equals_single_runs(project, tmp_path, seeds):
+    grid = [
+        "sweep",
+        "-S",
+        "dataset=ionosphere,digits",
+        "-S",
+        f"train.seed=range(1,{seeds + 1})",
+        "-j",
+        "2",
+    ]
+    project.set({"train.batch_size": 50})  # an uncommitted edit: used, and left as it is
+    params = (project / "params.yaml").read_bytes()
+    process = project.start("samebits", *grid)
+    while not project.experiments():
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.2)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "interrupted" in process.communicate()[0]
+    early = project.experiments()
+    assert f"{len(early)} done already, {2 * seeds - len(early)} to run" in project.samebits(*grid)
+    assert early.items() < project.experiments().items()
+    assert "0 to run" in project.samebits(*grid)
+    assert (project / "params.yaml").read_bytes() == params
+    assert project.git("status", "--porcelain") == " M params.yaml\n"
+    logs = "".join(path.read_text() for path in project.root.glob(".samebits/sweep/*.log"))
+    assert stages_run(logs).count("decode") <= 1
+
+    scores = {"digits": [], "ionosphere": []}
+    for name in project.experiments():
+        project.dvc("exp", "apply", name)
+        used = project.json("results/settings.json")["used"]
+        train = {"epochs": 2, "batch_size": 50, "seed": used["train"]["seed"]}
+        alone = run_stages(CATALOG / used["dataset"], tmp_path / "alone", train=train)
+        weights = "results/model/weights.npz"
+        assert (project / weights).read_bytes() == (tmp_path / "alone" / weights).read_bytes()
+        scores[used["dataset"]].append(alone["test"]["accuracy"])
+    table = project.samebits("compare", "--format", "csv", "--plot", "plot.png")
+    rows = list(csv.DictReader(table.splitlines()))
+    assert [(row["dataset"], int(row["runs"])) for row in rows] == [
+        (name, seeds) for name in scores
+    ]
+    for row, found in zip(rows, scores.values(), strict=True):
+        assert float(row["test_mean"]) == pytest.approx(np.mean(found))
+        assert float(row["test_std"]) == pytest.approx(np.std(found, ddof=1))
+    Image.open(project / "plot.png").load()
+
+
+def test_one_failure_does_not_stop_the_rest(project):
+    printed = project.samebits("sweep", "-S", "train.lr=-1,0.01", fails=True)
+    assert "train.lr is -1" in printed
+    assert "1 of 2 runs failed" in printed
+    assert len(project.experiments()) == 1
+
+
+def test_mistakes_stop_a_sweep_before_it_starts(project, tmp_path):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        cluster = ["-S", "train.seed=1", "--scheduler", f"127.0.0.1:{unanswered.getsockname()[1]}"]
+        assert "dvc remote add" in project.samebits("sweep", *cluster, fails=True)
+        project.dvc("remote", "add", "-d", "storage", tmp_path / "remote")
+        assert "no Dask scheduler answers" in project.samebits("sweep", *cluster, fails=True)
+    assert "Did you mean train.seed" in project.samebits("sweep", "-S", "train.sed=1", fails=True)
+    assert "Did you mean yacht" in project.samebits(
+        "sweep", "-S", "dataset=digits,yaht", fails=True
+    )
+    assert "cannot read" in project.samebits("sweep", "-S", "train.seed=range(", fails=True)
+    assert "no experiments" in project.samebits("compare", fails=True)
+
+
+def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tmp_path):
+    from distributed import Client
+
+    def start(name, *arguments):
+        (tmp_path / name).mkdir()
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        process = subprocess.Popen(
+            [sys.executable, "-m", *arguments, *local, "--scheduler-file", tmp_path / "address"],
+            cwd=tmp_path / name,
+            env=os.environ | {"TMPDIR": str(tmp_path / name)},
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        stack.callback(process.wait)
+        stack.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
+        return process
+
+    def is_training(worker):
+        try:
+            children = psutil.Process(worker.pid).children(recursive=True)
+            return any("stages.train" in child.cmdline() for child in children)
+        except psutil.Error:
+            return False
+
+    project.dvc("remote", "add", "-d", "storage", tmp_path / "remote")
+    model = project / "src/samebits/train/model.py"  # uncommitted, so only a snapshot has it
+    model.write_text(model.read_text().replace("torch.relu(x)", "torch.abs(x)"))
+    with ExitStack() as stack:
+        start("scheduler", "distributed.cli.dask_scheduler", "--port", "0")
+        workers = [
+            start(name, "distributed.cli.dask_worker", "--nthreads", "1", "--no-nanny")
+            for name in "ab"
+        ]
+        with Client(scheduler_file=tmp_path / "address", timeout=60) as client:
+            client.wait_for_workers(2)
+            address = client.scheduler.address
+        sweep = project.start("samebits", "sweep", "-S", "train.seed=1,2", "--scheduler", address)
+        while not (busy := list(filter(is_training, workers))):
+            assert sweep.poll() is None, sweep.communicate()[0]
+            time.sleep(0.1)
+        os.killpg(busy[0].pid, signal.SIGKILL)
+        printed = sweep.communicate(timeout=300)[0]
+        assert sweep.returncode == 0, printed
+
+    assert len(project.experiments()) == 2
+    for name, commit in project.experiments().items():
+        project.dvc("exp", "apply", name)
+        assert (project / "results/model/weights.npz").exists()
+        project.dvc("repro", "--force", "--single-item", "train")
+        assert project.locked() == project.locked(commit)
+
+
+def test_cores_and_gpus_are_divided():
+    shares = job_environments(3, 8, ["0", "1"])
+    found = [(share["OMP_NUM_THREADS"], share["CUDA_VISIBLE_DEVICES"]) for share in shares]
+    assert found == [("3", "0"), ("3", "1"), ("2", "0")]
+
+
+def test_groups_are_ranked_on_validation_and_names_stay_text():
+    def experiment(name, seed, val, test):
+        scores = {"val": {"rmse": val}, "test": {"rmse": test}, "constant": {"test": {"rmse": 9}}}
+        return Experiment({"dataset": "d", "train.seed": seed, "filter.classes": name}, scores)
+
+    runs = [("a_b|c", "0", 3, 1), ("=1+1", "0", 1, 5), ("=1+1", "1", 2, 7), ("=1+1", "1", 2, 7)]
+    groups = group([experiment(*found) for found in runs], ["train.seed"])
+    assert [(found.count, found.test.mean) for found in groups] == [(2, 6), (1, 1)]
+    assert "d,'=1+1,rmse,2,1.5," in as_table(groups, "csv")
+    assert r"a_b\|c" in as_table(groups, "markdown")
+    assert r"a\_b" in as_table(groups, "latex")
+    assert r"6.000 $\pm$ 1.414" in as_table(groups, "latex")
