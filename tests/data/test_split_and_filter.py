@@ -54,6 +54,11 @@ def test_no_group_lies_on_both_sides(groups, seed):
     assert not set(groups[kept]) & set(groups[held])
 
 
+def test_all_three_splits_are_stratified():
+    shares = [samebits.load("ionosphere", s, stratify=True).y.float().mean() for s in SPLITS]
+    assert shares == pytest.approx([225 / 351] * 3, abs=1 / 71)
+
+
 def test_ionosphere_takes_a_fifth_then_three_tenths():
     rest, test = train_test_split(np.arange(351), test_size=0.2, random_state=42)
     expected = [*train_test_split(rest, test_size=0.3, random_state=42), test]

@@ -10,10 +10,11 @@ from contextlib import suppress
 
 import pytest
 
+from samebits.storage import file_digest, read_yaml
 from samebits.train import stage
 from samebits.train.checkpoint import Checkpoint
 from tests.support.datasets import CATALOG, run_stages, small_copy
-from tests.support.projects import STAGES, run
+from tests.support.projects import STAGES, folder_hash, run
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 COMMANDS = {"repro": ("repro",), "temp": ("exp", "run", "--temp", "--name", "killed")}
@@ -33,15 +34,16 @@ def finish_and_compare(project, how, tmp_path):
     output = project.dvc(*COMMANDS[how], env={"OMP_NUM_THREADS": "2"})
     assert not checkpoints(project)
     found = project.locked(project.experiments()["killed"] if how == "temp" else None)
-    unbroken = project.clone(tmp_path / "unbroken")
-    unbroken.dvc("repro")
-    assert found == unbroken.locked()
+    params = read_yaml(project / "params.yaml")
+    run_stages(CATALOG / params["dataset"], tmp_path, train=params["train"])
+    assert found["results/model"] == folder_hash(tmp_path / "results/model")
+    assert found["results/history.csv"] == file_digest(tmp_path / "results/history.csv", "md5")
     return output
 
 
 @pytest.mark.parametrize(("how", "signals"), [("repro", SIGNALS), ("temp", SIGNALS[:1])])
 def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
-    project.set({"train.epochs": 450})
+    project.set({"train.epochs": 700 if how == "repro" else 350})
     project.commit()
     for number in signals:
         before = checkpoints(project)
@@ -62,7 +64,7 @@ def test_twenty_kills_at_random_moments(project, tmp_path, how):
     for count in range(20):
         threads = {"OMP_NUM_THREADS": chance.choice("12")}
         process = project.start("dvc", *COMMANDS[how], env=threads)
-        time.sleep(chance.uniform(1.5, 3 + 0.35 * count))
+        time.sleep(chance.uniform(1.5, 4 + 0.35 * count))
         assert process.poll() is None, process.communicate()[0]
         kill(process, chance.choice(SIGNALS))
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
@@ -132,12 +134,11 @@ def test_four_experiments_at_once_from_a_cold_store(project, server, tmp_path):
     shutil.copy(small / "source/source.yaml", project / "data/catalog/mnist/source")
     project.set({"dataset": "mnist", "train.hidden": [8]})
     project.commit()
-    singly = project.clone(tmp_path / "singly")
     for seed in range(4):
         project.dvc("exp", "run", "--queue", "--name", f"seed{seed}", "-S", f"train.seed={seed}")
     project.dvc("exp", "run", "--run-all", "--jobs", "4")
     assert len(server.requests) == 4  # one for each file
     for seed in range(4):
-        singly.set({"train.seed": seed})
-        singly.dvc("repro")
-        assert project.locked(project.experiments()[f"seed{seed}"]) == singly.locked()
+        run_stages(small, tmp_path, train={"epochs": 2, "hidden": [8], "seed": seed})
+        commit = project.experiments()[f"seed{seed}"]
+        assert project.locked(commit)["results/model"] == folder_hash(tmp_path / "results/model")

@@ -11,12 +11,13 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
+from ruamel.yaml import YAML
 
 from samebits.sweep.local import job_environments
 from samebits.sweep.results import Experiment, group
 from samebits.sweep.tables import as_table
 from tests.support.datasets import CATALOG, run_stages
-from tests.support.projects import stages_run
+from tests.support.projects import folder_hash, stages_run
 
 
 @pytest.mark.parametrize("seeds", [2, pytest.param(5, marks=pytest.mark.slow)])
@@ -48,14 +49,14 @@ def test_an_interrupted_sweep_finishes_and_equals_single_runs(project, tmp_path,
     assert stages_run(logs).count("decode") <= 1
 
     scores = {"digits": [], "ionosphere": []}
-    for name in project.experiments():
-        project.dvc("exp", "apply", name)
-        used = project.json("results/settings.json")["used"]
-        train = {"epochs": 2, "batch_size": 50, "seed": used["train"]["seed"]}
-        alone = run_stages(CATALOG / used["dataset"], tmp_path / "alone", train=train)
-        weights = "results/model/weights.npz"
-        assert (project / weights).read_bytes() == (tmp_path / "alone" / weights).read_bytes()
+    for name, commit in project.experiments().items():
+        used = YAML(typ="safe").load(project.git("show", f"{commit}:params.yaml"))
+        alone = run_stages(CATALOG / used["dataset"], tmp_path, train=used["train"])
+        assert (used["train"]["batch_size"], name.split("-")[0]) == (50, used["dataset"])
+        assert project.locked(commit)["results/model"] == folder_hash(tmp_path / "results/model")
         scores[used["dataset"]].append(alone["test"]["accuracy"])
+    project.dvc("exp", "apply", name)
+    assert project.json("results/metrics.json") == alone
     table = project.samebits("compare", "--format", "csv", "--plot", "plot.png")
     rows = list(csv.DictReader(table.splitlines()))
     assert [(row["dataset"], int(row["runs"])) for row in rows] == [

@@ -1,5 +1,6 @@
 """Real git and DVC projects in temporary folders."""
 
+import hashlib
 import json
 import os
 import re
@@ -26,6 +27,13 @@ ALL_AT_ONCE = {name: value for found in OTHER_MACHINES.values() for name, value 
 
 def stages_run(output):
     return re.findall(r"Running stage '(\w+)'", output)
+
+
+def folder_hash(folder):
+    """What dvc.lock would record for a folder of files."""
+    files = sorted(folder.iterdir())
+    listing = [{"md5": hashlib.md5(f.read_bytes()).hexdigest(), "relpath": f.name} for f in files]
+    return hashlib.md5(json.dumps(listing).encode()).hexdigest() + ".dir"
 
 
 def run(folder, *command, env=None, fails=False):

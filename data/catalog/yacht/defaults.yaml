@@ -7,11 +7,11 @@ split:
 filter:
   normalize: standard
 train:
-  hidden: [64]
-  dropout: 0.1
+  hidden: [64, 64]
+  dropout: 0
   optimizer: adamw
-  lr: 0.003
-  weight_decay: 0.1
+  lr: 0.03
+  weight_decay: 0.03
   schedule: cosine
-  batch_size: 32
-  epochs: 100
+  batch_size: 44
+  epochs: 1000

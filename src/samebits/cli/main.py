@@ -185,4 +185,9 @@ def main() -> None:
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
     with explained():
-        app()
+        try:
+            app()
+        except SystemExit as end:
+            if end.code == 130:  # typer's silent answer to Ctrl-C
+                raise KeyboardInterrupt from None
+            raise

@@ -30,7 +30,7 @@ def at_random(rows: np.ndarray, count: int, seed: int) -> Parted:
 
 
 def stratified(rows: np.ndarray, labels: np.ndarray, count: int, seed: int) -> Parted:
-    """Each class gives its share of `count`, to within one row."""
+    """Each class gives its share of `count`, to within one row. `labels` covers all rows."""
     shuffled = rows[RandomState(seed).permutation(len(rows))]
     _, classes, sizes = np.unique(labels[shuffled], return_inverse=True, return_counts=True)
     quotas, remainders = np.divmod(sizes * count, len(rows))

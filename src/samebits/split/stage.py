@@ -54,7 +54,7 @@ def partition(decoded: Decoded, settings: Settings) -> Partition:
             return holdout.by_group(rows, groups, amount, chosen.seed, key)
         count = holdout.held_count(amount, len(rows), key)
         if labels is not None:
-            return holdout.stratified(rows, labels[rows], count, chosen.seed)
+            return holdout.stratified(rows, labels, count, chosen.seed)
         return (
             (rows[:-count], rows[-count:]) if last else holdout.at_random(rows, count, chosen.seed)
         )

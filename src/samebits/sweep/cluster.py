@@ -42,7 +42,7 @@ def run_on_cluster(
                 prepared[run.data_settings] = latest[run.dataset] = task
             task = client.submit(worker.run, job, False, prepared[run.data_settings], pure=False)
             submitted[task] = run, job["ref"]
-        for task in as_completed(submitted):
+        for task in as_completed(submitted, loop=client.loop):
             run, ref = submitted[task]
             yield run, _record(project, queue, task, ref, logs / f"{run.name}.log")
 
