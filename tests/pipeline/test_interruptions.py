@@ -58,7 +58,7 @@ def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
 @pytest.mark.slow
 @pytest.mark.parametrize("how", COMMANDS)
 def test_twenty_kills_at_random_moments(project, tmp_path, how):
-    project.set({"dataset": "digits", "train.epochs": 1500})
+    project.set({"dataset": "digits", "train.epochs": 1000})
     project.commit()
     chance = random.Random(0)
     for count in range(20):

@@ -57,7 +57,8 @@ def test_a_table_takes_four_commands(project, wine):
     assert {link[:5] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
 
     data = project / "data/catalog/wine/source/wine.csv"
-    assert "wine.csv\n" not in project.git("log", "--all", "--name-only") + project.git("ls-files")
+    project.commit()
+    assert "wine.csv\n" not in project.git("log", "--all", "--name-only")
     data.write_bytes(data.read_bytes().replace(b"14,23", b"14,24"))
     assert "out of date" in project.samebits("report", fails=True)
     assert stages_run(project.dvc("exp", "run", "--temp")) == STAGES

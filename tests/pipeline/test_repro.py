@@ -54,6 +54,8 @@ def test_only_what_changed_runs(project):
 
 
 def test_results_reach_dvc_and_the_python_api(project):
+    project.set({"split.val": 0})
+    project.dvc("repro")
     assert "test.accuracy" in project.dvc("metrics", "show")
     plots = json.loads(project.dvc("plots", "show", "--json"))
     pictures = {"results/plots/confusion.svg", "results/plots/samples.svg"}

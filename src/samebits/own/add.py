@@ -77,7 +77,8 @@ def add(
         shutil.move(folder, final)
     _track(project, final, None if data.checksum else final / "source" / data.path.name)
     return (
-        f"{summary}\n\nCorrect any of this in {CATALOG / name}/defaults.yaml. Then:\n"
+        f"{summary}\n\nCorrect any of this in {CATALOG / name}/defaults.yaml.\n"
+        "Commit that folder before you queue or sweep runs. To train now:\n"
         f"  dvc exp run -S dataset={name}"
     )
 
@@ -110,7 +111,7 @@ def _write_yaml(path: Path, content: dict[str, Any]) -> None:
 
 
 def _track(project: Path, folder: Path, data: Path | None) -> None:
-    """The data goes to DVC, and the rest to git's index, where queued experiments will see it."""
+    """The data goes to DVC, and the rest to git's index."""
     try:
         if data:
             dvc(project, "add", "--quiet", str(data))

@@ -14,7 +14,7 @@ def learning_curves(history_csv: Path, kept_epoch: int) -> bytes:
     panels = [["train_loss", "val_loss"]] + [["val_accuracy"]] * ("val_accuracy" in names)
     figure = Figure(figsize=(5 * len(panels), 3.2), layout="constrained")
     for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        for name in (name for name in panel if name in names):
+        for name in (name for name in panel if not np.isnan(history[name]).all()):
             colour = "#0072b2" if name.startswith("train") else "#e69f00"
             label = name.replace("_", " ")
             axes.plot(

@@ -127,5 +127,7 @@ def _run_key(recipe: Recipe, widths: tuple[int, ...], where: str, *data: Example
 
 
 def _as_csv(history: History) -> str:
-    lines = [",".join(history[0]), *(",".join(f"{v:.8g}" for v in row.values()) for row in history)]
-    return "\n".join(lines) + "\n"
+    """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
+    names = dict.fromkeys([*history[0], "val_loss"])
+    rows = ([f"{row[name]:.8g}" if name in row else "" for name in names] for row in history)
+    return "".join(",".join(line) + "\n" for line in (names, *rows))
