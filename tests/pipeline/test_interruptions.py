@@ -24,10 +24,14 @@ def checkpoints(project):
     return {path.stat().st_mtime_ns for path in project.root.glob(".samebits/checkpoints/*.npz")}
 
 
-def kill(process, number):
+def kill(project, process, number):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, number)
-    return process.communicate(timeout=60)[0]
+    printed = process.communicate(timeout=60)[0]
+    lock = project / ".dvc/tmp/rwlock"
+    if lock.exists() and not lock.stat().st_size:
+        lock.unlink()  # DVC was rewriting it; docs/sharing.md gives this mend
+    return printed
 
 
 def finish_and_compare(project, how, tmp_path):
@@ -51,7 +55,7 @@ def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
         while not checkpoints(project) - before:
             assert process.poll() is None, process.communicate()[0]
             time.sleep(0.02)
-        assert "Traceback" not in kill(process, number)
+        assert "Traceback" not in kill(project, process, number)
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
 
 
@@ -66,7 +70,7 @@ def test_twenty_kills_at_random_moments(project, tmp_path, how):
         process = project.start("dvc", *COMMANDS[how], env=threads)
         time.sleep(chance.uniform(1.5, 4 + 0.35 * count))
         assert process.poll() is None, process.communicate()[0]
-        kill(process, chance.choice(SIGNALS))
+        kill(project, process, chance.choice(SIGNALS))
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
 
 
