@@ -24,6 +24,13 @@ def checkpoints(project):
     return {path.stat().st_mtime_ns for path in project.root.glob(".samebits/checkpoints/*.npz")}
 
 
+def await_checkpoint(project, process):
+    before = checkpoints(project)
+    while not checkpoints(project) - before:
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.02)
+
+
 def kill(project, process, number):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, number)
@@ -50,11 +57,8 @@ def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
     project.set({"train.epochs": 700 if how == "repro" else 350})
     project.commit()
     for number in signals:
-        before = checkpoints(project)
         process = project.start("dvc", *COMMANDS[how], env={"OMP_NUM_THREADS": "1"})
-        while not checkpoints(project) - before:
-            assert process.poll() is None, process.communicate()[0]
-            time.sleep(0.02)
+        await_checkpoint(project, process)
         assert "Traceback" not in kill(project, process, number)
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
 
@@ -68,7 +72,11 @@ def test_twenty_kills_at_random_moments(project, tmp_path, how):
     for count in range(20):
         threads = {"OMP_NUM_THREADS": chance.choice("12")}
         process = project.start("dvc", *COMMANDS[how], env=threads)
-        time.sleep(chance.uniform(1.5, 4 + 0.35 * count))
+        if count < 12:  # in DVC or a stage before training
+            time.sleep(chance.uniform(1, 5))
+        else:
+            await_checkpoint(project, process)
+            time.sleep(chance.uniform(0, 1.2))
         assert process.poll() is None, process.communicate()[0]
         kill(project, process, chance.choice(SIGNALS))
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
