@@ -14,7 +14,7 @@ from samebits.storage import file_digest, read_yaml
 from samebits.train import stage
 from samebits.train.checkpoint import Checkpoint
 from tests.support.datasets import CATALOG, run_stages, small_copy
-from tests.support.projects import STAGES, folder_hash, run
+from tests.support.projects import STAGES, folder_hash, follow, run
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 COMMANDS = {"repro": ("repro",), "temp": ("exp", "run", "--temp", "--name", "killed")}
@@ -31,14 +31,10 @@ def await_checkpoint(project, process):
         time.sleep(0.02)
 
 
-def kill(project, process, number):
+def kill(process, number):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, number)
-    printed = process.communicate(timeout=60)[0]
-    lock = project / ".dvc/tmp/rwlock"
-    if lock.exists() and not lock.stat().st_size:
-        lock.unlink()  # DVC was rewriting it; docs/sharing.md gives this mend
-    return printed
+    return process.communicate(timeout=60)[0]
 
 
 def finish_and_compare(project, how, tmp_path):
@@ -59,14 +55,14 @@ def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
     for number in signals:
         process = project.start("dvc", *COMMANDS[how], env={"OMP_NUM_THREADS": "1"})
         await_checkpoint(project, process)
-        assert "Traceback" not in kill(project, process, number)
+        assert "Traceback" not in kill(process, number)
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", COMMANDS)
 def test_twenty_kills_at_random_moments(project, tmp_path, how):
-    project.set({"dataset": "digits", "train.epochs": 1000})
+    project.set({"dataset": "digits", "train.epochs": 900})
     project.commit()
     chance = random.Random(0)
     for count in range(20):
@@ -78,7 +74,8 @@ def test_twenty_kills_at_random_moments(project, tmp_path, how):
             await_checkpoint(project, process)
             time.sleep(chance.uniform(0, 1.2))
         assert process.poll() is None, process.communicate()[0]
-        kill(project, process, chance.choice(SIGNALS))
+        kill(process, chance.choice(SIGNALS))
+        follow("If DVC itself was killed", project, BRANCH="main")
     assert "resuming after epoch" in finish_and_compare(project, how, tmp_path)
 
 

@@ -1,22 +1,11 @@
 """The commands of docs/sharing.md, against a folder and against S3."""
 
-import re
-import shlex
 import shutil
 
 import pytest
 
 from tests.support.datasets import small_copy
-from tests.support.projects import CHECKOUT, run, stages_run
-
-
-def follow(heading, project, env=None, **placeholders):
-    """Run the commands under a heading of the page, and return what they print."""
-    page = (CHECKOUT / "docs/sharing.md").read_text(encoding="utf-8")
-    commands = re.search(rf"^#+ {heading}\n.*?```sh\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1]
-    for name, value in placeholders.items():
-        commands = re.sub(rf"\b{name}\b", shlex.quote(str(value)), commands)
-    return run(project.root, "bash", "-ec", commands, env=env)
+from tests.support.projects import follow, stages_run
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -51,6 +52,15 @@ def run(folder, *command, env=None, fails=False):
     assert bool(done.returncode) == fails, done.stdout
     assert "Traceback" not in done.stdout, done.stdout
     return done.stdout
+
+
+def follow(heading, project, env=None, **placeholders):
+    """Run the commands under a heading of docs/sharing.md, and return what they print."""
+    page = (CHECKOUT / "docs/sharing.md").read_text(encoding="utf-8")
+    commands = re.search(rf"^#+ {heading}\n.*?```sh\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1]
+    for name, value in placeholders.items():
+        commands = re.sub(rf"\b{name}\b", shlex.quote(str(value)), commands)
+    return run(project.root, "bash", "-ec", commands, env=env)
 
 
 class Project:
