@@ -62,7 +62,7 @@ def test_results_reach_dvc_and_the_python_api(project):
     assert set(plots["data"]) == {"Training loss", "Validation loss", *pictures}
     assert not plots.get("errors")
     current = samebits.load_outputs("test", project=project.root)
-    assert np.array_equal(current.x, samebits.load("ionosphere", "test").x)
+    assert np.array_equal(current.x, samebits.load("ionosphere", "test", val=0).x)
 
 
 def test_a_queued_experiment_runs_its_own_snapshot_of_the_code(project):
