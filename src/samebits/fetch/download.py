@@ -3,8 +3,8 @@
 import gzip
 import logging
 import os
+import re
 import shutil
-import socket
 import time
 import zlib
 from collections.abc import Callable
@@ -111,14 +111,17 @@ def _transfer(url: str, part: Path) -> bool:
 
 
 def connection_problem(error: BaseException) -> str:
-    """A few words for an error that requests wraps several times."""
-    while error.__context__ is not None and not isinstance(error, TimeoutError):
-        error = error.__context__
-    if isinstance(error, TimeoutError):
+    """A few words for an error that requests wraps several times.
+
+    Only its text keeps the cause: the openml client raises it again, with another context.
+    """
+    text = str(error)
+    if "timed out" in text:
         return "timed out"
-    if isinstance(error, socket.gaierror):
+    if "NameResolutionError" in text:
         return "the host's name was not found; is there a network?"
-    return f"cannot connect ({getattr(error, 'strerror', None) or error})"
+    reason = re.search(r"\[Errno -?\d+\] ([\w ]+)", text)
+    return f"cannot connect ({reason[1] if reason else text})"
 
 
 def _save_body(reply: requests.Response, part: Path, start: int) -> None:
