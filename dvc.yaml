@@ -7,10 +7,12 @@ stages:
       - data/catalog/${dataset}/source
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/fetch.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/validation.py
       - src/samebits/source.py
       - src/samebits/fetch
@@ -26,10 +28,12 @@ stages:
       - data/catalog/${dataset}/source/source.yaml
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/decode.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/validation.py
       - src/samebits/source.py
       - src/samebits/settings.py
@@ -57,10 +61,12 @@ stages:
       - data/decoded
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/split.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/validation.py
       - src/samebits/settings.py
       - src/samebits/arrays.py
@@ -80,10 +86,12 @@ stages:
       - data/split
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/filter.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/validation.py
       - src/samebits/settings.py
       - src/samebits/arrays.py
@@ -111,10 +119,12 @@ stages:
       - data/filtered/preprocessing.json
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/train.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/validation.py
       - src/samebits/settings.py
       - src/samebits/arrays.py
@@ -141,10 +151,12 @@ stages:
       - results/model
       - stages/__init__.py
       - stages/project.py
+      - stages/turns.py
       - stages/evaluate.py
       - src/samebits/__init__.py
       - src/samebits/errors.py
       - src/samebits/storage.py
+      - src/samebits/processes.py
       - src/samebits/arrays.py
       - src/samebits/decoded.py
       - src/samebits/examples.py

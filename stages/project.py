@@ -17,8 +17,8 @@ CATALOG = Path("data/catalog")
 RAW, DECODED = Path("data/raw"), Path("data/decoded")
 SPLIT, FILTERED = Path("data/split"), Path("data/filtered")
 RESULTS = Path("results")
-# Ignored by git and DVC. DVC_ROOT is the real project, also for an experiment run in a copy.
-LOCAL = Path(os.environ.get("DVC_ROOT", "."), ".samebits")
+ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
+LOCAL = ROOT / ".samebits"  # ignored by git and DVC
 
 _AS_SHIPPED = {
     **{f"{section}.seed": 0 for section in ("decode", "filter", "train")},
@@ -46,6 +46,10 @@ def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         yield CATALOG / dataset, params
         seconds = time.perf_counter() - started
         log.info("%s took %.1f s (Python %s)", name, seconds, platform.python_version())
+        if not ROOT.samefile("."):
+            from stages.turns import await_turn
+
+            await_turn(ROOT, LOCAL / "turn", reusable=name not in ("train", "evaluate"))
 
 
 def _overrides(params: dict[str, Any]) -> Iterator[str]:

@@ -16,11 +16,11 @@ PACKAGE = CHECKOUT / "src/samebits"
 # A module may import from its own layer and those before it.
 LAYERS = [
     {"errors", "storage", "validation", "source", "settings", "arrays", "decoded", "memory"}
-    | {"parallel", "packed", "images", "examples", "batches", "arithmetic"},
+    | {"parallel", "processes", "packed", "images", "examples", "batches", "arithmetic"},
     {"formats", "tables"},
     *({step} for step in STAGES),
     {"catalog", "commands", "overrides", "spreadsheet", "api", "verify", "__init__"},
-    {"own", "report", "sweep"},
+    {"own", "recover", "report", "sweep"},
     {"cli", "__main__"},
 ]
 TRACED = """
