@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -52,6 +53,13 @@ def run(folder, *command, env=None, fails=False):
     assert bool(done.returncode) == fails, done.stdout
     assert "Traceback" not in done.stdout, done.stdout
     return done.stdout
+
+
+def kill(process, number):
+    """Signal the group of a process from `Project.start`, and return what it printed."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+    return process.communicate(timeout=60)[0]
 
 
 def follow(heading, project, env=None, **placeholders):

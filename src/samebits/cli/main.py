@@ -173,6 +173,18 @@ def compare(
 
 
 @app.command()
+def recover() -> None:
+    """Mend the locks and git state that a killed DVC left behind."""
+    from samebits.recover.recover import recover
+
+    mended = False
+    for line in recover(catalog.require_project()):
+        print(line)
+        mended = True
+    print("Run your command again." if mended else "Nothing to mend.")
+
+
+@app.command()
 def verify() -> None:
     """Check that this machine's CPU and GPUs give the reference bits."""
     from samebits.verify.check import verify

@@ -1,0 +1,1 @@
+"""`samebits recover`: mend what a kill inside DVC leaves behind."""

@@ -1,0 +1,101 @@
+"""Put git back as it was before a killed `dvc exp run`.
+
+DVC takes its snapshot in the user's own files: it stashes their edits, leaves the branch, applies
+the settings, stashes the result, and undoes all that. A run in the workspace then leaves the branch
+again, resets the files, and applies the snapshot. Its lock file tells which of the two it was in.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import dropwhile
+
+from samebits.recover.repository import BACKUP, LogEntry, Repository
+from samebits.storage import remove
+
+_SNAPSHOT = "refs/exps/exec/EXEC_MERGE"
+_OF_ONE_RUN = [
+    "refs/exps/stash",  # the next run would carry it out as well as its own
+    "refs/exps/temp",
+    *(f"refs/exps/exec/EXEC_{name}" for name in ("BASELINE", "BRANCH", "MERGE")),
+]
+_ARGUMENTS = ".dvc/tmp/repro.dat"
+_SNAPSHOT_SECONDS = 60
+_REPLACED = f"(what they replaced is in {BACKUP})"
+
+
+def undo_experiment(repository: Repository) -> Iterator[str]:
+    for place, entry in reversed(list(enumerate(repository.log("refs/stash")))):
+        if "dvc-exp:" in entry.message:
+            repository.git("stash", "drop", f"stash@{{{place}}}")
+    branch, left_at = _branch_left(repository) or (None, 0)
+    lock = repository.folder / ".dvc/tmp/exps/rwlock"
+    held = lock.read_text(errors="replace") if lock.exists() else ""
+    if '"workspace"' in held:
+        began = int(lock.stat().st_mtime)
+        yield from _undo_snapshot(repository, began, left_branch=left_at >= began)
+    elif '"refs/exps/exec"' in held and _grew_from_head(repository, _SNAPSHOT):
+        repository.restore(_SNAPSHOT, "HEAD")
+        yield f"restored your files, with the run's settings {_REPLACED}"
+    if branch:
+        committed = repository.resolve("HEAD") != repository.resolve(branch)
+        repository.git("symbolic-ref", "-m", "samebits recover", "HEAD", branch)
+        if committed:
+            repository.git("reset", "--quiet")
+        yield f"went back to the branch {branch.removeprefix('refs/heads/')}"
+    yield from _forget_run(repository)
+
+
+def _undo_snapshot(repository: Repository, began: int, *, left_branch: bool) -> Iterator[str]:
+    """Only its time tells DVC's stash of the user's edits from a stash of their own."""
+    stashed = [
+        (f"stash@{{{place}}}", entry.commit)
+        for place, entry in enumerate(repository.log("refs/stash"))
+        if 0 <= entry.time - began <= _SNAPSHOT_SECONDS and entry.message.startswith("WIP on")
+    ]
+    params = repository.folder / "params.yaml"
+    if stashed:
+        name, commit = stashed[-1]
+        if not _grew_from_head(repository, commit):
+            yield f"left your edits in {name}, since HEAD has moved: `git stash pop {name}`"
+            return
+        repository.restore(commit, f"{commit}^2")
+        repository.git("stash", "drop", name)
+        yield f"restored your uncommitted edits {_REPLACED}"
+    elif left_branch or not params.exists() or not params.stat().st_size:
+        repository.restore("HEAD", "HEAD")
+        yield f"restored your files, which had no uncommitted edits {_REPLACED}"
+
+
+def _grew_from_head(repository: Repository, stash: str) -> bool:
+    return repository.resolve(f"{stash}^") == repository.resolve("HEAD")
+
+
+def _branch_left(repository: Repository) -> tuple[str, int] | None:
+    """The branch that HEAD was detached from, and when. None if going back would drop a commit."""
+    if repository.git("branch", "--show-current"):
+        return None
+    last = next(dropwhile(_is_by_dvc, repository.log("HEAD")), None)
+    if last and (moved := re.match(r"checkout: moving from (\S+) to", last.message)):
+        branch = f"refs/heads/{moved[1]}"
+        if repository.resolve(branch) == last.commit:
+            return branch, last.time
+    return None
+
+
+def _is_by_dvc(entry: LogEntry) -> bool:
+    return bool(re.search(r"dvc: |^checkout: moving from (\w+) to \1$", entry.message))
+
+
+def _forget_run(repository: Repository) -> Iterator[str]:
+    """The experiments that `dvc exp run --queue` holds are kept elsewhere, and stay."""
+    refs = repository.git("for-each-ref", "--format=%(refname)", *_OF_ONE_RUN).split()
+    for ref in refs:
+        repository.git("update-ref", "--no-deref", "-d", ref)
+    remove(repository.path("logs/refs/exps/stash"))
+    repository.git("update-index", "--force-remove", _ARGUMENTS)
+    folder = repository.folder / ".dvc/tmp/exps"
+    copies = list(folder.glob("standalone/tmp*"))
+    for path in (repository.folder / _ARGUMENTS, folder / "standalone", folder / "run/workspace"):
+        remove(path)
+    if refs or copies:
+        yield "cleared the killed experiment's records; its checkpoint and finished stages are kept"

@@ -1,0 +1,163 @@
+"""Kills inside DVC's own bookkeeping. What a stage does plays no part, so one copies two files."""
+
+import re
+import shutil
+import signal
+import sys
+import time
+
+import pytest
+
+from samebits.recover.repository import BACKUP
+from tests.support.crashes import changes, kill_before
+from tests.support.projects import CHECKOUT, Project, kill
+
+FILES = {
+    "dvc.yaml": "stages: {copy: {cmd: mkdir out && cat params.yaml code > out/both, "
+    "deps: [code], params: [p], outs: [out]}}",
+    "params.yaml": "p: 1\n",
+    "code": "one\n",
+    "old": "old\n",
+    "data/catalog/empty": "",
+}
+EXPERIMENT = ["exp", "run", "--name", "killed", "-S", "p=2"]
+COMMANDS = {"repro": ["repro"], "temp": [*EXPERIMENT, "--temp"], "workspace": EXPERIMENT}
+# For the short form: a pattern, and which of the changes that match it.
+MOMENTS = {
+    "the lock file is empty": ("repro", True, r"^write.*/rwlock>", 0),
+    "a run-cache entry is empty": ("repro", True, r"^write.*/runs/", 0),
+    "the edits are in the stash": ("temp", True, r"^rename.*HEAD\.lock", -1),
+    "params.yaml is empty": ("temp", False, r"^write.*/params\.yaml>", 0),
+    "git would drop the result": ("temp", False, r"^link.*/shallow\.lock", 0),
+    "the edits are in the snapshot": ("workspace", True, r"^rename.*refs/stash\.lock", -1),
+    "HEAD is on the experiment": ("workspace", False, r"^rename.*/killed\.lock", 0),
+}
+
+needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory, isolated):
+    """With a stash of the user's own, which must stay."""
+    toy = Project(tmp_path_factory.mktemp("toy"))
+    for name, text in FILES.items():
+        (toy / name).parent.mkdir(parents=True, exist_ok=True)
+        (toy / name).write_text(text)
+    shutil.copytree(
+        CHECKOUT / ".dvc", toy / ".dvc", ignore=shutil.ignore_patterns("cache", "tmp", "*.local")
+    )
+    toy.git("init", "-q", "-b", "main")
+    toy.dvc("repro")
+    toy.commit()
+    (toy / "old").write_text("put aside\n")
+    toy.git("stash")
+    time.sleep(1)  # git counts whole seconds
+    return toy
+
+
+@pytest.fixture
+def toy(template, tmp_path):
+    return template.copy(tmp_path / "toy")
+
+
+def edit(toy):
+    (toy / "code").write_text("two\n")
+    (toy / "old").unlink()
+    (toy / "new").write_text("new\n")
+    toy.git("add", "new")
+
+
+def state(toy):
+    names = [*FILES, "new", "dvc.lock", "out/both"]
+    return {
+        "files": {name: (toy / name).read_text() for name in names if (toy / name).exists()},
+        "changed": sorted(line[3:] for line in toy.git("status", "--porcelain").splitlines()),
+        "branch": toy.git("branch", "--show-current"),
+        "stashes": toy.git("stash", "list", "--format=%H"),
+        "experiments": {name: toy.locked(commit) for name, commit in toy.experiments().items()},
+    }
+
+
+def check_kills(toy, tmp_path, how, choose):
+    command = [sys.executable, "-B", "-m", "dvc", *COMMANDS[how]]
+    whole = toy.copy(tmp_path / "whole")
+    chosen = choose(changes(whole, command, tmp_path / "trace"))
+    assert chosen
+    for place, change in enumerate(chosen):
+        killed = toy.copy(tmp_path / f"killed{place}")
+        kill_before(change, killed, command)
+        killed.samebits("recover")
+        if not killed.experiments():
+            killed.dvc(*COMMANDS[how])
+        assert state(killed) == state(whole), change
+
+
+@needs_strace
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_run_killed_inside_dvc_ends_as_one_never_killed(toy, tmp_path, moment):
+    how, edited, pattern, place = MOMENTS[moment]
+    if edited:
+        edit(toy)
+    check_kills(
+        toy, tmp_path, how, lambda found: [[c for c in found if re.search(pattern, c.line)][place]]
+    )
+
+
+@needs_strace
+@pytest.mark.slow
+@pytest.mark.parametrize("edited", [True, False])
+@pytest.mark.parametrize("how", COMMANDS)
+def test_a_kill_at_every_change_to_the_disk(toy, tmp_path, how, edited):
+    def without_repeats(found):
+        again = [change for change in found if ".dvc/tmp/rwlock" in change.line][2:]
+        print(len(found) - len(again), "kills")
+        return [change for change in found if change not in again]
+
+    if edited:
+        edit(toy)
+    elif how == "repro":
+        shutil.rmtree(toy / ".dvc/cache")  # or nothing would run
+    check_kills(toy, tmp_path, how, without_repeats)
+
+
+@needs_strace
+def test_edits_made_after_the_kill_are_kept_in_a_ref(toy, tmp_path):
+    edit(toy)
+    command = [sys.executable, "-B", "-m", "dvc", *COMMANDS["temp"]]
+    found = changes(toy.copy(tmp_path / "whole"), command, tmp_path / "trace")
+    kill_before(next(change for change in found if "HEAD.lock" in change.line), toy, command)
+    assert (toy / "code").read_text() == "one\n"
+    (toy / "code").write_text("three\n")
+    assert BACKUP in toy.samebits("recover")
+    assert ((toy / "code").read_text(), toy.git("show", f"{BACKUP}:code")) == ("two\n", "three\n")
+
+
+def test_a_cut_lock_file_is_replaced(toy):
+    whole = (toy / "dvc.lock").read_text()
+    (toy / "dvc.lock").write_text(whole[: whole.index("deps:") + 3])
+    assert "dvc.lock" in toy.dvc("repro", fails=True)
+    toy.samebits("recover")
+    assert (toy / "dvc.lock").read_text() == whole
+
+
+def test_the_users_own_state_is_left_alone(toy):
+    toy.git("checkout", "-q", "--detach")
+    toy.commit()
+    edit(toy)
+    toy.dvc("exp", "run", "--queue", "--name", "waiting")
+    before = state(toy), toy.git("for-each-ref")
+    assert toy.samebits("recover") == "Nothing to mend.\n"
+    assert (state(toy), toy.git("for-each-ref")) == before
+
+
+def test_a_running_dvc_keeps_its_locks(toy):
+    (toy / "dvc.yaml").write_text("stages: {wait: {cmd: touch started && sleep 60, outs: [out]}}")
+    process = toy.start("dvc", "repro")
+    try:
+        while not (toy / "started").exists():
+            assert process.poll() is None, process.communicate()[0]
+            time.sleep(0.05)
+        assert f"(process {process.pid})" in toy.samebits("recover", fails=True)
+        assert str(process.pid) in (toy / ".dvc/tmp/rwlock").read_text()
+    finally:
+        kill(process, signal.SIGKILL)
