@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 BIN := $(VENV)/bin
+# Python compiles the few modules that get imported, unless it is told not to keep the result.
+COMPILE := $(if $(PYTHONDONTWRITEBYTECODE),--compile,--no-compile)
 # The lock is a constraints file, so each platform installs only the packages it needs.
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements.lock
+INSTALL := $(BIN)/python -m pip install --quiet $(COMPILE) --constraint requirements.lock
 
 .PHONY: repro test lint setup setup-dev
 
@@ -26,11 +28,8 @@ $(BIN)/python:
 		"error: samebits needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml requirements.lock | $(BIN)/python
+$(VENV)/.installed-dev: EXTRAS := [dev]
+$(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	@echo "Installing into $(VENV). With PyTorch, the first time takes a few minutes."
-	$(INSTALL) --editable .
-	@touch $@
-
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) --editable '.[dev]'
-	@touch $@
+	$(INSTALL) --editable '.$(EXTRAS)'
+	@touch $(VENV)/.installed $@

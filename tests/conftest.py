@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support.projects import Project
@@ -76,11 +77,18 @@ def mirror(monkeypatch):
 
 @pytest.fixture(scope="session")
 def quick_template(tmp_path_factory, isolated):
-    project = Project.from_checkout(tmp_path_factory.mktemp("quick") / "project")
-    project.set({"dataset": "ionosphere", "train.epochs": 2})
-    project.dvc("repro")
-    project.commit()
-    return project
+    """Made once, and shared by the workers."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    with FileLock(shared / "quick.lock"):
+        if not (shared / "quick").exists():
+            project = Project.from_checkout(tmp_path_factory.mktemp("quick") / "project")
+            project.set({"dataset": "ionosphere", "train.epochs": 2})
+            project.dvc("repro")
+            project.commit()
+            project.root.rename(shared / "quick")
+    return Project(shared / "quick")
 
 
 @pytest.fixture

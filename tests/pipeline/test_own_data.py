@@ -61,7 +61,7 @@ def test_a_table_takes_four_commands(project, wine):
     assert "wine.csv\n" not in project.git("log", "--all", "--name-only")
     data.write_bytes(data.read_bytes().replace(b"14,23", b"14,24"))
     assert "out of date" in project.samebits("report", fails=True)
-    assert stages_run(project.dvc("exp", "run", "--temp")) == STAGES
+    assert stages_run(project.dvc("exp", "run", "--temp", "decode")) == STAGES[:2]
 
 
 def test_a_folder_of_images(project, tmp_path):

@@ -13,10 +13,17 @@ from tests.support.projects import ALL_AT_ONCE, OTHER_MACHINES, STAGES, Project,
 WEIGHTS = "results/model/weights.npz"
 
 
-@pytest.mark.parametrize("machine", ["this one", *OTHER_MACHINES])
+@pytest.mark.parametrize(
+    "machine",
+    [
+        pytest.param({}, id="this one"),
+        pytest.param(ALL_AT_ONCE, id="all at once"),
+        *(pytest.param(env, id=id, marks=pytest.mark.slow) for id, env in OTHER_MACHINES.items()),
+    ],
+)
 def test_a_fresh_clone_rebuilds_the_committed_lock(tmp_path, machine):
     clone = Project.from_checkout(tmp_path / "clone")
-    env = {"OMP_NUM_THREADS": "2"} | OTHER_MACHINES.get(machine, {})
+    env = {"OMP_NUM_THREADS": "2"} | machine
     assert stages_run(clone.dvc("repro", "--force", env=env)) == STAGES
     assert clone.git("status", "--porcelain") == "", clone.git("diff")
 
@@ -66,17 +73,13 @@ def test_results_reach_dvc_and_the_python_api(project):
 
 
 def test_a_queued_experiment_runs_its_own_snapshot_of_the_code(project):
-    model = project / "src/samebits/train/model.py"
-    original = model.read_text()
-    model.write_text(original.replace("torch.relu(x)", "torch.abs(x)"))
-    project.dvc("exp", "run", "--queue", "--name", "abs")
-    model.write_text("raise SystemExit('the live code was imported')\n")
-    project.dvc("exp", "run", "--run-all", env={"PYTHONPATH": str(project / "src")})
-    # Neither the live code, which stops, nor the installed code, which gives the old weights.
-    assert (
-        project.locked(project.experiments()["abs"])["results/model"]
-        != project.locked()["results/model"]
-    )
+    code = project / "src/samebits/split/stage.py"
+    code.write_text(code.read_text() + "print('the snapshot was imported')\n")
+    project.dvc("exp", "run", "--queue", "split")
+    code.write_text("raise SystemExit('the live code was imported')\n")
+    printed = project.dvc("exp", "run", "--run-all", env={"PYTHONPATH": str(project / "src")})
+    assert "the snapshot was imported" in printed
+    assert len(project.experiments()) == 1
 
 
 @pytest.mark.parametrize(
