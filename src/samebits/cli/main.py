@@ -1,5 +1,7 @@
 """The commands and their flags. Each imports its work late, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 from enum import StrEnum
 from pathlib import Path
@@ -193,6 +195,8 @@ def verify() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # as the stages do, and for the same reason: torch's import
+    atexit.register(gc.freeze)
     notices = logging.StreamHandler()
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
