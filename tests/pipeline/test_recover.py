@@ -1,5 +1,6 @@
 """Kills inside DVC's own bookkeeping. What a stage does plays no part, so one copies two files."""
 
+import pprint
 import re
 import shutil
 import signal
@@ -9,7 +10,7 @@ import time
 import pytest
 
 from samebits.recover.repository import BACKUP
-from tests.support.crashes import changes, kill_before
+from tests.support.crashes import changes, kill_at
 from tests.support.projects import CHECKOUT, Project, kill
 
 FILES = {
@@ -22,15 +23,16 @@ FILES = {
 }
 EXPERIMENT = ["exp", "run", "--name", "killed", "-S", "p=2"]
 COMMANDS = {"repro": ["repro"], "temp": [*EXPERIMENT, "--temp"], "workspace": EXPERIMENT}
-# For the short form: a pattern, and which of the changes that match it.
+# For the short form: the command, the signal, whether there are edits, a pattern for the change,
+# and which of its matches.
 MOMENTS = {
-    "the lock file is empty": ("repro", True, r"^write.*/rwlock>", 0),
-    "a run-cache entry is empty": ("repro", True, r"^write.*/runs/", 0),
-    "the edits are in the stash": ("temp", True, r"^rename.*HEAD\.lock", -1),
-    "params.yaml is empty": ("temp", False, r"^write.*/params\.yaml>", 0),
-    "git would drop the result": ("temp", False, r"^link.*/shallow\.lock", 0),
-    "the edits are in the snapshot": ("workspace", True, r"^rename.*refs/stash\.lock", -1),
-    "HEAD is on the experiment": ("workspace", False, r"^rename.*/killed\.lock", 0),
+    "the lock file is empty": ("repro", "KILL", True, r"^write.*/rwlock>", 0),
+    "a run-cache entry is empty": ("repro", "KILL", True, r"chmod.*/runs/\w\w/", 0),
+    "params.yaml is empty": ("temp", "KILL", False, r"^write.*/params\.yaml>", 0),
+    "the edits are in the stash": ("temp", "INT", True, r"^rename.*refs/stash\.lock", 0),
+    "git would drop the result": ("temp", "KILL", False, r"^link.*/shallow\.lock", 0),
+    "HEAD is on the experiment": ("workspace", "KILL", False, r"^rename.*/killed\.lock", 0),
+    "the edits are in the snapshot": ("workspace", "INT", True, r"^rename.*/HEAD\.lock", 2),
 }
 
 needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -51,7 +53,6 @@ def template(tmp_path_factory, isolated):
     toy.commit()
     (toy / "old").write_text("put aside\n")
     toy.git("stash")
-    time.sleep(1)  # git counts whole seconds
     return toy
 
 
@@ -78,46 +79,48 @@ def state(toy):
     }
 
 
-def check_kills(toy, tmp_path, how, choose):
+def check_kills(toy, tmp_path, how, name, choose):
     command = [sys.executable, "-B", "-m", "dvc", *COMMANDS[how]]
     whole = toy.copy(tmp_path / "whole")
     chosen = choose(changes(whole, command, tmp_path / "trace"))
     assert chosen
+    expected, wrong = state(whole), {}
     for place, change in enumerate(chosen):
         killed = toy.copy(tmp_path / f"killed{place}")
-        kill_before(change, killed, command)
+        kill_at(change, killed, command, name)
         killed.samebits("recover")
         if not killed.experiments():
             killed.dvc(*COMMANDS[how])
-        assert state(killed) == state(whole), change
+        if (found := state(killed)) != expected:
+            wrong[place, change] = {key: found[key] for key in found if found[key] != expected[key]}
+    assert not wrong, pprint.pformat(wrong)
 
 
 @needs_strace
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_run_killed_inside_dvc_ends_as_one_never_killed(toy, tmp_path, moment):
-    how, edited, pattern, place = MOMENTS[moment]
+    how, name, edited, pattern, place = MOMENTS[moment]
+
+    def the_one(found):
+        return [[change for change in found if re.search(pattern, change.line)][place]]
+
     if edited:
         edit(toy)
-    check_kills(
-        toy, tmp_path, how, lambda found: [[c for c in found if re.search(pattern, c.line)][place]]
-    )
+    check_kills(toy, tmp_path, how, name, the_one)
 
 
 @needs_strace
 @pytest.mark.slow
-@pytest.mark.parametrize("edited", [True, False])
+@pytest.mark.parametrize("name", ["KILL", "INT"])
 @pytest.mark.parametrize("how", COMMANDS)
-def test_a_kill_at_every_change_to_the_disk(toy, tmp_path, how, edited):
+def test_a_kill_at_every_change_to_the_disk(toy, tmp_path, how, name):
     def without_repeats(found):
         again = [change for change in found if ".dvc/tmp/rwlock" in change.line][2:]
         print(len(found) - len(again), "kills")
         return [change for change in found if change not in again]
 
-    if edited:
-        edit(toy)
-    elif how == "repro":
-        shutil.rmtree(toy / ".dvc/cache")  # or nothing would run
-    check_kills(toy, tmp_path, how, without_repeats)
+    edit(toy)
+    check_kills(toy, tmp_path, how, name, without_repeats)
 
 
 @needs_strace
@@ -125,7 +128,7 @@ def test_edits_made_after_the_kill_are_kept_in_a_ref(toy, tmp_path):
     edit(toy)
     command = [sys.executable, "-B", "-m", "dvc", *COMMANDS["temp"]]
     found = changes(toy.copy(tmp_path / "whole"), command, tmp_path / "trace")
-    kill_before(next(change for change in found if "HEAD.lock" in change.line), toy, command)
+    kill_at(next(change for change in found if "HEAD.lock" in change.line), toy, command)
     assert (toy / "code").read_text() == "one\n"
     (toy / "code").write_text("three\n")
     assert BACKUP in toy.samebits("recover")

@@ -5,10 +5,12 @@ import subprocess
 from collections import Counter
 from typing import NamedTuple
 
-_CALLS = "/^(write|ioctl|(rename|link|unlink|mkdir)(at2?)?)$"
+from tests.support.projects import heed_ctrl_c
+
+_CALLS = "/^(write|ioctl|(rename|link|unlink|mkdir|f?chmod)(at2?)?)$"
 # Not changes, or ones that no later run reads.
 _IDLE = r"= -1 E(NOENT|EXIST)|pipe:|__pycache__|dvc-site|standalone/tmp|\.git/objects|tmp/lock"
-_UNFINISHED = r"^write\(\d+<[^>]*(?<!dvc)\.lock>|^ioctl(?!.*FICLONE)|^mkdir(?!.*/cache/)"
+_UNFINISHED = r"^write\(\d+<[^>]*(?<!dvc)\.lock>|^ioctl(?!.*FICLONE)|^(mkdir|f?chmod)(?!.*/cache/)"
 
 
 class Change(NamedTuple):
@@ -29,10 +31,11 @@ def changes(project, command, log):
     return found
 
 
-def kill_before(change, project, command):
-    inject = f"inject={change.call}:signal=KILL:when={change.number}"
+def kill_at(change, project, command, name="KILL"):
+    """SIGKILL comes before the change is made, and SIGINT just after."""
+    inject = f"inject={change.call}:signal={name}:when={change.number}"
     done = _strace(project, command, "-o", "/dev/null", "-e", f"trace={change.call}", "-e", inject)
-    assert done.returncode == -9, (change, done.stdout)
+    assert done.returncode, (change, done.stdout)
 
 
 def _strace(project, command, *options):
@@ -42,4 +45,5 @@ def _strace(project, command, *options):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         timeout=120,
+        preexec_fn=heed_ctrl_c,
     )

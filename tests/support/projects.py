@@ -55,6 +55,11 @@ def run(folder, *command, env=None, fails=False):
     return done.stdout
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores it, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def kill(process, number):
     """Signal the group of a process from `Project.start`, and return what it printed."""
     with suppress(ProcessLookupError):
@@ -122,8 +127,7 @@ class Project:
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
-            # A shell's background job ignores Ctrl-C, and its children would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=heed_ctrl_c,
         )
 
     def set(self, changes):

@@ -2,13 +2,15 @@
 
 DVC takes its snapshot in the user's own files: it stashes their edits, leaves the branch, applies
 the settings, stashes the result, and undoes all that. A run in the workspace then leaves the branch
-again, resets the files, and applies the snapshot. Its lock file tells which of the two it was in.
+again, resets the files, and applies the snapshot. A lock file is written as each of the two begins
+and ends. After a kill it says which was going on; after Ctrl-C, only when.
 """
 
 import re
 from collections.abc import Iterator
 from itertools import dropwhile
 
+from samebits.commands import git
 from samebits.recover.repository import BACKUP, LogEntry, Repository
 from samebits.storage import remove
 
@@ -18,8 +20,9 @@ _OF_ONE_RUN = [
     "refs/exps/temp",
     *(f"refs/exps/exec/EXEC_{name}" for name in ("BASELINE", "BRANCH", "MERGE")),
 ]
+_RECORDS = ".dvc/tmp/exps"
 _ARGUMENTS = ".dvc/tmp/repro.dat"
-_SNAPSHOT_SECONDS = 60
+_SNAPSHOT_SECONDS = 30
 _REPLACED = f"(what they replaced is in {BACKUP})"
 
 
@@ -28,14 +31,7 @@ def undo_experiment(repository: Repository) -> Iterator[str]:
         if "dvc-exp:" in entry.message:
             repository.git("stash", "drop", f"stash@{{{place}}}")
     branch, left_at = _branch_left(repository) or (None, 0)
-    lock = repository.folder / ".dvc/tmp/exps/rwlock"
-    held = lock.read_text(errors="replace") if lock.exists() else ""
-    if '"workspace"' in held:
-        began = int(lock.stat().st_mtime)
-        yield from _undo_snapshot(repository, began, left_branch=left_at >= began)
-    elif '"refs/exps/exec"' in held and _grew_from_head(repository, _SNAPSHOT):
-        repository.restore(_SNAPSHOT, "HEAD")
-        yield f"restored your files, with the run's settings {_REPLACED}"
+    yield from _restore_files(repository, left_at)
     if branch:
         committed = repository.resolve("HEAD") != repository.resolve(branch)
         repository.git("symbolic-ref", "-m", "samebits recover", "HEAD", branch)
@@ -45,25 +41,38 @@ def undo_experiment(repository: Repository) -> Iterator[str]:
     yield from _forget_run(repository)
 
 
-def _undo_snapshot(repository: Repository, began: int, *, left_branch: bool) -> Iterator[str]:
-    """Only its time tells DVC's stash of the user's edits from a stash of their own."""
-    stashed = [
-        (f"stash@{{{place}}}", entry.commit)
-        for place, entry in enumerate(repository.log("refs/stash"))
-        if 0 <= entry.time - began <= _SNAPSHOT_SECONDS and entry.message.startswith("WIP on")
-    ]
-    params = repository.folder / "params.yaml"
-    if stashed:
-        name, commit = stashed[-1]
-        if not _grew_from_head(repository, commit):
-            yield f"left your edits in {name}, since HEAD has moved: `git stash pop {name}`"
-            return
-        repository.restore(commit, f"{commit}^2")
-        repository.git("stash", "drop", name)
-        yield f"restored your uncommitted edits {_REPLACED}"
-    elif left_branch or not params.exists() or not params.stat().st_size:
-        repository.restore("HEAD", "HEAD")
-        yield f"restored your files, which had no uncommitted edits {_REPLACED}"
+def _restore_files(repository: Repository, left_branch_at: int) -> Iterator[str]:
+    records, params = repository.folder / _RECORDS, repository.folder / "params.yaml"
+    if not (lock := records / "rwlock").exists():
+        return
+    held, written_at = lock.read_bytes(), int(lock.stat().st_mtime)
+    running = (records / "run/workspace").exists() and b'"refs/exps/exec"' not in held
+    if stashed := _edits_stashed_by_dvc(repository, written_at):
+        if _grew_from_head(repository, stashed):
+            repository.restore(stashed, f"{stashed}^2")
+            repository.git("stash", "drop", stashed)
+            yield f"restored your uncommitted edits {_REPLACED}"
+        else:
+            yield f"left your edits in {stashed}, since HEAD has moved: `git stash pop {stashed}`"
+    elif b'"workspace"' in held:
+        if left_branch_at >= written_at or not params.exists() or not params.stat().st_size:
+            repository.restore("HEAD", "HEAD")
+            yield f"restored your files, which had no uncommitted edits {_REPLACED}"
+    elif not running and _grew_from_head(repository, _SNAPSHOT):
+        repository.restore(_SNAPSHOT, "HEAD")
+        yield f"restored your files, with the run's settings {_REPLACED}"
+
+
+def _edits_stashed_by_dvc(repository: Repository, around: int) -> str | None:
+    """Its name is like any other stash's. But libgit2 ends the message with a newline; git not."""
+    for place, entry in enumerate(repository.log("refs/stash")):
+        if (
+            abs(entry.time - around) <= _SNAPSHOT_SECONDS
+            and entry.message.startswith("WIP on")
+            and git(repository.folder, "cat-file", "commit", entry.commit).endswith(b"\n")
+        ):
+            return f"stash@{{{place}}}"
+    return None
 
 
 def _grew_from_head(repository: Repository, stash: str) -> bool:
@@ -93,7 +102,7 @@ def _forget_run(repository: Repository) -> Iterator[str]:
         repository.git("update-ref", "--no-deref", "-d", ref)
     remove(repository.path("logs/refs/exps/stash"))
     repository.git("update-index", "--force-remove", _ARGUMENTS)
-    folder = repository.folder / ".dvc/tmp/exps"
+    folder = repository.folder / _RECORDS
     copies = list(folder.glob("standalone/tmp*"))
     for path in (repository.folder / _ARGUMENTS, folder / "standalone", folder / "run/workspace"):
         remove(path)
