@@ -148,8 +148,12 @@ def test_openml_is_checked_against_its_description_and_then_needs_no_network(
     server, get, monkeypatch
 ):
     description, file = server.add_openml(7, ARFF)
-    server.faults[description] = [answer(503), answer(429, headers={"Retry-After": 1})]
-    server.faults[file] = [drop]
+    server.faults[description] = [
+        answer(503),
+        answer(429, headers={"Retry-After": 1}),
+        answer(302, b"", {"Location": description}),
+    ]
+    server.faults[file] = [drop, answer(302, b"", {"Location": file})]
     assert get(content=None, openml=7) == ARFF
     assert {path for path, _, _ in server.requests} == {description, file}  # and no Parquet
     monkeypatch.setenv("SAMEBITS_OFFLINE", "1")
@@ -165,6 +169,8 @@ UNKNOWN = b"""<oml:error xmlns:oml="http://openml.org/openml">
     [
         (0, answer(200), "not a whole description"),
         (0, answer(403), "HTTP 403"),
+        (0, answer(404), "HTTP 404"),
+        (0, answer(429, headers={"Retry-After": 3600}), "HTTP 429"),
         (0, answer(412, UNKNOWN), "Unknown dataset"),
         (0, answer(503), "HTTP 503"),
         (0, stall, "timed out|no data"),

@@ -83,16 +83,17 @@ def check_kills(toy, tmp_path, how, name, choose):
     command = [sys.executable, "-B", "-m", "dvc", *COMMANDS[how]]
     whole = toy.copy(tmp_path / "whole")
     chosen = choose(changes(whole, command, tmp_path / "trace"))
-    assert chosen
-    expected, wrong = state(whole), {}
+    expected, wrong, stopped = state(whole), {}, 0
     for place, change in enumerate(chosen):
         killed = toy.copy(tmp_path / f"killed{place}")
-        kill_at(change, killed, command, name)
+        stopped += kill_at(change, killed, command, name)
         killed.samebits("recover")
         if not killed.experiments():
             killed.dvc(*COMMANDS[how])
         if (found := state(killed)) != expected:
             wrong[place, change] = {key: found[key] for key in found if found[key] != expected[key]}
+    print(f"{stopped} of {len(chosen)} signals stopped DVC")
+    assert stopped > 0.9 * len(chosen)
     assert not wrong, pprint.pformat(wrong)
 
 
@@ -116,7 +117,6 @@ def test_a_run_killed_inside_dvc_ends_as_one_never_killed(toy, tmp_path, moment)
 def test_a_kill_at_every_change_to_the_disk(toy, tmp_path, how, name):
     def without_repeats(found):
         again = [change for change in found if ".dvc/tmp/rwlock" in change.line][2:]
-        print(len(found) - len(again), "kills")
         return [change for change in found if change not in again]
 
     edit(toy)
@@ -145,6 +145,7 @@ def test_a_cut_lock_file_is_replaced(toy):
 
 def test_the_users_own_state_is_left_alone(toy):
     toy.git("checkout", "-q", "--detach")
+    assert toy.samebits("recover") == "Nothing to mend.\n"
     toy.commit()
     edit(toy)
     toy.dvc("exp", "run", "--queue", "--name", "waiting")

@@ -27,12 +27,16 @@ _REPLACED = f"(what they replaced is in {BACKUP})"
 
 
 def undo_experiment(repository: Repository) -> Iterator[str]:
+    lock = repository.folder / _RECORDS / "rwlock"
+    if not lock.exists():  # no experiment has been started
+        return
+    held, written_at = lock.read_bytes(), int(lock.stat().st_mtime)
     for place, entry in reversed(list(enumerate(repository.log("refs/stash")))):
         if "dvc-exp:" in entry.message:
             repository.git("stash", "drop", f"stash@{{{place}}}")
     branch, left_at = _branch_left(repository) or (None, 0)
-    yield from _restore_files(repository, left_at)
-    if branch:
+    yield from _restore_files(repository, held, written_at, left_at)
+    if branch and left_at <= written_at + _SNAPSHOT_SECONDS:  # later, it was the user who left
         committed = repository.resolve("HEAD") != repository.resolve(branch)
         repository.git("symbolic-ref", "-m", "samebits recover", "HEAD", branch)
         if committed:
@@ -41,11 +45,11 @@ def undo_experiment(repository: Repository) -> Iterator[str]:
     yield from _forget_run(repository)
 
 
-def _restore_files(repository: Repository, left_branch_at: int) -> Iterator[str]:
+def _restore_files(
+    repository: Repository, held: bytes, written_at: int, left_branch_at: int
+) -> Iterator[str]:
+    """`held` and `written_at` are the lock file's content and time."""
     records, params = repository.folder / _RECORDS, repository.folder / "params.yaml"
-    if not (lock := records / "rwlock").exists():
-        return
-    held, written_at = lock.read_bytes(), int(lock.stat().st_mtime)
     running = (records / "run/workspace").exists() and b'"refs/exps/exec"' not in held
     if stashed := _edits_stashed_by_dvc(repository, written_at):
         if _grew_from_head(repository, stashed):

@@ -52,8 +52,9 @@ class Repository:
 
         The user may have edited them since the kill, so they go to `BACKUP` first.
         """
-        added = git(self.folder, "diff", "--name-only", "--no-renames", "-z", "HEAD", files, "--")
-        git(self.folder, "update-index", "--add", "--remove", "-z", "--stdin", feed=added)
+        top = self.folder / self.git("rev-parse", "--show-cdup")
+        changed = git(top, "diff", "--name-only", "--no-renames", "-z", "HEAD", files, "--")
+        git(top, "update-index", "--add", "--remove", "-z", "--stdin", feed=changed)
         if present := self.git("stash", "create"):
             self.git("update-ref", "--create-reflog", BACKUP, present)
         self.git("read-tree", "--reset", "-u", files)
