@@ -1,5 +1,6 @@
 """The one error users are meant to see, and how it reaches them."""
 
+import errno
 import io
 import sys
 from collections.abc import Iterable, Iterator
@@ -31,7 +32,9 @@ def explained() -> Iterator[None]:
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        path = (is_full and error.filename2) or error.filename  # a copy names its source first
+        where = f"{path}: " if path else ""
         sys.exit(
             f"error: {where}{error.strerror or error}. "
             "Check the path, its permissions and the free disk space, then run again."

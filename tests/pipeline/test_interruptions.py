@@ -134,6 +134,7 @@ def test_a_stage_stopped_while_writing_leaves_nothing_finished(project):
             (project / ".samebits/log.txt").unlink(missing_ok=True)
             printed = run(project.root, sys.executable, "-Bc", code, name, handler, fails=True)
             assert killed or "free disk space" in printed
+            assert "data/catalog" not in printed  # fetch's source is not what failed
             assert not (project / output).exists()
             assert (project / f"{output}.partial").exists() == killed
     project.dvc("repro", "--force")

@@ -67,6 +67,15 @@ def test_a_damaged_checkpoint_is_set_aside(tmp_path, caplog, damage):
     assert weight_bytes(first) == weight_bytes(second)
 
 
+def test_training_goes_on_where_no_checkpoint_can_be_saved(tmp_path, caplog):
+    first, second = trainer(), trainer()
+    (tmp_path / "folder").symlink_to(tmp_path / "gone")
+    loop.train(first, Checkpoint(tmp_path / "folder/c.npz", 0))
+    loop.train(second)
+    assert caplog.text.count("no checkpoint was saved") == 1
+    assert weight_bytes(first) == weight_bytes(second)
+
+
 def test_decaying_state_reaches_zero_and_never_turns_denormal():
     ours = trainer(weight_decay=0, schedule="constant")
     with torch.no_grad():

@@ -82,7 +82,7 @@ def _check_room(size: int, folder: Path, dataset: str) -> None:
     if size > room:
         bound = "the limit is" if room == LARGEST_DECODED else "the disk has room for"
         raise SamebitsError(
-            f"{dataset} would decode to {size / 1e9:,.2f} GB, and {bound} {room / 1e9:,.2f} GB. "
+            f"{dataset} would decode to {size / 1e6:,.1f} MB, and {bound} {room / 1e6:,.1f} MB. "
             "Free some space, lower decode.size or raise decode.stride."
         )
 

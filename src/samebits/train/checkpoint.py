@@ -23,6 +23,7 @@ class Checkpoint:
     def __init__(self, path: Path, every_seconds: float = 1.0) -> None:
         self.path, self._every = path, every_seconds
         self._due = time.monotonic() + every_seconds
+        self._warned = False
 
     def restore(self, state: Mapping[str, Tensor]) -> History:
         """Fill the tensors of `state`, and return the history. Empty if there is nothing to use."""
@@ -63,7 +64,9 @@ class Checkpoint:
                 np.savez(file, allow_pickle=False, **arrays)
             partial.replace(self.path)
         except OSError as error:
-            log.warning("no checkpoint was saved (%s); training goes on", error.strerror)
+            if not self._warned:
+                log.warning("no checkpoint was saved (%s); training goes on", error.strerror)
+            self._warned = True
         finally:
             with suppress(OSError):
                 partial.unlink()
