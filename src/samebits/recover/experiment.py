@@ -15,10 +15,13 @@ from samebits.recover.repository import BACKUP, LogEntry, Repository
 from samebits.storage import remove
 
 _SNAPSHOT = "refs/exps/exec/EXEC_MERGE"
+_RESULT = "refs/exps/exec/EXEC_BRANCH"
 _OF_ONE_RUN = [
     "refs/exps/stash",  # the next run would carry it out as well as its own
     "refs/exps/temp",
-    *(f"refs/exps/exec/EXEC_{name}" for name in ("BASELINE", "BRANCH", "MERGE")),
+    "refs/exps/exec/EXEC_BASELINE",
+    _SNAPSHOT,
+    _RESULT,
 ]
 _RECORDS = ".dvc/tmp/exps"
 _ARGUMENTS = ".dvc/tmp/repro.dat"
@@ -50,7 +53,8 @@ def _restore_files(
 ) -> Iterator[str]:
     """`held` and `written_at` are the lock file's content and time."""
     records, params = repository.folder / _RECORDS, repository.folder / "params.yaml"
-    running = (records / "run/workspace").exists() and b'"refs/exps/exec"' not in held
+    started = (records / "run/workspace").exists() or repository.resolve(_RESULT)
+    applied = started and b'"refs/exps/exec"' not in held
     if stashed := _edits_stashed_by_dvc(repository, written_at):
         if _grew_from_head(repository, stashed):
             repository.restore(stashed, f"{stashed}^2")
@@ -62,7 +66,7 @@ def _restore_files(
         if left_branch_at >= written_at or not params.exists() or not params.stat().st_size:
             repository.restore("HEAD", "HEAD")
             yield f"restored your files, which had no uncommitted edits {_REPLACED}"
-    elif not running and _grew_from_head(repository, _SNAPSHOT):
+    elif not applied and _grew_from_head(repository, _SNAPSHOT):
         repository.restore(_SNAPSHOT, "HEAD")
         yield f"restored your files, with the run's settings {_REPLACED}"
 
