@@ -18,6 +18,7 @@ def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> di
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
+            time.sleep(0.5)  # the last contender's BLAS threads spin on, and would slow this one
             times[name].append(seconds(run))
     return {name: statistics.median(found) for name, found in times.items()}
 

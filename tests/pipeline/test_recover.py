@@ -92,8 +92,8 @@ def check_kills(toy, tmp_path, how, name, choose):
         if (found := state(killed)) != expected:
             wrong[place, change] = {key: found[key] for key in found if found[key] != expected[key]}
     print(f"{stopped} of {len(chosen)} signals stopped DVC")
-    assert stopped > 0.8 * len(chosen)  # libgit2 swallows a Ctrl-C that comes in a callback
     assert not wrong, str(wrong)
+    assert stopped > 0.8 * len(chosen)  # libgit2 swallows a Ctrl-C that comes in a callback
 
 
 @needs_strace
