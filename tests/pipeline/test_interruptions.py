@@ -64,7 +64,7 @@ def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
 @pytest.mark.slow
 @pytest.mark.parametrize("how", COMMANDS)
 def test_twenty_kills_at_random_moments(project, tmp_path, how):
-    """The settings are an uncommitted edit, so the bytes also show that it was not lost."""
+    """The settings are an uncommitted edit, which no kill may lose."""
     project.set({"dataset": "digits", "train.epochs": 900})
     params, chance = (project / "params.yaml").read_bytes(), random.Random(0)
     for count in range(20):

@@ -71,3 +71,4 @@ def test_an_s3_remote(project, origin, bucket, tmp_path):
     assert (clone / "results/metrics.json").read_bytes() == (
         project / "results/metrics.json"
     ).read_bytes()
+    assert stages_run(clone.dvc("exp", "run", "-S", "train.lr=0.01")) == ["train", "evaluate"]

@@ -17,7 +17,7 @@ from samebits.sweep.local import job_environments
 from samebits.sweep.results import Experiment, group
 from samebits.sweep.tables import as_table
 from tests.support.datasets import CATALOG, run_stages
-from tests.support.projects import folder_hash, stages_run
+from tests.support.projects import folder_hash, kill, stages_run
 
 
 @pytest.mark.parametrize("seeds", [2, pytest.param(5, marks=pytest.mark.slow)])
@@ -37,8 +37,7 @@ def test_an_interrupted_sweep_finishes_and_equals_single_runs(project, tmp_path,
     while not project.experiments():
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.2)
-    os.killpg(process.pid, signal.SIGINT)
-    assert "interrupted" in process.communicate()[0]
+    assert "interrupted" in kill(process, signal.SIGINT)
     early = project.experiments()
     assert f"{len(early)} done already, {2 * seeds - len(early)} to run" in project.samebits(*grid)
     assert early.items() < project.experiments().items()
