@@ -84,6 +84,7 @@ stages:
       - data/decoded
       - data/filtered
       - results/model
+      - results/history.csv
       - stages/evaluate.py
       - src/samebits/evaluate
       - src/samebits/nn

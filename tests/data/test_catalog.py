@@ -54,8 +54,9 @@ def test_entry_runs_from_fetch_to_evaluate(name, server, tmp_path):
     )
 
     plots = {path.stem: path for path in (tmp_path / "results/plots").iterdir()}
-    wanted = {"samples", *(("confusion", "roc", "calibration") if model.classes else ["predicted"])}
-    assert set(plots) == wanted | ({"points"} if source.shape == [2] else set())
+    wanted = {"confusion", "roc", "calibration"} if model.classes else {"predicted"}
+    assert set(plots) - {"points"} == wanted | {"samples", "learning"}
+    assert ("points" in plots) == (source.shape == [2])
     for path in plots.values():
         ElementTree.parse(path) if path.suffix == ".svg" else Image.open(path).load()
 

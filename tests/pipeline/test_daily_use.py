@@ -63,7 +63,7 @@ def test_a_new_train_key_reruns_only_training(project):
 def test_piped_training_prints_about_ten_lines(capsys, epochs, stop):
     with epoch_reporter(epochs) as report:
         for epoch in range(1, stop + 1):
-            report({"epoch": epoch, "lr": 1, "train_loss": 0.5})
+            report({"epoch": epoch, "lr": 1, "train_loss": 0.5, "weights_digest": 7})
     lines = capsys.readouterr().out.splitlines()
     assert min(stop, 5) <= len(lines) == len(set(lines)) <= 11
     assert lines[-1] == f"epoch {stop}/{epochs}  train_loss 0.5"

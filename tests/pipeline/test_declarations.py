@@ -11,6 +11,7 @@ from samebits.base.code import imported_files
 from samebits.base.storage import CLUTTER
 from samebits.base.yaml12 import read_yaml
 from samebits.project.overrides import flatten
+from samebits.train import runner
 from tests.support.projects import CHECKOUT, STAGES, run
 
 DECLARED = read_yaml(CHECKOUT / "dvc.yaml")["stages"]
@@ -72,6 +73,11 @@ def test_params_and_files_read_are_declared(project, stage):
     assert not {"sklearn", "torchvision", "torch._dynamo", "matplotlib", "dvc"} & set(modules)
     project.git("checkout", "--", ".")
     assert json.loads(project.dvc("status", "--json")) == {}
+
+
+def test_a_checkpoint_is_named_by_all_the_library_that_train_depends_on():
+    library = [name for name in DECLARED["train"]["deps"] if name.startswith("src/samebits/")]
+    assert library == [f"src/samebits/{name}" for name in runner.CODE]
 
 
 def test_train_is_not_given_the_test_rows():

@@ -9,7 +9,6 @@ import time
 
 import pytest
 
-from samebits.base import code
 from samebits.base.storage import file_digest
 from samebits.base.yaml12 import read_yaml
 from samebits.train import runner
@@ -105,8 +104,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch, capsys, cha
 
     copy = shutil.copytree(CATALOG.parents[1] / "src/samebits", tmp_path / "samebits")
     monkeypatch.setattr(runner, "Checkpoint", Kept)
-    monkeypatch.setattr(code, "_SOURCE", tmp_path)
-    monkeypatch.setattr(runner, "code_digest", code.code_digest.__wrapped__)
+    monkeypatch.setattr(runner, "PACKAGE", copy)
     run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 3})
     capsys.readouterr()
     if change is None:

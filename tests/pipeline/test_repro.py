@@ -65,7 +65,8 @@ def test_results_reach_dvc_and_the_python_api(project):
     project.dvc("repro")
     assert "test.accuracy" in project.dvc("metrics", "show")
     plots = json.loads(project.dvc("plots", "show", "--json"))
-    pictures = {f"results/plots/{n}.svg" for n in ("confusion", "samples", "roc", "calibration")}
+    names = "confusion", "samples", "roc", "calibration", "learning"
+    pictures = {f"results/plots/{name}.svg" for name in names}
     assert set(plots["data"]) == {"Training loss", "Validation loss", *pictures}
     assert not plots.get("errors")
     current = samebits.load_outputs("test", project=project.root)

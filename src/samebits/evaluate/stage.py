@@ -6,9 +6,11 @@ from typing import Any
 
 from samebits.base.storage import atomic_folder, read_versioned, write_json
 from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.history import read_history
 from samebits.data.row_use import RowUse
 from samebits.evaluate import plots, scoring
 from samebits.evaluate.bootstrap import FEWEST_UNITS
+from samebits.evaluate.learning import learning_curves
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.evaluate.svg import figure
 from samebits.evaluate.verdict import verdict
@@ -50,6 +52,8 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     with atomic_folder(results / "plots") as folder:
         for name, content in plots.draw(model, decoded, rows["test"], scored.probabilities).items():
             (folder / name).write_bytes(content)
+        curves = learning_curves(read_history(results / "history.csv"), model.about["kept_epoch"])
+        (folder / "learning.svg").write_bytes(curves.encode())
     used = {
         "dataset": decoded.meta["dataset"],
         "target": fitted.target,

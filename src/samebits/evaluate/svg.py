@@ -93,4 +93,4 @@ def draw_axes(drawing: Drawing, x: Axis, y: Axis, x_name: str, y_name: str) -> N
         drawing.add("line", x1=x.start, x2=x.end, y1=y(tick), y2=y(tick), stroke=FAINT)
         drawing.text(x.start - 6, y(tick) + 4, f"{tick:.9g}", "end")
     drawing.text((x.start + x.end) / 2, y.start + 36, x_name, "middle")
-    drawing.upright_text(20, (y.start + y.end) / 2, y_name)
+    drawing.upright_text(max(20, x.start - 64), (y.start + y.end) / 2, y_name)

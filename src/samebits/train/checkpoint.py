@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-log = logging.getLogger(__name__)
+from samebits.data.history import History
 
-History = list[dict[str, float]]  # a row for each epoch done
+log = logging.getLogger(__name__)
 
 
 class Checkpoint:

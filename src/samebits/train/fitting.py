@@ -9,6 +9,7 @@ import numpy as np
 from samebits.arithmetic.portable import streams
 from samebits.data.decoded import Decoded
 from samebits.data.folds import deal
+from samebits.data.history import History
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.nn.architecture import Architecture, BuiltIn, Ensembled, built_in_code
@@ -17,7 +18,6 @@ from samebits.nn.saved import SavedModel
 from samebits.nn.seeding import seeded
 from samebits.project.catalog import MODELS
 from samebits.project.settings import Settings
-from samebits.train.checkpoint import History
 from samebits.train.members import Pool, mean_history, train_members
 from samebits.train.ramps import fit_ramps
 from samebits.train.recipe import Recipe
@@ -59,7 +59,7 @@ def fit_model(
     ramps = fit_ramps(trained_on, fitted.number_inputs, recipe.bins)
     design = Ensembled(code, design.inputs, design.outputs, used, len(ramps.place))
     ensemble, outcomes = train_members(design, recipe, pool, ramps, surroundings)
-    about["kept_epochs"] = [outcome.kept_epoch for outcome in outcomes]
+    about["kept_epochs"] = [outcome.kept_epoch for outcome in outcomes.values()]
     about["kept_epoch"] = statistics.median_low(about["kept_epochs"])
     log.info("kept the weights of epochs %s", ", ".join(map(str, about["kept_epochs"])))
     held_out = None

@@ -1,5 +1,6 @@
 """The training loop: epochs, early stopping, and checkpoints."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Callable
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
-from samebits.train.checkpoint import Checkpoint, History
+from samebits.data.history import DIGEST, DIGESTS, History
+from samebits.train.checkpoint import Checkpoint
 from samebits.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,7 @@ def train(
                 "unused layer, or for a detach() behind it.",
                 ", ".join(list(trainer.without_gradient)[:6]),
             )
+        row[DIGEST] = _digest(weights)
         history.append(row)
         if not patience:
             kept = epoch + 1
@@ -86,6 +89,11 @@ def train(
         trainer.model.load_state_dict(best)
     trainer.model.eval()
     return Outcome(history, kept)
+
+
+def _digest(weights: Tensor) -> int:
+    values = weights.detach().cpu().numpy() + 0  # adding 0 makes every zero positive
+    return int.from_bytes(hashlib.sha256(values).digest()) % DIGESTS
 
 
 def _copied(model: nn.Module) -> dict[str, Tensor]:

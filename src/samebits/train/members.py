@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,10 +11,10 @@ import torch
 from samebits.arithmetic import exact
 from samebits.arithmetic.portable import ordered_mean, streams
 from samebits.base.memory import require_memory
+from samebits.data.history import DIGEST, DIGESTS, History, digest_column
 from samebits.data.model_inputs import Examples
 from samebits.nn.architecture import Ensembled
 from samebits.nn.ensemble import Ensemble, Ramps
-from samebits.train.checkpoint import History
 from samebits.train.loop import Outcome
 from samebits.train.recipe import Recipe
 from samebits.train.runner import Job, Runner, Surroundings
@@ -38,11 +37,12 @@ class Pool:
 
 def train_members(
     design: Ensembled, recipe: Recipe, pool: Pool, ramps: Ramps, surroundings: Surroundings
-) -> tuple[Ensemble, list[Outcome]]:
+) -> tuple[Ensemble, dict[str, Outcome]]:
+    """The ensemble, and each network's outcome by its name."""
     count = recipe.members * (1 + recipe.blend)
     size = 12 * count * mlp_parameters(design.part("ramped").widths)  # saving copies it twice
     require_memory(size, f"an ensemble of {count}", "Lower train.hidden or train.members.")
-    ensemble, outcomes, held_outputs = design.build().eval(), [], []
+    ensemble, outcomes, held_outputs = design.build().eval(), {}, []
     ensemble.ramps = ramps
     for kind, networks in (("plain", ensemble.plain), ("ramped", ensemble.ramped)):
         if not networks:
@@ -52,7 +52,7 @@ def train_members(
         runner = Runner(design.part(kind), recipe, *job(0)[:2], surroundings)
         for member, (trained, outcome) in enumerate(runner.train_members(len(networks), job)):
             networks[member].load_state_dict(trained.state_dict())
-            outcomes.append(outcome)
+            outcomes[_name(recipe, kind, member)] = outcome
         if ensemble.plain and ensemble.ramped:
             held_outputs.append(_held_outputs(networks, examples, pool.folds, design.outputs))
     if held_outputs:
@@ -62,9 +62,13 @@ def train_members(
     return ensemble, outcomes
 
 
+def _name(recipe: Recipe, kind: str, member: int) -> str:
+    return f"{kind} {member + 1}/{recipe.members}"
+
+
 def _job(recipe: Recipe, pool: Pool, kind: str, member: int) -> Job:
     is_held, seed = pool.folds == member, streams.key(recipe.seed, kind, member) % 2**32
-    name = f"{kind} {member + 1}/{recipe.members}"
+    name = _name(recipe, kind, member)
     return pool.examples.take(~is_held), pool.examples.take(is_held), seed, name
 
 
@@ -108,18 +112,18 @@ def _best_share(outputs: list[torch.Tensor], pool: Pool, recipe: Recipe) -> floa
     return min(_SHARES.tolist(), key=loss)
 
 
-def mean_history(outcomes: list[Outcome]) -> History:
-    """Each epoch's mean over the networks. One that has stopped keeps its last figures."""
-    longest = max((outcome.history for outcome in outcomes), key=len)
+def mean_history(outcomes: dict[str, Outcome]) -> History:
+    """Each epoch's mean over the networks, with the digest of each and the sum of those digests.
 
-    def figures(epoch: int, name: str) -> Iterator[float]:
-        return (outcome.history[: epoch + 1][-1][name] for outcome in outcomes)
-
-    return [
-        row
-        | {
-            name: math.fsum(figures(epoch, name)) / len(outcomes)
-            for name in row.keys() - {"epoch", "lr"}
+    A network that has stopped keeps its last figures.
+    """
+    history = []
+    for epoch, row in enumerate(max((found.history for found in outcomes.values()), key=len)):
+        rows = {name: o.history[min(epoch, len(o.history) - 1)] for name, o in outcomes.items()}
+        means = {
+            figure: math.fsum(found[figure] for found in rows.values()) / len(rows)
+            for figure in row.keys() - {"epoch", "lr", DIGEST}
         }
-        for epoch, row in enumerate(longest)
-    ]
+        digests = {digest_column(name): found[DIGEST] for name, found in rows.items()}
+        history.append(row | means | {DIGEST: sum(digests.values()) % DIGESTS} | digests)
+    return history

@@ -1,12 +1,16 @@
 """A progress bar on a terminal, and about ten lines anywhere else."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tqdm import tqdm
 
+from samebits.data.history import DIGEST, LIVE_DIGESTS, digest_column
+
 _LINES = 10
+_UNSHOWN = ("epoch", "lr", DIGEST)
 
 Report = Callable[[dict[str, float]], None]
 Reporter = Callable[[int, str], AbstractContextManager[Report]]
@@ -24,7 +28,8 @@ def epoch_reporter(epochs: int, member: str = "") -> Iterator[Report]:
 
         def report(row: dict[str, float]) -> None:
             nonlocal unprinted
-            scores = "  ".join(f"{k} {v:.4g}" for k, v in row.items() if k not in ("epoch", "lr"))
+            _tell_audit(member, row)
+            scores = "  ".join(f"{k} {v:.4g}" for k, v in row.items() if k not in _UNSHOWN)
             if not bar.disable:
                 bar.set_postfix_str(scores, refresh=False)
                 bar.update(row["epoch"] - bar.n)
@@ -37,3 +42,9 @@ def epoch_reporter(epochs: int, member: str = "") -> Iterator[Report]:
         yield report
         if unprinted:  # the last epoch, wherever training stopped
             print(f"{unprinted}\n", end="", flush=True)  # in one piece, beside other threads
+
+
+def _tell_audit(member: str, row: dict[str, float]) -> None:
+    if path := os.environ.get(LIVE_DIGESTS):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(f"{digest_column(member)} {row['epoch']} {row[DIGEST]}\n")

@@ -12,10 +12,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from samebits.base.code import code_digest
+from samebits.base.storage import tree_digest
 from samebits.data.model_inputs import Examples
 from samebits.nn.architecture import Architecture, BuiltIn, FromFile
 from samebits.nn.seeding import CPU
+from samebits.project.catalog import PACKAGE
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
 from samebits.train.devices import choose_device, describe_device, one_thread, threads_for
@@ -30,6 +31,7 @@ from samebits.train.trial import try_out
 
 log = logging.getLogger(__name__)
 
+CODE = ("train", "nn", "data", "project", "arithmetic", "base")  # as dvc.yaml lists for train
 _LIGHT_BYTES = 1 << 26  # each member in training holds a copy of its rows
 
 Job = tuple[Examples, Examples, int, str]  # train rows, val rows, a seed and a name
@@ -87,8 +89,7 @@ class Runner:
                 self._compiled = choose_compiled(data, val, design.outputs, recipe)
         self._is_light = bool(self._compiled) and data.x.nbytes < _LIGHT_BYTES
         self._is_over = False
-        # Here, since Python 3.11 cannot parse in two threads at once.
-        self._code = surroundings.checkpoints and code_digest(__name__)
+        self._code = surroundings.checkpoints and [tree_digest(PACKAGE / name) for name in CODE]
         engine = "compiled" if self._compiled else "torch"
         log.info("training %s, %s, on %s, engine: %s", name, recipe.arithmetic, self._where, engine)
 

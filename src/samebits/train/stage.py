@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from samebits.base.storage import write_text
 from samebits.data.decoded import Decoded, read_rows
+from samebits.data.history import write_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.project.settings import Settings
-from samebits.train.checkpoint import History
 from samebits.train.fitting import fit_model
 from samebits.train.progress import epoch_reporter
 from samebits.train.runner import Surroundings
@@ -23,12 +22,5 @@ def train(
     surroundings = Surroundings(TrainSettings.of(settings).device, epoch_reporter, checkpoints)
     model, history = fit_model(decoded, fitted, rows, RowUse.read(filtered), settings, surroundings)
     model.save(results / "model")
-    write_text(results / "history.csv", _as_csv(history))
+    write_history(results / "history.csv", history)
     surroundings.discard_checkpoints()
-
-
-def _as_csv(history: History) -> str:
-    """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
-    names = dict.fromkeys([*history[0], "val_loss"])
-    rows = ([f"{row[name]:.8g}" if name in row else "" for name in names] for row in history)
-    return "".join(",".join(line) + "\n" for line in (names, *rows))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from samebits.arithmetic import elementary, exact, grid, portable
 from samebits.arithmetic.portable import streams
+from samebits.data.history import DIGEST
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.nn.batches import Loader, PixelScaler
 from samebits.nn.ensemble import Ensemble
@@ -123,4 +124,5 @@ def _run(recipe: Recipe, make: MakeTrainer, *, images: bool = False) -> Values:
     train, val = Examples(x[:203], y[:203], scale), Examples(x[203:], y[203:], scale)
     trainer = make(train, val, outputs, recipe)
     history = loop.train(trainer).history
-    return [trainer.optimizer.weights, np.array([list(row.values()) for row in history])]
+    figures = [[value for name, value in row.items() if name != DIGEST] for row in history]
+    return [trainer.optimizer.weights, np.array(figures)]

@@ -13,10 +13,11 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, read_json, read_versioned, write_text
 from samebits.commands.baselines import baselines
 from samebits.commands.report import provenance
-from samebits.commands.report.curves import learning_curves
 from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.history import read_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
+from samebits.evaluate.learning import learning_curves
 from samebits.evaluate.measures import MEASURES
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.evaluate.scoring import true_values
@@ -46,6 +47,7 @@ def write_report(project: Path, output: Path) -> None:
     splits = [name for name in ("val", "test") if name in metrics]
     others = baselines(decoded, filtered, model["settings"], splits)
     commands, uncommitted = provenance.reproduction(project)
+    curves = learning_curves(read_history(results / "history.csv"), model["kept_epoch"])
     used = flatten(read_json(results / "settings.json")["used"])
 
     pages = jinja2.Environment(
@@ -73,7 +75,7 @@ def write_report(project: Path, output: Path) -> None:
         },
         baseline_rows=others.cut_to,
         duplicates=metrics["test_duplicates"],
-        curves=_embedded(learning_curves(results / "history.csv", model["kept_epoch"]), ".svg"),
+        curves=_embedded(curves.encode(), ".svg"),
         plots={
             p.stem: _embedded(p.read_bytes(), p.suffix) for p in sorted(results.glob("plots/*"))
         },

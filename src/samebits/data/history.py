@@ -1,0 +1,38 @@
+"""`results/history.csv`: each epoch's figures, and a digest of the weights that it ended with."""
+
+import csv
+from pathlib import Path
+
+from samebits.base.storage import write_text
+
+History = list[dict[str, float]]  # a row for each epoch done
+
+DIGEST = "weights_digest"
+# A digest is a number, like every other cell, and short enough for a float or a spreadsheet.
+DIGESTS = 10**15
+# The variable that names a file to which training adds "COLUMN EPOCH DIGEST" as each epoch ends.
+LIVE_DIGESTS = "SAMEBITS_LIVE_DIGESTS"
+
+
+def digest_column(network: str = "") -> str:
+    """The column of an ensemble's `network`, such as "plain 2/5", or else of the whole model."""
+    return "_".join([DIGEST, *network.partition("/")[0].split()])
+
+
+def write_history(path: Path, history: History) -> None:
+    """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
+    digests = [name for name in history[0] if name.startswith(DIGEST)]
+    figures = dict.fromkeys(name for name in (*history[0], "val_loss") if name not in digests)
+    lines = [[*figures, *digests]] + [
+        [f"{row[name]:.8g}" if name in row else "" for name in figures]
+        + [str(row[name]) for name in digests]
+        for row in history
+    ]
+    write_text(path, "".join(",".join(line) + "\n" for line in lines))
+
+
+def read_history(path: Path) -> History:
+    """A blank cell is left out. Raises ValueError for one that is not a number."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file, restkey="", restval="")
+        return [{name: float(str(cell)) for name, cell in row.items() if cell} for row in rows]

@@ -1,0 +1,72 @@
+"""The learning curves, as SVG text."""
+
+import math
+from decimal import Decimal
+
+from samebits.data.history import History
+from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes
+
+_LEFT, _TOP, _WIDTH, _HEIGHT = 76, 64, 330, 220
+_PITCH = _LEFT + _WIDTH + 24
+_PANELS = {"loss": ("train_loss", "val_loss"), "accuracy": ("val_accuracy",)}
+_COLOURS = {"train": PALETTE[0], "val": PALETTE[1]}
+_WIDE_RANGE = 20  # losses that span this factor get a logarithmic axis
+_MOST_DOTS = 40
+
+
+class _EpochAxis(Axis):
+    def ticks(self) -> list[float]:
+        return [tick for tick in super().ticks() if tick == round(tick) and tick >= 1]
+
+
+class _LogAxis(Axis):
+    """`low` and `high` are powers of ten. Unlike the C library's, decimal's log is portable."""
+
+    def __call__(self, value: float) -> float:
+        return super().__call__(_log(value))
+
+    def ticks(self) -> list[float]:
+        span, powers = self.high - self.low, range(math.floor(self.low), math.ceil(self.high))
+        leads = (1, 2, 5) if span < 3 else (1,)
+        values = (float(f"{k}e{n}") for n in powers[:: math.ceil(span / 8)] for k in leads)
+        return [value for value in values if self.low <= _log(value) <= self.high]
+
+
+def learning_curves(history: History, kept_epoch: int) -> str:
+    panels = {title: [n for n in names if n in history[0]] for title, names in _PANELS.items()}
+    panels = {title: names for title, names in panels.items() if names}
+    drawing = Drawing(_PITCH * len(panels), _TOP + _HEIGHT + 50, "Learning curves")
+    for place, (title, names) in enumerate(panels.items()):
+        left = _LEFT + place * _PITCH
+        x = _EpochAxis.around(1, len(history), left, left + _WIDTH)
+        y = _value_axis([row[name] for row in history for name in names])
+        draw_axes(drawing, x, y, "epoch", title)
+        kept = {"x1": x(kept_epoch), "x2": x(kept_epoch), "y1": y.start, "y2": y.end}
+        drawing.add("line", "", **kept, stroke=PALETTE[7], stroke_dasharray="2 3")
+        drawing.text(x.end, _TOP - 10, f"dotted: weights kept, epoch {kept_epoch}", "end")
+        for order, name in enumerate(names):
+            rows = name.partition("_")[0]
+            points = [(x(row["epoch"]), y(row[name])) for row in history]
+            _curve(drawing, points, _COLOURS[rows])
+            drawing.text(
+                left + 44 * order, _TOP - 10, rows, fill=_COLOURS[rows], font_weight="bold"
+            )
+    return drawing.svg()
+
+
+def _value_axis(values: list[float]) -> Axis:
+    low, high = min(values), max(values)
+    if high > _WIDE_RANGE * low > 0:
+        return _LogAxis.around(_log(low), _log(high), _TOP + _HEIGHT, _TOP)
+    return Axis.around(low, high, _TOP + _HEIGHT, _TOP)
+
+
+def _curve(drawing: Drawing, points: list[tuple[float, float]], colour: str) -> None:
+    listed = " ".join(f"{across:.1f},{up:.1f}" for across, up in points)
+    drawing.add("polyline", points=listed, fill="none", stroke=colour, stroke_width=2)
+    for across, up in points if len(points) <= _MOST_DOTS else ():
+        drawing.add("circle", cx=across, cy=up, r=2.5, fill=colour)
+
+
+def _log(value: float) -> float:
+    return float(Decimal(value).log10())
