@@ -68,6 +68,7 @@ stages:
       - data/filtered/preprocessing.json
       - data/filtered/row_use.json
       - stages/train.py
+      - stages/spare.py
       - src/models
       - src/samebits/train
       - src/samebits/nn
@@ -86,6 +87,7 @@ stages:
       - results/model
       - results/history.csv
       - stages/evaluate.py
+      - stages/spare.py
       - src/samebits/evaluate
       - src/samebits/nn
       - src/samebits/data

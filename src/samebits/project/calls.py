@@ -1,5 +1,6 @@
 """Run git and dvc as a user would."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +10,19 @@ from samebits.base.errors import SamebitsError
 DVC = (sys.executable, "-m", "dvc")
 
 
-def git(folder: Path, *arguments: str, feed: bytes = b"") -> bytes:
-    return _run("git", ["git", *arguments], folder, feed)
+def git(
+    folder: Path, *arguments: str, feed: bytes = b"", variables: dict[str, str] | None = None
+) -> bytes:
+    return _run("git", ["git", *arguments], folder, feed, variables)
+
+
+def git_line(folder: Path, *arguments: str, variables: dict[str, str] | None = None) -> str:
+    """The answer of a command that prints one line."""
+    return os.fsdecode(git(folder, *arguments, variables=variables)).removesuffix("\n")
 
 
 def dvc(folder: Path, *arguments: str) -> bytes:
-    return _run("dvc", [*DVC, *arguments], folder, b"")
+    return _run("dvc", [*DVC, *arguments], folder, b"", None)
 
 
 def require_git_identity(folder: Path) -> None:
@@ -28,9 +36,14 @@ def require_git_identity(folder: Path) -> None:
         ) from None
 
 
-def _run(name: str, command: list[str], folder: Path, feed: bytes) -> bytes:
+def _run(
+    name: str, command: list[str], folder: Path, feed: bytes, variables: dict[str, str] | None
+) -> bytes:
+    env = os.environ | (variables or {})
     try:
-        done = subprocess.run(command, cwd=folder, input=feed, capture_output=True, check=False)
+        done = subprocess.run(
+            command, cwd=folder, env=env, input=feed, capture_output=True, check=False
+        )
     except FileNotFoundError:
         raise SamebitsError(f"{name} was not found. Install it, and put it on the PATH.") from None
     if done.returncode:

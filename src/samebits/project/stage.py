@@ -23,6 +23,7 @@ SPLIT, FILTERED = Path("data/split"), Path("data/filtered")
 RESULTS = Path("results")
 ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
 LOCAL = ROOT / ".samebits"  # ignored by git and DVC
+IN_SWEEP = "SAMEBITS_IN_SWEEP"  # set where a job takes the turns for its stages
 
 log = logging.getLogger("samebits")
 
@@ -45,10 +46,10 @@ def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
             raise SamebitsError(f"{error}{_left_over(str(error))}") from None
         seconds = time.perf_counter() - started
         log.info("%s took %.1f s (Python %s)", name, seconds, platform.python_version())
-        if not ROOT.samefile("."):
+        if not ROOT.samefile(".") and IN_SWEEP not in os.environ:
             from samebits.project.turns import await_turn
 
-            await_turn(ROOT, LOCAL / "turn", reusable=name not in ("train", "evaluate"))
+            await_turn(ROOT, reusable=name not in ("train", "evaluate"))
 
 
 def _left_over(message: str) -> str:

@@ -8,33 +8,69 @@ A stage cannot change that, but it can choose when to exit.
 
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from samebits.project.processes import own_lineage, programs_in
 
 _LONGEST_WAIT = 300  # seconds: enough for DVC to hash and copy the largest dataset
 
 
-def await_turn(project: Path, record: Path, *, reusable: bool) -> None:
-    """Return when this stage may exit. `record` names the processes that had the last turn.
+class Turn:
+    """Held by a sweep's job while it works on the cache. No other run's stage exits meanwhile."""
 
-    If other runs may look for this very result (`reusable`), all of them must be inside a stage.
-    Otherwise it is enough that the last one has stored its outputs.
+    def __init__(self, project: Path) -> None:
+        self._project, self._lock = project, turn_lock(project)
+
+    def __enter__(self) -> None:
+        self._lock.acquire(poll_interval=0.005)
+        _await_others(self._project, reusable=True)
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @contextmanager
+    def given_up(self) -> Iterator[None]:
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+
+def turn_lock(project: Path) -> BaseFileLock:
+    return FileLock(project / ".samebits/turn.lock")
+
+
+def await_turn(project: Path, *, reusable: bool) -> None:
+    """Return when this stage may exit."""
+    with turn_lock(project):
+        _await_others(project, reusable=reusable)
+        _record(project).write_text(" ".join(map(str, own_lineage())))
+
+
+def _await_others(project: Path, *, reusable: bool) -> None:
+    """If other runs may look for this very result (`reusable`), all must be inside a stage.
+
+    Otherwise it is enough that the one that had the last turn has stored its outputs.
     """
-    with FileLock(record.with_suffix(".lock")):
-        record.touch()
-        last = set(map(int, re.findall(rb"\d+", record.read_bytes())))
-        deadline = time.monotonic() + _LONGEST_WAIT
-        while time.monotonic() < deadline and any(
-            (reusable or run.pid in last) and _is_between_stages(run, last)
-            for run in _other_runs(project)
-        ):
-            time.sleep(0.05)
-        record.write_text(" ".join(map(str, own_lineage())))
+    _record(project).touch()
+    last = set(map(int, re.findall(rb"\d+", _record(project).read_bytes())))
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while time.monotonic() < deadline and any(
+        (reusable or run.pid in last) and _is_between_stages(run, last)
+        for run in _other_runs(project)
+    ):
+        time.sleep(0.05)
+
+
+def _record(project: Path) -> Path:
+    """It names the processes that had the last turn."""
+    return project / ".samebits/turn"
 
 
 def _other_runs(project: Path) -> list[psutil.Process]:

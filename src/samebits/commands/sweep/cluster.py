@@ -2,60 +2,74 @@
 
 import logging
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
+
+from configobj import ConfigObj
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
 
 from samebits.base.errors import SamebitsError
 from samebits.commands.sweep import worker
 from samebits.commands.sweep.local import Outcome
 from samebits.commands.sweep.plan import Run
-from samebits.commands.sweep.queue import Queue
-from samebits.project.calls import dvc, git
+from samebits.commands.sweep.snapshot import Snapshot
+from samebits.project.calls import git, git_line
 from samebits.project.catalog import CATALOG
+from samebits.project.experiments import experiment_ref
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 4
+# The options of a remote that stay behind, since workers bring their own: secrets, the files
+# and commands that give them, and prompts for them.
+_CREDENTIALS = re.compile(
+    r"(ask_)?pass(word|phrase)|.*secret.*|.*token(_command)?|(access|oss)_key_id|.*_key|keyfile"
+    r"|.*path|connection_string|kerb_ticket|gdrive_user_credentials_file"
+)
+
+
+def push_own_data(repo: Repo, datasets: set[str]) -> None:
+    _remotes(repo)
+    if tracked := [str(path) for name in datasets for path in (CATALOG / name).rglob("*.dvc")]:
+        repo.push(tracked)
 
 
 def run_on_cluster(
-    project: Path, queue: Queue, runs: list[Run], address: str, logs: Path
+    snapshot: Snapshot, repo: Repo, runs: list[Run], address: str, logs: Path
 ) -> Generator[Outcome, None, None]:
-    remote = queue.remote()
     with _connect(address) as client:
         from distributed import as_completed
 
         if not client.nthreads():
             log.warning("the scheduler has no workers yet; the runs will wait for them")
-        shared: dict[str, Any] = {**_shared_parts(project), "remote": remote}
+        work = _by_value(worker.run)
+        shared = client.submit(dict, _shared_parts(snapshot) | {"config": _remotes(repo)})
         latest: dict[str, Any] = {}
         prepared: dict[tuple[str, ...], Any] = {}
         submitted = {}
         for run in runs:
-            job = shared | _snapshot(project, queue, run, shared["head"])
-            if run.dataset not in latest:
-                _push_own_data(project, run.dataset)
+            ref = experiment_ref(snapshot.head, run.name)
+            given = work, shared, {"name": run.name, "ref": ref, "overrides": list(run.overrides)}
             if run.data_settings not in prepared:
                 # One at a time for each dataset, so that the next finds their common stages done.
-                task = client.submit(worker.run, job, True, latest.get(run.dataset), pure=False)
+                task = client.submit(*given, True, latest.get(run.dataset), pure=False)
                 prepared[run.data_settings] = latest[run.dataset] = task
-            task = client.submit(worker.run, job, False, prepared[run.data_settings], pure=False)
-            submitted[task] = run, job["ref"]
+            task = client.submit(*given, False, prepared[run.data_settings], pure=False)
+            submitted[task] = run, ref
         for task in as_completed(submitted, loop=client.loop):
             run, ref = submitted[task]
-            yield run, _record(project, queue, task, ref, logs / f"{run.name}.log")
+            yield run, _record(repo, task, ref, logs / f"{run.name}.log")
 
 
 def _connect(address: str) -> Any:
     try:
-        import cloudpickle
         from distributed import Client
     except ImportError:
         raise SamebitsError(
             "--scheduler needs the dask extra. In the project: pip install '.[dask]'"
         ) from None
-    cloudpickle.register_pickle_by_value(worker)
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -65,35 +79,52 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _shared_parts(project: Path) -> dict[str, Any]:
-    name, email = re.findall(r"(.*) <(.*)>", git(project, "var", "GIT_COMMITTER_IDENT").decode())[0]
+def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy that no pickler can find by name, so that its code travels with it.
+
+    Dask tries the standard pickle first, and the scheduler pickles the task again.
+    """
+    import cloudpickle
+
+    cloudpickle.register_pickle_by_value(worker)
+    return cloudpickle.loads(cloudpickle.dumps(function))
+
+
+def _remotes(repo: Repo) -> list[str]:
+    """The lines of a DVC configuration that has every remote under its own name."""
+    remotes, default = repo.config["remote"], repo.config["core"].get("remote")
+    if default not in remotes:
+        raise SamebitsError(
+            "workers exchange data through the DVC remote, and this project has none. "
+            "Add one that they can reach: dvc remote add -d storage URL."
+        )
+    public = {
+        f'remote "{name}"': {k: v for k, v in options.items() if not _CREDENTIALS.fullmatch(k)}
+        for name, options in remotes.items()
+    }
+    return ConfigObj({"core": {"remote": default}, **public}).write()
+
+
+def _shared_parts(snapshot: Snapshot) -> dict[str, Any]:
+    """The current commit without its history, the snapshot's files, and who is to commit."""
+    project, head, tree = snapshot.project, snapshot.head, snapshot.tree
+    objects = git(project, "rev-list", "--objects", "--no-walk", head, tree)
+    name, email = re.findall(r"(.*) <(.*)>", git_line(project, "var", "GIT_COMMITTER_IDENT"))[0]
     identity = {
         f"GIT_{role}_{part}": value
         for role in ("AUTHOR", "COMMITTER")
         for part, value in (("NAME", name), ("EMAIL", email))
     }
-    return {"head": git(project, "rev-parse", "HEAD").decode().strip(), "identity": identity}
-
-
-def _snapshot(project: Path, queue: Queue, run: Run, head: str) -> dict[str, Any]:
-    """The current commit without its history, and the run's files."""
-    tree = git(project, "rev-parse", f"{queue.snapshot(run)}^{{tree}}").decode().strip()
-    objects = git(project, "rev-list", "--objects", "--no-walk", head, tree)
     return {
-        "name": run.name,
-        "ref": f"refs/exps/{head[:2]}/{head[2:]}/{run.name}",
+        "head": head,
         "tree": tree,
+        "place": git_line(project, "rev-parse", "--show-prefix"),
         "pack": git(project, "pack-objects", "--stdout", "-q", feed=objects),
+        "identity": identity,
     }
 
 
-def _push_own_data(project: Path, dataset: str) -> None:
-    if tracked := [str(path) for path in (project / CATALOG / dataset).rglob("*.dvc")]:
-        dvc(project, "commit", "--force", *tracked)
-        dvc(project, "push", *tracked)
-
-
-def _record(project: Path, queue: Queue, task: Any, ref: str, log_file: Path) -> str | None:
+def _record(repo: Repo, task: Any, ref: str, log_file: Path) -> str | None:
     """Make a finished task an experiment here. Returns what went wrong, if anything did."""
     try:
         result = task.result()
@@ -102,10 +133,11 @@ def _record(project: Path, queue: Queue, task: Any, ref: str, log_file: Path) ->
     log_file.write_text(result["log"], encoding="utf-8")
     if "commit" not in result:
         return str(result["log"])
+    project = Path(repo.root_dir)
     git(project, "unpack-objects", "-q", feed=result["pack"])
     try:
-        queue.fetch(result["commit"])
-    except SamebitsError as error:
-        return f"error: {error}"
+        repo.fetch(["dvc.yaml"], revs=[result["commit"]], run_cache=False, workspace=False)
+    except DvcException as error:
+        return f"error: its outputs are not on the remote ({error})"
     git(project, "update-ref", ref, result["commit"])
     return None

@@ -1,34 +1,93 @@
 """Run a sweep on this machine, with its cores and GPUs divided among the jobs."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Generator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
 
 import psutil
+from filelock import Timeout
 
-from samebits.base.errors import SamebitsError
+from samebits.commands.sweep import job as protocol
 from samebits.commands.sweep.plan import Run
-from samebits.commands.sweep.queue import Queue, Workspace
+from samebits.commands.sweep.snapshot import Snapshot
+from samebits.project.copies import check_out
+from samebits.project.stage import IN_SWEEP
+from samebits.project.turns import turn_lock
 from samebits.readers.parallel import cores
 
 Outcome = tuple[Run, str | None]  # None for a success, or else what the run printed
 
-_REACHED_TRAIN = re.compile(rb"[Ss]tage 'train'")
+_ENDED = "ended"
+_PATIENCE = 5  # seconds that stopping waits for a job to finish writing to DVC's cache
 
 
-@dataclass(frozen=True)
 class _Job:
-    run: Run
-    workspace: Workspace
-    process: "subprocess.Popen[bytes]"
-    log: Path
+    """The near end of a process of job.py. Its answers go to `inbox`."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        config: dict[str, Any],
+        share: dict[str, str],
+        scratch: Path,
+        inbox: "SimpleQueue[tuple[_Job, str]]",
+    ) -> None:
+        # A new name, since the jobs of a sweep that was killed may still be at work in theirs.
+        place = Path(tempfile.mkdtemp(dir=scratch))
+        self.share, self.folder, self._head = share, place / "files", snapshot.head
+        variables = {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+            "PYTHONUNBUFFERED": "1",
+            "DVC_ROOT": str(snapshot.project),
+            "DVC_SITE_CACHE_DIR": str(place / "site"),
+            IN_SWEEP: "1",
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", protocol.__name__],
+            cwd=check_out(snapshot.project, snapshot.head, self.folder, snapshot.tree),
+            env=os.environ | share | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        self._send(tree=snapshot.tree, config=config)
+        Thread(target=self._listen, args=[inbox], daemon=True).start()
+
+    def start(self, run: Run, log: Path) -> None:
+        log.write_bytes(b"")
+        variables = {"DVC_EXP_NAME": run.name, "DVC_EXP_BASELINE_REV": self._head}
+        self._send(overrides=run.overrides, variables=variables, log=str(log))
+
+    def stop(self) -> None:
+        """Training has its checkpoint, and every other stage starts again: nothing is lost."""
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self._process.pid).children(recursive=True)
+            self._process.kill()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+        self._process.wait()
+
+    def _send(self, **message: object) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `_listen` reports its end
+            os.write(self._process.stdin.fileno(), f"{json.dumps(message)}\n".encode())
+
+    def _listen(self, inbox: "SimpleQueue[tuple[_Job, str]]") -> None:
+        for line in self._process.stdout or ():
+            inbox.put((self, line.strip()))
+        inbox.put((self, _ENDED))
 
 
 def job_environments(jobs: int, core_count: int, gpus: list[str]) -> list[dict[str, str]]:
@@ -53,63 +112,49 @@ def visible_gpus() -> list[str]:
 
 
 def run_locally(
-    queue: Queue, runs: list[Run], jobs: int, logs: Path
+    snapshot: Snapshot,
+    config: dict[str, Any],
+    runs: list[Run],
+    jobs: int,
+    scratch: Path,
+    logs: Path,
 ) -> Generator[Outcome, None, None]:
-    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
-    shares = job_environments(min(jobs, len(runs)), cores(), visible_gpus())
-    waiting, running = list(runs), dict[int, _Job]()
-    prepared: set[tuple[str, ...]] = set()
+    """`config` is DVC's, for the jobs' folders."""
+    inbox: SimpleQueue[tuple[_Job, str]] = SimpleQueue()
+    waiting, prepared = list(runs), set[tuple[str, ...]]()
+    at_work: dict[_Job, Run | None] = {}
     try:
-        while waiting or running:
-            for slot, job in list(running.items()):
-                ended = job.process.poll() is not None
-                if ended or _REACHED_TRAIN.search(_start_of(job.log)):
-                    prepared.add(job.run.data_settings)
-                if ended:
-                    del running[slot]
-                    succeeded = queue.collect(job.workspace)
-                    yield job.run, None if succeeded else job.log.read_text(errors="replace")
-            # While one job prepares a dataset, others on it wait, then find it in the run cache.
-            busy = {j.run.dataset for j in running.values() if j.run.data_settings not in prepared}
-            ready = (r for r in waiting if r.dataset not in busy or r.data_settings in prepared)
-            free = [slot for slot in range(len(shares)) if slot not in running]
-            if not free or not (run := next(ready, None)):
-                time.sleep(0.05)
+        for share in job_environments(min(jobs, len(runs)), cores(), visible_gpus()):
+            at_work[_Job(snapshot, config, share, scratch, inbox)] = None
+        while waiting or any(at_work.values()):
+            for job in [job for job, run in at_work.items() if not run]:
+                if run := _next_run(waiting, list(filter(None, at_work.values())), prepared):
+                    waiting.remove(run)
+                    at_work[job] = run
+                    job.start(run, logs / f"{run.name}.log")
+            job, answer = inbox.get()
+            if run := at_work[job]:
+                prepared.add(run.data_settings)
+            if answer == protocol.PREPARED:
                 continue
-            waiting.remove(run)
-            try:
-                running[free[0]] = _start(queue, run, path | shares[free[0]], logs)
-            except SamebitsError as error:
-                yield run, f"error: {error}"
+            at_work[job] = None
+            if answer == _ENDED:
+                del at_work[job]
+                at_work[_Job(snapshot, config, job.share, scratch, inbox)] = None
+            if run and answer == protocol.DONE:
+                snapshot.record(run.name, job.folder)
+                yield run, None
+            elif run:
+                yield run, (logs / f"{run.name}.log").read_text("utf-8", errors="replace")
     finally:
-        for job in running.values():
-            _stop(job.process)
+        with ExitStack() as between_writes:
+            with suppress(Timeout):
+                between_writes.enter_context(turn_lock(snapshot.project).acquire(_PATIENCE))
+            for job in at_work:
+                job.stop()
 
 
-def _start(queue: Queue, run: Run, variables: dict[str, str], logs: Path) -> _Job:
-    workspace, log = queue.workspace(run), logs / f"{run.name}.log"
-    with log.open("wb") as file:
-        process = subprocess.Popen(
-            workspace.command,
-            env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=subprocess.STDOUT,
-        )
-    return _Job(run, workspace, process, log)
-
-
-def _start_of(log: Path) -> bytes:
-    with log.open("rb") as file:
-        return file.read(1 << 16)
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Training has its checkpoint, and every other stage starts again, so a kill loses nothing."""
-    with suppress(psutil.NoSuchProcess):
-        children = psutil.Process(process.pid).children(recursive=True)
-        process.kill()
-        for child in children:
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-    process.wait()
+def _next_run(waiting: list[Run], running: list[Run], prepared: set[tuple[str, ...]]) -> Run | None:
+    """While one job prepares a dataset, others on it wait, and then find it in the run cache."""
+    busy = {run.dataset for run in running if run.data_settings not in prepared}
+    return next((r for r in waiting if r.dataset not in busy or r.data_settings in prepared), None)

@@ -12,8 +12,9 @@ from hydra.errors import HydraException
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import tree_digest
 from samebits.base.yaml12 import read_yaml
-from samebits.project.calls import git
+from samebits.project.calls import git, git_line
 from samebits.project.catalog import CATALOG
+from samebits.project.experiments import experiments
 from samebits.project.overrides import flatten
 
 MOST_RUNS = 10_000
@@ -78,6 +79,5 @@ def plan(project: Path, overrides: list[str]) -> list[Run]:
 
 def finished_names(project: Path) -> set[str]:
     """The experiments that the current commit has."""
-    head = git(project, "rev-parse", "HEAD").decode().strip()
-    refs = git(project, "for-each-ref", "--format=%(refname)", f"refs/exps/{head[:2]}/{head[2:]}")
-    return {ref.rsplit("/", 1)[-1] for ref in refs.decode().split()}
+    head = git_line(project, "rev-parse", "HEAD")
+    return {found.name for found in experiments(project) if found.baseline == head}

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 
-def run(job: dict[str, Any], data_only: bool, *_after: object) -> dict[str, Any]:
+def run(
+    sweep: dict[str, Any], own: dict[str, Any], data_only: bool, *_after: object
+) -> dict[str, Any]:
     """Run a snapshot in a new folder, and push its outputs. `_after` only orders the tasks.
 
     Returns the log and, for a finished experiment, its commit and a git pack that holds it.
     """
+    job = sweep | own
     log: list[str] = []
     with tempfile.TemporaryDirectory(prefix="samebits-") as scratch:
         folder = Path(scratch, "project")
@@ -24,7 +27,7 @@ def run(job: dict[str, Any], data_only: bool, *_after: object) -> dict[str, Any]
             is_dvc = command[0] == "dvc"
             done = subprocess.run(
                 [sys.executable, "-m", *command] if is_dvc else command,
-                cwd=folder,
+                cwd=folder / job["place"] if is_dvc else folder,
                 env=variables,
                 input=feed,
                 stdout=subprocess.PIPE,
@@ -41,15 +44,15 @@ def run(job: dict[str, Any], data_only: bool, *_after: object) -> dict[str, Any]
             (folder / ".git/shallow").write_text(job["head"] + "\n")
             call("git", "checkout", "--quiet", "-b", "sweep", job["head"])
             call("git", "read-tree", "--reset", "-u", job["tree"])
-            call("git", "rm", "-rfq", "--ignore-unmatch", ".dvc/tmp")
-            options = "".join(f'{key} = "{value}"\n' for key, value in job["remote"].items())
-            config = f"[core]\nremote = sweep\n['remote \"sweep\"']\n{options}"
-            (folder / ".dvc/config.local").write_text(config, encoding="utf-8")
+            config = folder / job["place"] / ".dvc/config.local"
+            config.write_text("\n".join(job["config"]), encoding="utf-8")
+            settings = [f"--set-param={override}" for override in job["overrides"]]
+            experiment = "dvc", "exp", "run", "--pull", "--name", job["name"], *settings
             if data_only:
-                call("dvc", "repro", "--pull", "filter")
+                call(*experiment, "filter")
                 call("dvc", "push", "--run-cache", "fetch", "decode", "split", "filter")
                 return {"log": "".join(log)}
-            call("dvc", "exp", "run", "--pull", "--name", job["name"])
+            call(*experiment)
             call("dvc", "push", "--run-cache", "dvc.yaml")
             commit = call("git", "rev-parse", job["ref"]).decode().strip()
             wanted = f"{commit}\n^{job['head']}\n".encode()

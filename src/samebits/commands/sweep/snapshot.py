@@ -1,0 +1,61 @@
+"""The tracked files as a sweep found them. Later edits reach none of its runs."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dvc.repo import Repo
+
+from samebits.project.calls import git, git_line
+from samebits.project.experiments import experiment_ref
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    project: Path
+    head: str
+    tree: str
+
+    @classmethod
+    def take(cls, project: Path) -> "Snapshot":
+        """The user's files and git's index are only read."""
+        index = project / git_line(project, "rev-parse", "--git-path", "index")
+        with tempfile.TemporaryDirectory() as scratch:
+            tree = _tree(project, Path(shutil.copy2(index, scratch)))
+        return cls(project, git_line(project, "rev-parse", "HEAD"), tree)
+
+    def record(self, name: str, folder: Path) -> None:
+        """Make the tracked files of `folder`, a checkout of the snapshot, an experiment."""
+        tree = _tree(folder, folder / ".git/index")
+        wanted = f"{tree}\n^{self.tree}\n".encode()
+        pack = git(folder, "pack-objects", "--revs", "--stdout", "-q", feed=wanted)
+        git(self.project, "unpack-objects", "-q", feed=pack)
+        message = f"dvc: commit experiment {name}"
+        commit = git_line(
+            self.project, "commit-tree", "--no-gpg-sign", tree, "-p", self.head, "-m", message
+        )
+        git(self.project, "update-ref", experiment_ref(self.head, name), commit)
+
+
+def _tree(folder: Path, index: Path) -> str:
+    variables = {"GIT_INDEX_FILE": str(index)}
+    git(folder, "add", "--update", variables=variables)
+    return git_line(folder, "write-tree", variables=variables)
+
+
+@contextmanager
+def data_committed(repo: Repo) -> Iterator[None]:
+    """Within the block, the .dvc files name the user's data as it is now, and the cache has it."""
+    sources = [Path(stage.path) for stage in repo.index.stages if stage.is_data_source]
+    before = {path: path.read_bytes() for path in sources}
+    try:
+        if sources:
+            repo.commit(force=True, allow_missing=True, data_only=True, relink=False)
+        yield
+    finally:
+        for path, content in before.items():
+            if path.read_bytes() != content:
+                path.write_bytes(content)

@@ -1,0 +1,81 @@
+"""Let evaluate use the torch that train imported. That import is most of a small run's time.
+
+Before it reads anything, train forks a spare, which waits for as long as DVC runs. Having come from
+the same DVC, the spare already has evaluate's folder, variables and terminal. Wherever any of this
+is not to be had, evaluate simply runs by itself.
+"""
+
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module, invalidate_caches
+from typing import NoReturn
+
+_DONE = b"done"
+
+
+def _address() -> str:
+    return f".dvc/tmp/spare-{os.getppid()}"
+
+
+def leave_for(module: str) -> None:
+    """Fork a process that will run `module` when that calls `hand_over`."""
+    # Experiments in folders of their own take turns, which go by the ids of DVC's children.
+    if sys.platform != "linux" or os.environ.get("DVC_ROOT") != os.getcwd():
+        return
+    import_module("torch")
+    with socket.socket(socket.AF_UNIX) as listener:
+        address = _address()
+        try:
+            dvc = os.pidfd_open(os.getppid())
+            listener.bind(address)
+            listener.listen()
+            if os.fork():
+                return
+        except (AttributeError, OSError):
+            return
+        try:
+            asked = listener in select.select([listener, dvc], [], [])[0]
+        except KeyboardInterrupt:
+            asked = False
+        with suppress(OSError):
+            os.unlink(address)
+        if not asked:
+            os._exit(0)
+        stage = listener.accept()[0].detach()  # open to the very end, after any message
+    _run(module, stage)
+
+
+def _run(module: str, stage: int) -> NoReturn:
+    def end_with_the_stage() -> None:
+        os.read(stage, 1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_stage, daemon=True).start()
+    # The code may have been edited during training, and DVC records it as it is now.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "samebits"]:
+        del sys.modules[name]
+    invalidate_caches()
+    runpy.run_module(module, run_name="__main__")
+    sys.stdout.flush()
+    os.write(stage, _DONE)
+    os._exit(0)
+
+
+def hand_over() -> None:
+    """If a spare is waiting, let it run this stage, and exit as it does."""
+    if sys.platform != "linux":
+        return
+    with socket.socket(socket.AF_UNIX) as spare:
+        if spare.connect_ex(_address()):
+            return
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the spare gets it too, and explains
+        with suppress(OSError):
+            if spare.recv(len(_DONE)) == _DONE:
+                sys.exit()
+    sys.exit(1)
