@@ -13,7 +13,7 @@ from samebits.base.errors import explained
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
     *("init", "datasets", "add", "predict", "export", "report"),
-    *("sweep", "compare", "recover", "verify"),
+    *("sweep", "compare", "recover", "audit", "verify"),
 )
 
 app = typer.Typer(

@@ -25,6 +25,11 @@ def dvc(folder: Path, *arguments: str) -> bytes:
     return _run("dvc", [*DVC, *arguments], folder, b"", None)
 
 
+def python_first() -> dict[str, str]:
+    """Stages take `python` from the PATH. With this variable, it is the one that is running."""
+    return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
+
+
 def require_git_identity(folder: Path) -> None:
     try:
         git(folder, "var", "GIT_COMMITTER_IDENT")

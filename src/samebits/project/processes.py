@@ -1,9 +1,11 @@
 """Which programs are at work in a folder, on this machine."""
 
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -20,6 +22,17 @@ def own_lineage() -> set[int]:
     """The ids of this process and of those that started it."""
     own = psutil.Process()
     return {process.pid for process in (own, *own.parents())}
+
+
+def kill_with_children(process: "subprocess.Popen[Any]") -> None:
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+    process.wait()
 
 
 def programs_in(folder: Path) -> Iterator[Program]:

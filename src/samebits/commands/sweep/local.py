@@ -14,13 +14,14 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-import psutil
 from filelock import Timeout
 
 from samebits.commands.sweep import job as protocol
 from samebits.commands.sweep.plan import Run
 from samebits.commands.sweep.snapshot import Snapshot
+from samebits.project.calls import python_first
 from samebits.project.copies import check_out
+from samebits.project.processes import kill_with_children
 from samebits.project.stage import IN_SWEEP
 from samebits.project.turns import turn_lock
 from samebits.readers.parallel import cores
@@ -46,7 +47,6 @@ class _Job:
         place = Path(tempfile.mkdtemp(dir=scratch))
         self.share, self.folder, self._head = share, place / "files", snapshot.head
         variables = {
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "PYTHONUNBUFFERED": "1",
             "DVC_ROOT": str(snapshot.project),
             "DVC_SITE_CACHE_DIR": str(place / "site"),
@@ -55,7 +55,7 @@ class _Job:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", protocol.__name__],
             cwd=check_out(snapshot.project, snapshot.head, self.folder, snapshot.tree),
-            env=os.environ | share | variables,
+            env=os.environ | python_first() | share | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -71,13 +71,7 @@ class _Job:
 
     def stop(self) -> None:
         """Training has its checkpoint, and every other stage starts again: nothing is lost."""
-        with suppress(psutil.NoSuchProcess):
-            children = psutil.Process(self._process.pid).children(recursive=True)
-            self._process.kill()
-            for child in children:
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()
-        self._process.wait()
+        kill_with_children(self._process)
 
     def _send(self, **message: object) -> None:
         assert self._process.stdin

@@ -1,0 +1,180 @@
+"""`samebits audit`: run a revision's stages in order, and stop at the first that differs."""
+
+import logging
+import re
+import signal
+import sys
+import tempfile
+from contextlib import chdir, closing, suppress
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+from dvc.utils.hydra import apply_overrides
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import file_digest, read_json, remove
+from samebits.commands.audit import causes
+from samebits.commands.audit.differences import HISTORY, differences, first_epoch
+from samebits.commands.audit.finding import Difference, Finding
+from samebits.commands.audit.pipeline import Pipeline, Stage
+from samebits.commands.audit.revision import fresh_copy, resolve
+from samebits.commands.audit.running import EpochDiffersError, StageError, run_stage
+from samebits.commands.audit.stores import Stores, UnavailableError
+from samebits.data.history import History, read_history
+from samebits.project import catalog
+from samebits.project.calls import git
+
+WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
+
+
+def audit(revision: str | None, *, stop_early: bool) -> Finding:
+    """Whatever goes wrong is "could not check": exit code 1 always means a mismatch."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)  # it prints to stdout
+    finding = Finding(causes.this_machine())
+    try:
+        project = catalog.require_project()
+        finding.commit = resolve(project, revision or "HEAD")
+        if not revision and git(project, "diff", "--name-only", "HEAD", "--", "dvc.lock"):
+            finding.notices.append(
+                "this is about HEAD, not the workspace, whose dvc.lock differs. "
+                "To audit those results, commit them or name their experiment."
+            )
+        with tempfile.TemporaryDirectory(prefix="samebits-audit-") as name:
+            scratch = Path(name).resolve()
+            copy = fresh_copy(project, finding.commit, scratch / "copy")
+            with (
+                Repo(str(project)) as repo,
+                chdir(copy),
+                closing(Pipeline(copy, scratch / "dvc")) as pipeline,
+            ):
+                stores = Stores(repo, scratch / "claimed")
+                _Audit(finding, project, copy, scratch, stores, stop_early).run(pipeline)
+    except Exception as error:
+        is_explained = isinstance(error, SamebitsError | DvcException | OSError)
+        reason = str(error) if is_explained else f"{error!r}. Please report it."
+        if finding.verdict == "mismatch":
+            finding.notices.append(f"looking for causes failed: {reason}")
+        else:
+            finding.verdict, finding.reason = "could not check", reason
+    return finding
+
+
+class _Audit:
+    def __init__(
+        self,
+        finding: Finding,
+        project: Path,
+        copy: Path,
+        scratch: Path,
+        stores: Stores,
+        stop_early: bool,
+    ) -> None:
+        self._finding, self._project, self._copy, self._scratch = finding, project, copy, scratch
+        self._stores, self._stop_early = stores, stop_early
+
+    def run(self, pipeline: Pipeline) -> None:
+        finding = self._finding
+        for stage, name in pipeline.unmade_claims()[:1]:
+            self._mismatch(
+                stage, [Difference(name, ["dvc.lock records it, but no stage makes it"])]
+            )
+            finding.causes.append(f"dvc.lock is stale: {stage} in dvc.yaml has no such output.")
+            return
+        for name in (WEIGHTS, METRICS):
+            if not pipeline.makes(name):
+                raise SamebitsError(f"no stage of this revision makes {name}.")
+        for source in pipeline.sources:
+            self._stores.restore(source)
+            finding.sources.append(source.name)
+        if not all(map(self._holds, pipeline.stages)):
+            return
+        finding.scores = read_json(self._copy / METRICS)
+        finding.weights_sha256 = file_digest(self._copy / WEIGHTS)
+        finding.notices += [notice for name in (WEIGHTS, METRICS) for notice in self._altered(name)]
+        finding.verdict = "match"
+
+    def _holds(self, stage: Stage) -> bool:
+        finding, unrecorded = self._finding, stage.unrecorded_inputs()
+        stale = [f"dvc.lock is stale: it records {stage.name} with other {', '.join(unrecorded)}."]
+        stale *= bool(unrecorded)
+        try:
+            found = self._recompute(stage)
+        except StageError as error:
+            finding.stage = stage.name
+            finding.causes += stale + causes.other_versions(self._copy)
+            # Fetch checks a file that the revision itself holds against the revision's checksum.
+            if altered := re.match(r"(data/catalog/.*?): (wrong checksum \(.*?\))", str(error)):
+                self._mismatch(stage.name, [Difference(altered[1], [f"{altered[2]}"])])
+                return False
+            raise SamebitsError(f"stage {stage.name} failed: {error}") from None
+        print(f"{stage.name}: {'differs' if found else 'same'}", file=sys.stderr)
+        if found:
+            self._mismatch(stage.name, found)
+            finding.causes += stale or causes.poisoned_run_cache(stage, self._stores)
+            self._look_for_causes(stage)
+        else:
+            finding.matched.append(stage.name)
+            finding.notices += [f"{notice} Its outputs are the same." for notice in stale]
+        return not found
+
+    def _recompute(self, stage: Stage) -> list[Difference]:
+        for output in stage.outputs:
+            if output.path.exists() and output.found() != output.claimed:
+                return [Difference(output.name, ["git holds a copy that dvc.lock does not record"])]
+            remove(output.path)
+        history, params = self._claimed_history(stage), Path("params.yaml").read_bytes()
+        if stage.name == "train" and causes.train_setting(self._copy, "device") in ("cuda", "mps"):
+            apply_overrides("params.yaml", ["train.device=auto"])  # any device must give its bits
+        try:
+            printed = run_stage(stage, self._copy, self._scratch, history, stops=self._stop_early)
+        except EpochDiffersError as error:
+            self._finding.first_epoch = error.epoch
+            stopped = f"epoch {error.epoch} is the first that differs, so training was stopped"
+            return [Difference(HISTORY, [stopped, str(error)])]
+        finally:
+            Path("params.yaml").write_bytes(params)
+        if device := re.search(r"^training .*?, on (.*), torch ", printed, re.MULTILINE):
+            self._finding.machine["device"] = f"trained on {device[1]}"
+        if history and (self._copy / HISTORY).exists():
+            self._finding.first_epoch = first_epoch(history, read_history(self._copy / HISTORY))
+        wrong = [out for out in stage.outputs if not out.claimed or out.found() != out.claimed]
+        found = [entry for output in wrong for entry in differences(output, self._stores)]
+        return sorted(found, key=lambda entry: entry.file not in (WEIGHTS, METRICS))
+
+    def _claimed_history(self, stage: Stage) -> History:
+        for output in stage.outputs:
+            if output.name == HISTORY and output.claimed:
+                with suppress(UnavailableError, ValueError):
+                    return read_history(self._stores.get(output.claimed))
+        return []
+
+    def _mismatch(self, stage: str, found: list[Difference]) -> None:
+        self._finding.verdict, self._finding.stage = "mismatch", stage
+        self._finding.differences = found
+
+    def _look_for_causes(self, stage: Stage) -> None:
+        found, files = self._finding.causes, [entry.file for entry in self._finding.differences]
+        if stage.name in ("train", "evaluate"):
+            found += causes.native_arithmetic(self._copy) + causes.failing_verify(self._copy)
+        found += causes.other_versions(self._copy)
+        if WEIGHTS in files and HISTORY not in files:
+            found.append("every epoch is as claimed, so the weights were changed after training.")
+        if not found:
+            found.append(
+                "none is visible here. The claimed file may have been edited and recorded with "
+                "`dvc commit`, or restored from a run cache that held a wrong result."
+            )
+
+    def _altered(self, name: str) -> list[str]:
+        """DVC shows a stored file without hashing it, so a true claim can come with a false copy."""
+        md5 = file_digest(self._copy / name, "md5")
+        copies, lock = [self._stores.cached(md5)], self._project / "dvc.lock"
+        if lock.exists() and lock.read_bytes() == (self._copy / "dvc.lock").read_bytes():
+            copies.append(self._project / name)
+        return [
+            f"{path} is not the {name} that dvc.lock records. Delete it, and get it again."
+            for path in copies
+            if path.is_file() and file_digest(path, "md5") != md5
+        ]

@@ -1,0 +1,103 @@
+"""What can be seen from here that would explain a mismatch."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from samebits.base.errors import SamebitsError
+from samebits.base.yaml12 import read_yaml
+from samebits.commands.audit.pipeline import Stage
+from samebits.commands.audit.stores import Stores
+from samebits.project.catalog import CATALOG
+
+
+def this_machine() -> dict[str, str]:
+    cpu = None
+    with suppress(OSError):
+        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "processor": cpu[1] if cpu else platform.processor() or "unknown processor",
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": f"Python {platform.python_version()}",
+        **{name: f"{name} {metadata.version(name)}" for name in ("torch", "numpy")},
+    }
+
+
+def train_setting(copy: Path, key: str) -> object:
+    """The value in params.yaml, or else the dataset's default."""
+    with suppress(SamebitsError, OSError, AttributeError):
+        params = read_yaml(copy / "params.yaml")
+        if value := (params.get("train") or {}).get(key):
+            return value
+        defaults = read_yaml(copy / CATALOG / str(params.get("dataset")) / "defaults.yaml")
+        return (defaults.get("train") or {}).get(key)
+    return None
+
+
+def native_arithmetic(copy: Path) -> list[str]:
+    if train_setting(copy, "arithmetic") != "native":
+        return []
+    return ["train.arithmetic is native, whose bits depend on the machine. Only exact's do not."]
+
+
+def other_versions(copy: Path) -> list[str]:
+    """Of the libraries that the revision asks for by name."""
+    try:
+        pins = (copy / "requirements.lock").read_text("utf-8")
+        wanted = tomllib.loads((copy / "pyproject.toml").read_text("utf-8"))["project"]
+    except (OSError, ValueError, KeyError):
+        return []
+    asked = {_plain(re.split(r"[^\w.-]", line)[0]) for line in wanted.get("dependencies", [])}
+    here = {_plain(found.name): found.version for found in reversed([*metadata.distributions()])}
+    other = [
+        f"{name} is {here.get(_plain(name), 'missing')}, not {version}"
+        for name, version in re.findall(r"^([\w.-]+)==([^\s;+]+)", pins, re.MULTILINE)
+        if _plain(name) in asked and here.get(_plain(name), "").partition("+")[0] != version
+    ]
+    if not other:
+        return []
+    return [
+        f"libraries here are off the revision's requirements.lock: {'; '.join(other)}. "
+        "`make setup` in a checkout of it installs its own."
+    ]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def failing_verify(copy: Path) -> list[str]:
+    done = subprocess.run(
+        [sys.executable, "-m", "samebits.verify"],
+        cwd=copy,
+        env=os.environ | {"PYTHONPATH": str(copy / "src")},
+        capture_output=True,
+        check=False,
+    )
+    fault = re.search(r"^error: (.*)", done.stderr.decode(errors="replace"), re.MULTILINE)
+    if not fault:
+        return []
+    return [
+        f"this machine fails the revision's `samebits verify`: {fault[1]} Either `exact` does not "
+        "hold here, or the revision changed the arithmetic."
+    ]
+
+
+def poisoned_run_cache(stage: Stage, stores: Stores) -> list[str]:
+    """Call it only for a stage whose inputs are as dvc.lock has them."""
+    wrong = [output.claimed for output in stage.outputs if output.claimed != output.found()]
+    with suppress(AssertionError):  # DVC's way to say that the stage is never cached
+        for entry in stores.run_cache_entries(stage.run_cache_key()):
+            if any(md5 and md5.encode() in entry.read_bytes() for md5 in wrong):
+                return [
+                    f"DVC's run cache holds the claimed outputs for these inputs, so `dvc repro` "
+                    f"restores them without running {stage.name}. Delete {entry}, and run "
+                    f"`dvc repro --force`."
+                ]
+    return []

@@ -1,0 +1,83 @@
+"""A revision's stages, and what its dvc.lock claims of them. DVC reads and hashes; it runs nothing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dvc.repo import Repo
+from dvc.repo.reproduce import plan_repro
+from dvc.stage import PipelineStage
+from dvc.stage.cache import _get_stage_hash
+
+from samebits.base.errors import SamebitsError
+from samebits.base.yaml12 import read_yaml
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str  # its path in the project
+    path: Path
+    claimed: str | None  # the MD5 of a file, or of a folder's listing with ".dir" after it
+    _dvc: Any
+
+    def found(self) -> str | None:
+        """The hash of what lies there now."""
+        return self._dvc.get_hash().value if self.path.exists() else None
+
+
+class Stage:
+    def __init__(self, stage: Any, root: Path) -> None:
+        self._dvc, self.name, self.folder = stage, str(stage.addressing), Path(stage.wdir)
+        self.commands: list[str] = (
+            stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
+        )
+        self.outputs = []
+        for out in stage.outs:
+            path = Path(out.fs_path)
+            if out.protocol != "local" or not path.resolve().is_relative_to(root):
+                raise SamebitsError(
+                    f"{self.name} writes {out.def_path}, which lies outside the project, so it "
+                    "cannot be run in a copy."
+                )
+            name = path.relative_to(root).as_posix()
+            self.outputs.append(Output(name, path, out.hash_info.value, out))
+
+    def unrecorded_inputs(self) -> list[str]:
+        """The files, settings and command that are not as dvc.lock has them."""
+        changed = ["its command"] if self._dvc.changed_stage() else []
+        for dependency in self._dvc.deps:
+            for path, how in dependency.workspace_status().items():
+                changed += [f"{key} in {path}" for key in how] if isinstance(how, dict) else [path]
+        return changed
+
+    def run_cache_key(self) -> str:
+        return _get_stage_hash(self._dvc)
+
+
+class Pipeline:
+    """What `dvc repro` would run in `root`, the working directory. DVC's own files go to `scratch`."""
+
+    def __init__(self, root: Path, scratch: Path) -> None:
+        config = {
+            "core": {"site_cache_dir": str(scratch)},
+            "cache": {"dir": str(scratch / "cache")},
+        }
+        self._repo, self._root = Repo(str(root), config=config), root
+        ordered = plan_repro(self._repo.index.graph, self._repo.stage.collect("dvc.yaml"))
+        self.stages = [Stage(s, root) for s in ordered if isinstance(s, PipelineStage)]
+        kept = [Stage(s, root) for s in ordered if not isinstance(s, PipelineStage)]
+        self.sources = [output for stage in kept for output in stage.outputs]
+
+    def close(self) -> None:
+        self._repo.close()
+
+    def makes(self, name: str) -> bool:
+        outputs = (output for stage in self.stages for output in stage.outputs)
+        return any(Path(name).is_relative_to(output.name) for output in outputs)
+
+    def unmade_claims(self) -> list[tuple[str, str]]:
+        """The stages and paths of outputs that dvc.lock records and no stage makes."""
+        made = {(stage.name, o._dvc.def_path) for stage in self.stages for o in stage.outputs}
+        recorded = read_yaml(self._root / "dvc.lock").get("stages", {})
+        claims = ((name, o["path"]) for name, s in recorded.items() for o in s.get("outs", []))
+        return [claim for claim in claims if claim not in made]

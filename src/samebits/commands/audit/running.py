@@ -1,0 +1,92 @@
+"""Run a stage's commands in the copy, and watch training's digests as they come."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from samebits.base.errors import SamebitsError
+from samebits.commands.audit.pipeline import Stage
+from samebits.data.history import LIVE_DIGESTS, History
+from samebits.project.calls import python_first
+from samebits.project.processes import kill_with_children
+
+
+class StageError(SamebitsError):
+    """The message is the stage's own."""
+
+
+class EpochDiffersError(Exception):
+    def __init__(self, epoch: int, column: str, claimed: float, found: int) -> None:
+        super().__init__(f"{column}: claimed {claimed:.0f}, recomputed {found}")
+        self.epoch = epoch
+
+
+class _Watcher:
+    """Compares each epoch's digest with the claimed one, until one differs."""
+
+    def __init__(self, file: Path, claimed: History, *, stops: bool) -> None:
+        self._file, self._claimed, self._stops, self._read = file, claimed, stops, 0
+        file.write_bytes(b"")
+
+    def look(self, bar: "tqdm[None]") -> None:
+        with self._file.open("rb") as file:
+            file.seek(self._read)
+            whole_lines = file.read().rpartition(b"\n")[0]
+        self._read += len(whole_lines) + bool(whole_lines)
+        for column, epoch, digest in map(str.split, whole_lines.decode().splitlines()):
+            bar.set_postfix_str(f"epoch {epoch}", refresh=False)
+            row = self._claimed[int(epoch) - 1 : int(epoch)]
+            if row and row[0].get(column, int(digest)) != int(digest):
+                if self._stops:
+                    raise EpochDiffersError(int(epoch), column, row[0][column], int(digest))
+                note = f"epoch {epoch} differs. Training goes on, to compare the weights."
+                tqdm.write(note, sys.stderr)
+                self._claimed = []
+
+
+def run_stage(stage: Stage, root: Path, scratch: Path, claimed: History, *, stops: bool) -> str:
+    """Returns what it printed. With `stops`, an epoch that is not as `claimed` ends it."""
+    log, live = scratch / "log", scratch / "digests"
+    watcher = _Watcher(live, claimed, stops=stops)
+    own = {name: value for name, value in os.environ.items() if not name.startswith("DVC_")}
+    variables = own | python_first() | {"DVC_ROOT": str(root), LIVE_DIGESTS: str(live)}
+    shown = "{desc}: {elapsed}{postfix}"
+    # One file for all stages, since evaluate may run in a process that train left.
+    start = log.stat().st_size if log.exists() else 0
+    with (
+        log.open("ab") as file,
+        tqdm(desc=stage.name, bar_format=shown, leave=False, disable=None) as bar,
+    ):
+        for command in stage.commands:
+            process = subprocess.Popen(
+                command,
+                shell=True,
+                cwd=stage.folder,
+                env=variables | {"DVC_STAGE": stage.name},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.STDOUT,
+            )
+            try:
+                while process.returncode is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.1)
+                    watcher.look(bar)
+                    bar.refresh()
+            finally:
+                kill_with_children(process)
+            printed = log.read_bytes()[start:].decode(errors="replace")
+            if process.returncode:
+                raise StageError(_message(printed) or f"it ended with code {process.returncode}")
+    return printed
+
+
+def _message(printed: str) -> str:
+    """A stage's explanation, or else its last line."""
+    explained = re.search(r"^error: (.*)", printed, re.MULTILINE | re.DOTALL)
+    return " ".join((explained[1] if explained else printed.strip().rpartition("\n")[2]).split())
