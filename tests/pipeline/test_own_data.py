@@ -53,7 +53,8 @@ def test_a_table_takes_four_commands(project, wine):
     assert html.escape(LABELS[0]) in page
     assert LABELS[0] not in page + (project / "results/plots/confusion.svg").read_text("utf-8")
     assert "random forest" in page
-    assert "dvc exp run -S dataset=wine<" in page
+    (experiment,) = project.experiments().values()
+    assert f"samebits audit {experiment}<" in page
     assert {link[:5] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
 
     data = project / "data/catalog/wine/source/wine.csv"

@@ -1,5 +1,7 @@
 import csv
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,6 +12,7 @@ from contextlib import ExitStack
 import numpy as np
 import psutil
 import pytest
+from dvc.repo import Repo
 from PIL import Image
 from ruamel.yaml import YAML
 from sklearn.ensemble import RandomForestClassifier
@@ -18,6 +21,7 @@ from sklearn.metrics import roc_auc_score
 import samebits
 from samebits.commands.compare.results import Experiment, group
 from samebits.commands.compare.tables import as_table
+from samebits.commands.sweep.cluster import remote_config
 from samebits.commands.sweep.local import job_environments
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.projects import folder_hash, kill, stages_run
@@ -70,6 +74,67 @@ def test_an_interrupted_sweep_finishes_and_equals_single_runs(project, tmp_path,
     Image.open(project / "plot.png").load()
 
 
+def test_a_run_is_the_experiment_that_dvc_would_make(project, tmp_path):
+    """Each follows another in its job's folder, and none sees an edit made during the sweep."""
+    project.git("clone", "-q", "--bare", ".", tmp_path / "origin.git")
+    project.git("remote", "add", "origin", tmp_path / "origin.git")
+    project.dvc("remote", "add", "-d", "storage", tmp_path / "remote")
+    code = project / "src/samebits/train/stage.py"
+    before, pushing = code.read_text(), {"DVC_EXP_AUTO_PUSH": "1", "OMP_NUM_THREADS": "2"}
+    process = project.start("samebits", "sweep", "-S", "split.seed=1,2", env=pushing)
+    while not list(project.root.glob(".samebits/sweep/*.log")):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.05)
+    code.write_text("raise SystemExit('the live code was imported')")
+    printed = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, printed
+    code.write_text(before)
+    assert type(project)(tmp_path / "origin.git").experiments() == project.experiments()
+
+    swept = re.search(r"done (\S+) \(split.seed=2\)", printed)[1]
+    shutil.rmtree(project / ".dvc/cache/runs")
+    assert "train" in stages_run(project.dvc("exp", "run", "-S", "split.seed=2", "--name", "own"))
+    ours, theirs = (project.experiments()[name] for name in (swept, "own"))
+    assert project.git("show", "-s", "--format=%T %P", ours) == project.git(
+        "show", "-s", "--format=%T %P", theirs
+    )
+
+
+def test_a_job_that_is_killed_costs_one_run(project):
+    process = project.start(
+        "samebits", "sweep", "-S", "train.epochs=1000000,1", "-S", "train.patience=0"
+    )
+    while not any(
+        "training" in log.read_text() for log in project.root.glob(".samebits/sweep/*.log")
+    ):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.1)
+    for child in psutil.Process(process.pid).children(recursive=True):
+        child.kill()
+    assert "1 of 2 runs failed" in process.communicate(timeout=300)[0]
+    assert len(project.experiments()) == 1
+
+
+def test_workers_get_a_remotes_options_but_not_its_credentials(project):
+    secret = {
+        "access_key_id",
+        "secret_access_key",
+        "session_token",
+        "sse_customer_key",
+        "credentialpath",
+    }
+    public = {"acl": "private", "ssl_verify": "false", "sse_kms_key_id": "a, b #c"}
+    options = {"url": "s3://bucket/x", **public, **dict.fromkeys(secret, "hidden")}
+    with Repo(
+        str(project.root), config={"core": {"remote": "lab"}, "remote": {"lab": options}}
+    ) as repo:
+        (project / ".dvc/config.local").write_text(text := "\n".join(remote_config(repo)))
+    assert "hidden" not in text
+    with Repo(str(project.root)) as repo:
+        found = repo.config["remote"][repo.config["core"]["remote"]]
+    assert found.items() >= (public | {"ssl_verify": False}).items()
+
+
 def test_one_failure_does_not_stop_the_rest(project):
     printed = project.samebits("sweep", "-S", "train.lr=-1,0.01", fails=True)
     assert "train.lr is -1" in printed
@@ -101,7 +166,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         process = subprocess.Popen(
             [sys.executable, "-m", *arguments, *local, "--scheduler-file", tmp_path / "address"],
             cwd=tmp_path / name,
-            env=os.environ | {"TMPDIR": str(tmp_path / name)},
+            env=os.environ | {"TMPDIR": str(tmp_path / name), "PYTHONPATH": str(tmp_path / "bare")},
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
@@ -116,7 +181,11 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         except psutil.Error:
             return False
 
-    project.dvc("remote", "add", "-d", "storage", tmp_path / "remote")
+    (tmp_path / "bare").mkdir()  # neither the scheduler nor a worker can import samebits
+    (tmp_path / "bare/samebits.py").write_text("raise ModuleNotFoundError('samebits')")
+    project.dvc("remote", "add", "-d", "gone", tmp_path / "gone")
+    project.dvc("remote", "add", "--local", "shelf", tmp_path / "shelf")
+    project.dvc("remote", "add", "--local", "-d", "Our lab", "remote://shelf/runs")
     model = project / "src/samebits/nn/mlp.py"  # uncommitted, so only a snapshot has it
     model.write_text(model.read_text().replace("torch.relu(x)", "torch.abs(x)"))
     with ExitStack() as stack:
@@ -137,6 +206,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         assert sweep.returncode == 0, printed
 
     assert len(project.experiments()) == 2
+    assert (tmp_path / "shelf/runs").exists() and not (tmp_path / "gone").exists()
     for name, commit in project.experiments().items():
         project.dvc("exp", "apply", name)
         assert (project / "results/model/weights.npz").exists()

@@ -118,14 +118,14 @@ class Project:
     def samebits(self, *arguments, **options):
         return run(self.root, sys.executable, "-m", "samebits", *arguments, **options)
 
-    def start(self, *arguments, env=None):
+    def start(self, *arguments, env=None, stderr=subprocess.STDOUT):
         """`python -m ...` in a process group of its own."""
         return subprocess.Popen(
             [sys.executable, "-m", *arguments],
             cwd=self.root,
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=stderr,
             text=True,
             start_new_session=True,
             preexec_fn=heed_ctrl_c,

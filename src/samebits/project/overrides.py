@@ -35,9 +35,6 @@ class Change:
     now: Any
     is_new: bool  # the commit has no such key
 
-    def doing(self, key: str) -> str:
-        return f"{'+' * self.is_new}{key}={override_text(self.now)}"
-
     def undoing(self, key: str) -> str:
         return f"~{key}" if self.is_new else f"{key}={override_text(self.before)}"
 

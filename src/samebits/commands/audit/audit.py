@@ -1,6 +1,7 @@
 """`samebits audit`: run a revision's stages in order, and stop at the first that differs."""
 
 import logging
+import os
 import re
 import signal
 import sys
@@ -35,6 +36,7 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
     finding = Finding(causes.this_machine())
     try:
         project = catalog.require_project()
+        _keep_places(project)
         finding.commit = resolve(project, revision or "HEAD")
         if not revision and git(project, "diff", "--name-only", "HEAD", "--", "dvc.lock"):
             finding.notices.append(
@@ -59,6 +61,13 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
         else:
             finding.verdict, finding.reason = "could not check", reason
     return finding
+
+
+def _keep_places(project: Path) -> None:
+    """A relative mirror or store lies in the project, and the stages will run elsewhere."""
+    for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):
+        if (place := os.environ.get(name)) and "://" not in place:
+            os.environ[name] = str(project / Path(place).expanduser())
 
 
 class _Audit:
@@ -106,7 +115,7 @@ class _Audit:
             finding.causes += stale + causes.other_versions(self._copy)
             # Fetch checks a file that the revision itself holds against the revision's checksum.
             if altered := re.match(r"(data/catalog/.*?): (wrong checksum \(.*?\))", str(error)):
-                self._mismatch(stage.name, [Difference(altered[1], [f"{altered[2]}"])])
+                self._mismatch(stage.name, [Difference(altered[1], [altered[2]])])
                 return False
             raise SamebitsError(f"stage {stage.name} failed: {error}") from None
         print(f"{stage.name}: {'differs' if found else 'same'}", file=sys.stderr)
@@ -136,7 +145,7 @@ class _Audit:
         finally:
             Path("params.yaml").write_bytes(params)
         if device := re.search(r"^training .*?, on (.*), torch ", printed, re.MULTILINE):
-            self._finding.machine["device"] = f"trained on {device[1]}"
+            self._finding.machine["device"] = device[1]
         if history and (self._copy / HISTORY).exists():
             self._finding.first_epoch = first_epoch(history, read_history(self._copy / HISTORY))
         wrong = [out for out in stage.outputs if not out.claimed or out.found() != out.claimed]
@@ -168,7 +177,7 @@ class _Audit:
             )
 
     def _altered(self, name: str) -> list[str]:
-        """DVC shows a stored file without hashing it, so a true claim can come with a false copy."""
+        """DVC hands out a stored file unhashed, so a true claim can come with a false copy."""
         md5 = file_digest(self._copy / name, "md5")
         copies, lock = [self._stores.cached(md5)], self._project / "dvc.lock"
         if lock.exists() and lock.read_bytes() == (self._copy / "dvc.lock").read_bytes():

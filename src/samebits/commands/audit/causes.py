@@ -24,8 +24,8 @@ def this_machine() -> dict[str, str]:
     return {
         "processor": cpu[1] if cpu else platform.processor() or "unknown processor",
         "system": f"{platform.system()} {platform.machine()}",
-        "python": f"Python {platform.python_version()}",
-        **{name: f"{name} {metadata.version(name)}" for name in ("torch", "numpy")},
+        "python": platform.python_version(),
+        **{name: metadata.version(name) for name in ("torch", "numpy")},
     }
 
 

@@ -53,9 +53,13 @@ class Finding:
             lines.append(f"  and {len(self.differences) - _MOST_SHOWN} more files")
         labelled = [
             *(("source", source) for source in self.sources if self.verdict == "match"),
-            *((name, _listed(scores)) for name, scores in self._scores().items()),
+            *((name, _listed((self.scores or {}).get(name, {}))) for name in ("val", "test")),
             ("weights", self.weights_sha256 and f"sha256 {self.weights_sha256}"),
-            ("machine", ", ".join(self.machine.values())),
+            (
+                "machine",
+                "{processor}, {system}, Python {python}, torch {torch}".format(**self.machine),
+            ),
+            ("trained on", self.machine.get("device")),
             *(("likely cause", cause) for cause in self.causes),
             *(("notice", notice) for notice in self.notices),
         ]
@@ -70,13 +74,6 @@ class Finding:
         if self.verdict == "mismatch":
             return f"mismatch: {commit} first differs in stage {self.stage}, at {self.file}"
         return f"could not check: {self.reason}"
-
-    def _scores(self) -> dict[str, dict[str, Any]]:
-        return (
-            {name: self.scores[name] for name in ("val", "test") if name in self.scores}
-            if self.scores
-            else {}
-        )
 
 
 def _listed(scores: dict[str, Any]) -> str:

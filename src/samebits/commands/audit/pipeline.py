@@ -1,4 +1,4 @@
-"""A revision's stages, and what its dvc.lock claims of them. DVC reads and hashes; it runs nothing."""
+"""A revision's stages, and what its dvc.lock claims. DVC reads and hashes, but runs nothing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +55,7 @@ class Stage:
 
 
 class Pipeline:
-    """What `dvc repro` would run in `root`, the working directory. DVC's own files go to `scratch`."""
+    """What `dvc repro` would run in `root`, the working directory. DVC writes to `scratch`."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         config = {

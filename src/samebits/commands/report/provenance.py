@@ -1,12 +1,13 @@
-"""The commands that reproduce the workspace's results."""
+"""The commands that recompute and check the workspace's results."""
 
 import json
 import shlex
+from itertools import compress
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.project.calls import dvc, git
-from samebits.project.overrides import uncommitted_settings
+from samebits.project.calls import dvc, git, git_line
+from samebits.project.experiments import experiments
 
 
 def require_up_to_date(project: Path) -> None:
@@ -18,13 +19,19 @@ def require_up_to_date(project: Path) -> None:
 
 
 def reproduction(project: Path) -> tuple[list[str], bool]:
-    """The commands, and whether the workspace has changes that they would not bring."""
-    commit = git(project, "rev-parse", "HEAD").decode().strip()
-    overrides = [
-        f" -S {shlex.quote(change.doing(key))}"
-        for key, change in uncommitted_settings(project).items()
-    ]
-    changed = git(
-        project, "status", "--porcelain", "--", "src", "stages", "data/catalog", "dvc.yaml"
-    )
-    return [f"git checkout {commit}", "dvc exp run" + "".join(overrides)], bool(changed)
+    """The commands, and whether they need changes that no commit holds yet.
+
+    They name a commit only if its dvc.lock is the workspace's, since that is what an audit checks.
+    """
+    lock = git_line(project, "hash-object", "dvc.lock")
+    head, known = git_line(project, "rev-parse", "HEAD"), experiments(project)
+    asked = "".join(f"{commit}:./dvc.lock\n" for commit in (head, *(e.commit for e in known)))
+    locks = git(project, "cat-file", "--batch-check=%(objectname)", feed=asked.encode())
+    at_head, *in_experiments = (found == lock for found in locks.decode().splitlines())
+    inputs = "src", "stages", "data/catalog", "dvc.yaml", "params.yaml"
+    if at_head and not git(project, "status", "--porcelain", "--", *inputs):
+        return [f"samebits audit {head}"], False
+    for found in compress(known, in_experiments):
+        pull = f"dvc exp pull origin {shlex.quote(found.name)}"
+        return [f"{pull}  # once it is pushed", f"samebits audit {found.commit}"], False
+    return ["samebits audit"], True

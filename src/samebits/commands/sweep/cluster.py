@@ -31,7 +31,7 @@ _CREDENTIALS = re.compile(
 
 
 def push_own_data(repo: Repo, datasets: set[str]) -> None:
-    _remotes(repo)
+    remote_config(repo)
     if tracked := [str(path) for name in datasets for path in (CATALOG / name).rglob("*.dvc")]:
         repo.push(tracked)
 
@@ -45,7 +45,7 @@ def run_on_cluster(
         if not client.nthreads():
             log.warning("the scheduler has no workers yet; the runs will wait for them")
         work = _by_value(worker.run)
-        shared = client.submit(dict, _shared_parts(snapshot) | {"config": _remotes(repo)})
+        shared = client.submit(dict, _shared_parts(snapshot) | {"config": remote_config(repo)})
         latest: dict[str, Any] = {}
         prepared: dict[tuple[str, ...], Any] = {}
         submitted = {}
@@ -90,7 +90,7 @@ def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return cloudpickle.loads(cloudpickle.dumps(function))
 
 
-def _remotes(repo: Repo) -> list[str]:
+def remote_config(repo: Repo) -> list[str]:
     """The lines of a DVC configuration that has every remote under its own name."""
     remotes, default = repo.config["remote"], repo.config["core"].get("remote")
     if default not in remotes:
