@@ -1,71 +1,88 @@
-"""Time the pipeline's overhead, and a sweep against single runs, in clones of the last commit.
+"""Time small runs and a sweep, in clones of the last commit and of the first release.
 
-Usage: python -m benchmarks.pipeline [repro] [sweep]
-The sweep needs liver's file: set SAMEBITS_MIRROR, or have a network.
+Usage: python -m benchmarks.pipeline [single] [sweep]
+It needs liver's file: set SAMEBITS_MIRROR, or have a network. Both clones get the release's catalog
+folder for it, so that they train the same network.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from benchmarks import REPOSITORY
 from benchmarks.measuring import alternate, hardware, seconds
+from samebits.project.calls import git, python_first
 
-DATASETS, SEEDS = ("ionosphere", "liver"), 5
+RELEASE, ROUNDS = "583f6a2", 3
+LIVER = "-S", "dataset=liver", "-S", "train.epochs=20"
 
 
 def run(folder: Path, *arguments: str) -> None:
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    variables = os.environ | python_first() | {"PYTHONPATH": str(folder / "src")}
+    command = [sys.executable, "-m", *arguments]
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr.decode(errors="replace"))
 
 
 @contextmanager
-def clone() -> Iterator[Path]:
+def clone(revision: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["git", "clone", "--quiet", REPOSITORY, scratch], check=True)
-        yield Path(scratch)
+        folder = Path(scratch)
+        git(folder, "clone", "--quiet", str(REPOSITORY), ".")
+        git(folder, "checkout", "--quiet", "-B", "timed", revision)
+        git(folder, "checkout", RELEASE, "--", "data/catalog/liver")
+        git(folder, "commit", "--quiet", "--allow-empty", "--message", "The release's liver")
+        yield folder
 
 
-def repro() -> None:
-    with clone() as folder:
-        commands = {
-            "imports": lambda: run(folder, "-c", "import torch, sklearn.datasets"),
-            "repro": lambda: run(folder, "-m", "dvc", "repro", "--force"),
-        }
-        alternate(commands, 1)
-        imports, whole = alternate(commands, 3).values()
+def report(what: str, release: float, now: float) -> None:
     print(
-        f"dvc repro --force {whole:.1f} s, the imports {imports:.1f} s: {whole / imports:.2f} times"
+        f"{what}: {now:.1f} s, and {release:.1f} s at {RELEASE}: {release / now:.2f} times as fast"
     )
 
 
-def sweep() -> None:
-    def singly(folder: Path) -> None:
-        for dataset in DATASETS:
-            for seed in range(SEEDS):
-                settings = ["-S", f"dataset={dataset}", "-S", f"train.seed={seed}"]
-                run(folder, "-m", "dvc", "exp", "run", *settings)
+def single() -> None:
+    """Each run has a new seed, so train and evaluate run."""
+    seeds = count(1)
 
-    grid = [
-        "-S",
-        f"dataset={','.join(DATASETS)}",
-        "-S",
-        f"train.seed=range({SEEDS})",
-        "--jobs",
-        "2",
-    ]
-    with clone() as first, clone() as second:
-        slow = seconds(lambda: singly(first))
-        fast = seconds(lambda: run(second, "-m", "samebits", "sweep", *grid))
-    print(f"ten runs in a row {slow:.1f} s, sweep --jobs 2 {fast:.1f} s: {slow / fast:.2f} times")
+    def experiment(folder: Path) -> None:
+        run(folder, "dvc", "exp", "run", *LIVER, "-S", f"train.seed={next(seeds)}")
+
+    def repro(folder: Path) -> None:
+        before, key, after = (folder / "params.yaml").read_text().partition("train:\n  seed: ")
+        rest = after.partition("\n")[2]
+        (folder / "params.yaml").write_text(f"{before}{key}{next(seeds)}\n{rest}")
+        run(folder, "dvc", "repro")
+
+    commands: dict[str, Callable[[Path], None]] = {"dvc exp run": experiment, "dvc repro": repro}
+    with clone(RELEASE) as old, clone("HEAD") as new:
+        for what, command in commands.items():
+            contenders = {"release": partial(command, old), "now": partial(command, new)}
+            alternate(contenders, 1)
+            report(what, *alternate(contenders, 2 * ROUNDS - 1).values())
+
+
+def sweep() -> None:
+    """Each in a fresh clone, so the data stages run too."""
+    grid = "samebits", "sweep", *LIVER, "-S", "train.seed=range(8)", "--jobs", "2"
+
+    def timed(revision: str) -> float:
+        with clone(revision) as folder:
+            return seconds(partial(run, folder, *grid))
+
+    for _ in range(ROUNDS):
+        report("eight runs, two at a time", timed(RELEASE), timed("HEAD"))
 
 
 if __name__ == "__main__":
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    parts = {"repro": repro, "sweep": sweep}
+    parts = {"single": single, "sweep": sweep}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     print(hardware())

@@ -40,7 +40,7 @@ def leave_for(module: str) -> None:
         except (AttributeError, OSError):
             return
         try:
-            asked = listener in select.select([listener, dvc], [], [])[0]
+            asked = listener.fileno() in select.select([listener.fileno(), dvc], [], [])[0]
         except KeyboardInterrupt:
             asked = False
         with suppress(OSError):

@@ -20,11 +20,20 @@ from samebits.nn.seeding import seeded
 
 
 class Split(Dataset[tuple[Any, Any]]):
-    """The `(x, y)` pairs of one split.
+    """The `(x, y)` pairs of one split, as `load` and `load_outputs` make them.
 
     `x` is float32 and preprocessed. `y` is an index into `classes`, a float32 vector in the
-    target's own units, or `x` itself for reconstruction. `rows` are the row numbers in the whole
-    dataset, and `factors` their factors' indices, in the order of `factor_values`.
+    target's own units, or `x` itself for reconstruction. `factors` has the indices of each row's
+    factors, in the order of `factor_values`.
+
+    Args:
+        decoded: The whole dataset.
+        preprocessing: What was fitted on its training rows.
+        rows: The numbers of this split's rows.
+        transform: Changes each input as it is read. It gets an image as a tensor in [0, 1], or as a
+            PIL image if it refuses a tensor.
+        target_transform: Changes each target as it is read. It gets a class as an int.
+        seed: Seeds random transforms.
     """
 
     def __init__(
@@ -74,7 +83,11 @@ class Split(Dataset[tuple[Any, Any]]):
         return self.x if self._examples.y is None else torch.from_numpy(self._examples.y)
 
     def tensors(self, device: Device = "cpu") -> tuple[Tensor, Tensor]:
-        """`x` and `y` on a device. Images travel as uint8."""
+        """`x` and `y`, without transforms.
+
+        Args:
+            device: Where to put them. Images travel as uint8.
+        """
         x = torch.from_numpy(self._examples.x).to(device)
         if self._examples.pixels:
             x = PixelScaler(self._examples.pixels, device)(x)
@@ -88,7 +101,15 @@ class Split(Dataset[tuple[Any, Any]]):
         device: Device = "cpu",
         drop_last: bool = False,
     ) -> Loader:
-        """Batches of `(x, y)`. Transforms run a row at a time, and cost the speed."""
+        """Batches of `(x, y)`. Transforms run a row at a time, and cost the speed.
+
+        Args:
+            batch_size: The rows in a batch.
+            shuffle: Whether each epoch has a new order.
+            seed: Decides those orders.
+            device: Where the batches are made.
+            drop_last: Whether to leave out a short last batch.
+        """
 
         def transformed(batch: Batch) -> Batch:
             parts = default_collate([self[index] for index in batch[0].tolist()])
@@ -144,7 +165,14 @@ def loader(
 ) -> Loader:
     """Batches of `(x, y)`, or of `(x,)`, from arrays, tensors or pandas. Their types are kept.
 
-    Labels that are text or categorical become indices into the loader's `classes`.
+    Args:
+        x: The inputs, a row each. A missing number is NaN, and text is an error.
+        y: The targets, if any. Text or categories become indices into the loader's `classes`.
+        batch_size: The rows in a batch.
+        shuffle: Whether each epoch has a new order.
+        seed: Decides those orders.
+        device: Where the batches are made.
+        drop_last: Whether to leave out a short last batch.
     """
     require_aligned([x, y])
     labels, classes = (None, []) if y is None else as_labels(y)

@@ -1,5 +1,6 @@
 """scikit-learn estimators over the pipeline's own stages."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -52,8 +53,31 @@ def _value_errors() -> Iterator[None]:
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """A parameter left as None takes the value that `samebits add` would write for the table.
 
-    Each is the key of params.yaml with that name, in train, or `split.val` or `filter.normalize`.
-    `types`, `missing`, `decimal` and `dates` are the flags of `add`.
+    Args:
+        seed: Decides the folds, the initial weights, the shuffles and the dropout.
+        hidden: The widths of the hidden layers.
+        dropout: One rate, or one before each layer.
+        members: The size of the ensemble. Each member holds out another fold.
+        bins: The ramps that each number gets as further inputs.
+        blend: Whether to train with and without the ramps, and blend the two.
+        optimizer: "sgd" or "adamw".
+        lr: The learning rate.
+        momentum: SGD's momentum, or AdamW's beta1.
+        weight_decay: L2 for SGD, decoupled for AdamW.
+        label_smoothing: The share of a label that is spread over all classes.
+        class_weight: "none", "balanced", or a weight by class.
+        schedule: "constant", "cosine" or "linear".
+        batch_size: The rows in a step.
+        epochs: The most passes over the rows.
+        patience: The epochs without a lower validation loss after which to stop; 0 for never.
+        arithmetic: "exact", or "native" for ordinary float32.
+        device: "auto", "cpu", "cuda" or "mps".
+        val: The share, or the number, of rows to validate on.
+        normalize: "none", "standard" or "robust".
+        types: Types by column, where the inferred one is wrong: `{"zip": "category"}`.
+        missing: Further spellings of a missing value.
+        decimal: The decimal mark of numbers that are given as text.
+        dates: The format of dates that are given as text, such as "dmy".
     """
 
     model_: TrainedModel
@@ -91,7 +115,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             setattr(self, name, given[name])
 
     def save(self, folder: str | Path) -> None:
-        """Write a folder that `samebits.load_model`, `predict` and `export` open."""
+        """Write a folder that `samebits.load_model`, `predict` and `export` open.
+
+        Args:
+            folder: A new folder, or one that holds only a model, which is replaced.
+        """
         check_is_fitted(self)
         folder = Path(folder)
         held = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
@@ -161,11 +189,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """An ensemble of MLPs for a table, with the same bytes on every machine."""
 
-    __doc__ = f"{__doc__}\n\n{_Estimator.__doc__}"
+    __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
 
     @_value_errors()
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
-        """Rows that share a value of `groups` are held out together."""
+        """Train on all of these rows.
+
+        Args:
+            X: An array, or a DataFrame with numbers, text, dates and gaps.
+            y: Each row's label.
+            groups: A value for each row. Rows that share one are held out together.
+        """
         cells, labels = self._table(X, y)
         target = _target(y, labels)
         if target.values.null_count:
@@ -194,11 +228,22 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     @_value_errors()
     def predict_proba(self, X: Any) -> np.ndarray:  # noqa: N803
-        """Each row's probabilities, in the order of `classes_`."""
+        """Each row's probabilities, in the order of `classes_`.
+
+        Args:
+            X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
+                position.
+        """
         rows = self._rows(X)
         return self.model_.predict_proba(rows)[:, self._outputs]
 
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
+        """Each row's likeliest label.
+
+        Args:
+            X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
+                position.
+        """
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
@@ -206,11 +251,17 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """An ensemble of MLPs for a table, with the same bytes on every machine."""
 
-    __doc__ = f"{__doc__}\n\n{_Estimator.__doc__}"
+    __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
 
     @_value_errors()
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
-        """Rows that share a value of `groups` are held out together."""
+        """Train on all of these rows.
+
+        Args:
+            X: An array, or a DataFrame with numbers, text, dates and gaps.
+            y: Each row's number.
+            groups: A value for each row. Rows that share one are held out together.
+        """
         cells, values = self._table(X, y)
         values = check_array(values, ensure_2d=False, dtype=np.float64, input_name="y")
         self._fit(cells, _target(y, values), groups, REGRESS.name)
@@ -218,6 +269,12 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     @_value_errors()
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
+        """Each row's value, in the target's own units.
+
+        Args:
+            X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
+                position.
+        """
         rows = self._rows(X)
         return self.model_.predict(rows)
 

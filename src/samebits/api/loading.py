@@ -50,10 +50,17 @@ def load(
 ) -> Split:
     """One split of a dataset, with the rows that the pipeline gives under the same settings.
 
-    `name` may also be what `samebits add` takes: a file, a folder, a URL or `openml:ID`.
-    `settings` are `target`, `task`, and the keys of params.yaml's decode, split and filter
-    sections. `seed` seeds subsets and transforms; `split_seed` and `decode_seed` are the others.
-    For a table that is not in a catalog, they also take the flags of `add`, such as `decimal`.
+    Args:
+        name: A dataset's name, a catalog folder, or what `samebits add` takes: a file, a folder, a
+            URL or `openml:ID`.
+        split: "train", "val", "test", or "all" for every row in the data's order.
+        transform: Changes each input as it is read. It gets an image as a tensor in [0, 1], or as a
+            PIL image if it refuses a tensor.
+        target_transform: Changes each target as it is read. It gets a class as an int.
+        **settings: `target`, `task`, and the keys of params.yaml's decode, split and filter
+            sections. `seed` seeds subsets and transforms; `split_seed` and `decode_seed` are the
+            others. For a table that is not in a catalog, also the flags of `add`, such as
+            `decimal`.
     """
     if not isinstance(name, str | os.PathLike):
         raise SamebitsError(
@@ -92,7 +99,15 @@ def load_outputs(
     *,
     project: str | Path | None = None,
 ) -> Split:
-    """One split as the pipeline last wrote it, in `project` or the one you are in."""
+    """One split as the pipeline last wrote it.
+
+    Args:
+        split: "train", "val", "test", or "all" for every row in the data's order.
+        transform: Changes each input as it is read. It gets an image as a tensor in [0, 1], or as a
+            PIL image if it refuses a tensor.
+        target_transform: Changes each target as it is read. It gets a class as an int.
+        project: A project's folder; by default, the one you are in.
+    """
     _check_split(split)
     data = require_project(Path(project) if project else None) / "data"
     filtered = data / "filtered"

@@ -18,7 +18,11 @@ from samebits.readers.tables.categories import BOOLEANS
 
 
 class TrainedModel(nn.Module):
-    """Call it on preprocessed tensors, as `samebits.load` gives them, or `predict` on raw data."""
+    """Call it on preprocessed tensors, as `samebits.load` gives them, or `predict` on raw data.
+
+    Args:
+        saved: The network and its preprocessing, as `load_model` reads them.
+    """
 
     def __init__(self, saved: SavedModel) -> None:
         super().__init__()
@@ -26,7 +30,11 @@ class TrainedModel(nn.Module):
         self.preprocessing, self.classes = saved.preprocessing, saved.preprocessing.classes
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits, or standardised values that `preprocessing.own_units` converts."""
+        """Logits, or standardised values that `preprocessing.own_units` converts.
+
+        Args:
+            x: A batch of preprocessed inputs.
+        """
         design = self.saved.architecture
         if self.training:  # it is being tuned, so its random draws are the caller's
             return design.prediction(self.network(x), len(x)).reshape(len(x), design.outputs)
@@ -36,22 +44,33 @@ class TrainedModel(nn.Module):
     def predict(self, raw: Any, **reading: Any) -> np.ndarray:
         """A label, a value or a vector for each row, in the data's own terms.
 
-        For a table, `raw` is a file, a DataFrame, a Series, a dict, a list of dicts, or a matrix.
-        For images it is a file, a folder, PIL images, or an array of pixels. `reading` takes
-        `decimal`, `dates`, `missing`, `encoding`, `sheet` and `header_rows`.
+        Args:
+            raw: For a table: a file, a DataFrame, a Series, a dict, a list of dicts, or a matrix.
+                For images: a file, a folder, PIL images, or an array of pixels.
+            **reading: `decimal`, `dates`, `missing`, `encoding`, `sheet` or `header_rows`, where a
+                table is written otherwise than the one that the model was trained on.
         """
         return self.predictions(self.saved.outputs(prepare(self.preprocessing, raw, reading).x))
 
     @in_python_terms()
     def predict_proba(self, raw: Any, **reading: Any) -> np.ndarray:
-        """Each row's probabilities, in the order of `classes`."""
+        """Each row's probabilities, in the order of `classes`.
+
+        Args:
+            raw: As for `predict`.
+            **reading: As for `predict`.
+        """
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
         outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
         return exact.softmax(outputs).numpy()
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
-        """The network's outputs as `predict` returns them."""
+        """The network's outputs as `predict` returns them.
+
+        Args:
+            outputs: What calling the model gave.
+        """
         fitted = self.preprocessing
         values = fitted.interpret(outputs.detach().cpu().numpy())
         if fitted.kind.has_classes:
@@ -85,10 +104,12 @@ def _labels(fitted: Preprocessing) -> np.ndarray:
 
 
 def load_model(path: str | Path, *, trust_code: bool = False) -> TrainedModel:
-    """The model in a folder such as `results/model`, in evaluation mode.
+    """A saved model in evaluation mode, built by the code that it was trained with.
 
-    It runs the code that it was trained with. Unless the current project or samebits has that same
-    code, this needs `trust_code`: the folder's `model.py` can do all that Python can.
+    Args:
+        path: A folder such as `results/model`, or a file in it.
+        trust_code: Run the folder's `model.py` though neither the current project nor samebits has
+            that same code. It can do all that Python can, so read it first.
     """
     folder = Path(path).parent if Path(path).is_file() else Path(path)
     return TrainedModel(SavedModel.load(folder, trust_code is True)).eval()

@@ -4,6 +4,8 @@ DVC stores a stage's outputs as soon as the stage exits, and two runs that are b
 once can break each other. One takes the other's half-written run-cache entry for corrupt, and
 deletes it; or it empties a file that the other has just stored, to try a reflink in its place.
 A stage cannot change that, but it can choose when to exit.
+
+This reads POSIX process trees, which is one reason why Windows needs WSL.
 """
 
 import re

@@ -118,7 +118,8 @@ def mean_history(outcomes: dict[str, Outcome]) -> History:
     A network that has stopped keeps its last figures.
     """
     history = []
-    for epoch, row in enumerate(max((found.history for found in outcomes.values()), key=len)):
+    longest = max(outcomes.values(), key=lambda outcome: len(outcome.history))
+    for epoch, row in enumerate(longest.history):
         rows = {name: o.history[min(epoch, len(o.history) - 1)] for name, o in outcomes.items()}
         means = {
             figure: math.fsum(found[figure] for found in rows.values()) / len(rows)

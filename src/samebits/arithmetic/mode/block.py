@@ -24,9 +24,12 @@ from samebits.base.errors import SamebitsError
 def exact(seed: int = 0) -> Iterator[None]:
     """Within this block, torch code gives the same bits on every machine.
 
-    An operation for which that cannot be promised raises `SamebitsError`. Random draws follow
-    from `seed`, as if after `torch.manual_seed(seed)`, and leave torch's own generator untouched.
-    An inner block has its own draws, after which those of the outer block carry on.
+    An operation for which that cannot be promised raises `SamebitsError`. An inner block has its
+    own draws, after which those of the outer block carry on.
+
+    Args:
+        seed: Random draws follow from it, as if after `torch.manual_seed(seed)`. They leave torch's
+            own generator untouched.
     """
     if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
         raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")

@@ -18,6 +18,9 @@ def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
     It covers names, types, shapes and values. A module has the digest of its `state_dict()`,
     which holds its buffers too. Device, strides, the order of names, the sign of a zero and the
     payload of a NaN do not count.
+
+    Args:
+        obj: A module, a tensor, or a state dict, which may be nested like an optimizer's.
     """
     found = hashlib.sha256()
     state = obj.state_dict() if isinstance(obj, nn.Module) else obj

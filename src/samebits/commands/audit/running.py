@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from tqdm import tqdm
 
@@ -33,7 +34,7 @@ class _Watcher:
         self._file, self._claimed, self._stops, self._read = file, claimed, stops, 0
         file.write_bytes(b"")
 
-    def look(self, bar: "tqdm[None]") -> None:
+    def look(self, bar: "tqdm[NoReturn]") -> None:
         with self._file.open("rb") as file:
             file.seek(self._read)
             whole_lines = file.read().rpartition(b"\n")[0]
