@@ -121,7 +121,7 @@ class _Audit:
         print(f"{stage.name}: {'differs' if found else 'same'}", file=sys.stderr)
         if found:
             self._mismatch(stage.name, found)
-            finding.causes += stale or causes.poisoned_run_cache(stage, self._stores)
+            finding.causes += stale or causes.poisoned_run_cache(stage, self._stores, self._project)
             self._look_for_causes(stage)
         else:
             finding.matched.append(stage.name)

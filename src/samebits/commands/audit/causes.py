@@ -89,15 +89,14 @@ def failing_verify(copy: Path) -> list[str]:
     ]
 
 
-def poisoned_run_cache(stage: Stage, stores: Stores) -> list[str]:
+def poisoned_run_cache(stage: Stage, stores: Stores, project: Path) -> list[str]:
     """Call it only for a stage whose inputs are as dvc.lock has them."""
     wrong = [output.claimed for output in stage.outputs if output.claimed != output.found()]
     with suppress(AssertionError):  # DVC's way to say that the stage is never cached
         for entry in stores.run_cache_entries(stage.run_cache_key()):
             if any(md5 and md5.encode() in entry.read_bytes() for md5 in wrong):
                 return [
-                    f"DVC's run cache holds the claimed outputs for these inputs, so `dvc repro` "
-                    f"restores them without running {stage.name}. Delete {entry}, and run "
-                    f"`dvc repro --force`."
+                    "DVC's run cache holds the claimed outputs, so `dvc repro` would restore them. "
+                    f"Delete {os.path.relpath(entry.parent, project)}, and run `dvc repro --force`."
                 ]
     return []
