@@ -5,6 +5,7 @@ the same DVC, the spare already has evaluate's folder, variables and terminal. W
 is not to be had, evaluate simply runs by itself.
 """
 
+import hashlib
 import os
 import runpy
 import select
@@ -20,7 +21,10 @@ _DONE = b"done"
 
 
 def _address() -> str:
-    return f".dvc/tmp/spare-{os.getppid()}"
+    """Two stages agree on it only if one DVC started both, and in the same way."""
+    variables = sorted(pair for pair in os.environ.items() if pair[0] != "DVC_STAGE")
+    how = repr((os.getppid(), sys.executable, sys.flags, sys.argv[1:], variables))
+    return f".dvc/tmp/spare-{hashlib.sha256(how.encode()).hexdigest()[:16]}"
 
 
 def leave_for(module: str) -> None:
@@ -28,9 +32,9 @@ def leave_for(module: str) -> None:
     # Experiments in folders of their own take turns, which go by the ids of DVC's children.
     if sys.platform != "linux" or os.environ.get("DVC_ROOT") != os.getcwd():
         return
+    address = _address()
     import_module("torch")
     with socket.socket(socket.AF_UNIX) as listener:
-        address = _address()
         try:
             dvc = os.pidfd_open(os.getppid())
             listener.bind(address)

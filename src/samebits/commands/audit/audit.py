@@ -169,7 +169,7 @@ class _Audit:
             found += causes.native_arithmetic(self._copy) + causes.failing_verify(self._copy)
         found += causes.other_versions(self._copy)
         if WEIGHTS in files and HISTORY not in files:
-            found.append("every epoch is as claimed, so the weights were changed after training.")
+            found.append("the weights were changed after training: every epoch is as claimed.")
         if not found:
             found.append(
                 "none is visible here. The claimed file may have been edited and recorded with "
