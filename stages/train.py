@@ -5,9 +5,13 @@ from stages import spare
 
 with explained():  # Ctrl-C during torch's slow import, too
     spare.leave_for("stages.evaluate")
-    from samebits.project.settings import Settings
+    from samebits.project.inputs import Inputs
     from samebits.project.stage import DECODED, FILTERED, LOCAL, RESULTS, stage
-    from samebits.train.stage import train
 
 with stage("train") as (dataset, params):
-    train(DECODED, FILTERED, Settings.read(dataset, params), RESULTS, LOCAL / "checkpoints")
+    inputs = Inputs("train", dataset.name)
+    from samebits.project.settings import Settings
+    from samebits.train.stage import train
+
+    settings = Settings.read(dataset, params)
+    train(DECODED, FILTERED, settings, RESULTS, LOCAL / "checkpoints", inputs.require_unchanged)

@@ -149,7 +149,7 @@ def test_a_stale_lock_stops_early_and_lists_what_it_can_see(project):
     code, found = audit(project, "--stop-early")
     assert (code, found["file"], found["first_epoch"]) == (1, "results/history.csv", 2)
     stale, verify, versions = found["causes"]
-    assert stale.startswith("dvc.lock is stale: it records train with other train in params.yaml")
+    assert stale.endswith("since it recorded train, these have changed: params.yaml:train.")
     assert "fails the revision's `samebits verify`" in verify
     assert f"numpy is {np.__version__}, not 0." in versions
 
@@ -158,7 +158,7 @@ def test_native_arithmetic_is_given_as_a_cause(project):
     project.dvc("exp", "run", "-S", "train.arithmetic=native", "--name", "native")
     code, found = audit(project, "native", env=ALL_AT_ONCE)
     assert (code, found["stage"]) == (1, "train")
-    assert "train.arithmetic is native" in "".join(found["causes"])
+    assert "train.arithmetic is native" in found["causes"][0]
 
 
 def test_what_cannot_be_checked_has_its_own_code(project):
@@ -195,10 +195,38 @@ def test_frozen_stages_and_committed_bytecode_do_not_stand_in_for_the_source(pro
     assert (code, found["stage"]) == (1, "split")
 
 
+def test_a_second_pipeline_runs_on_the_revisions_code_and_its_copy_in_git_counts(project):
+    code = "import json, helper; print(json.dumps(dict(x=helper.X)))"
+    table = {
+        "cmd": f"python -c '{code}' > table.json",
+        "metrics": [{"table.json": {"cache": False}}],
+    }
+    (project / "paper").mkdir()
+    (project / "paper/dvc.yaml").write_text(json.dumps({"stages": {"table": table}}))
+    (project / "src/helper.py").write_text("X = 1.5")
+    editable = {"PYTHONPATH": str(project / "src")}
+    project.dvc("repro", "paper/dvc.yaml", env=editable)
+    edit(project / "paper/table.json", "1.5", "2.5")
+    project.commit()
+    (project / "src/helper.py").write_text("X = 2.5  # as in git's copy")
+    code, found = audit(project, env=editable)
+    assert (code, found["stage"], found["file"]) == (1, "paper/dvc.yaml:table", "paper/table.json")
+    assert found["differences"][0]["details"][1] == "x: claimed 2.5, recomputed 1.5 (+1)"
+    assert "run cache holds" not in "".join(found["causes"])
+
+    project.git("rm", "-q", "--cached", "src/helper.py")
+    project.git("commit", "-qm", "Only the workspace has the helper")
+    code, found = audit(project, env=editable)
+    assert (code, "No module named 'helper'" in found["reason"]) == (3, True)
+
+
 def test_a_false_copy_of_a_true_result_gets_a_notice(project):
     md5 = project.locked()[METRICS]
     edit(project / f".dvc/cache/files/md5/{md5[:2]}/{md5[2:]}", '"accuracy": 0.', '"accuracy": 0.9')
+    edit(project / "dvc.yaml", "\nplots:", "\nmetrics: [paper.json]\nplots:")
+    project.commit()
     printed = project.samebits("audit")
+    assert "no stage makes the metrics in paper.json" in printed
     assert re.search(rf"^notice: .*{md5[2:]} is not the {METRICS}", printed, re.MULTILINE)
     assert f"test: accuracy {project.json(METRICS)['test']['accuracy']:.4g}," in printed
 

@@ -39,6 +39,27 @@ def test_a_setting_left_over_is_named_with_a_mend_that_works(project):
     project.dvc("exp", "run", *shlex.split(mend), "filter")
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "named"),
+    [
+        ("src/models/cnn.py", "ReLU", "Tanh", "src/models/cnn.py"),
+        ("params.yaml", "epochs: 3", "epochs: 4", "train in params.yaml"),
+    ],
+)
+def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old, new, named):
+    fitting = project / "src/samebits/train/fitting.py"
+    editing = f"from pathlib import Path; p = Path({name!r}); "
+    editing += f"p.write_text(p.read_text().replace({old!r}, {new!r}))"
+    fitting.write_text(
+        fitting.read_text().replace("    code = _code(", f"    {editing}\n    code = _code(")
+    )
+    project.set({"train.epochs": 3})
+    before = project.locked()
+    assert f"error: {named} changed while train ran" in project.dvc("repro", fails=True)
+    assert project.locked() == before
+    assert list(project.root.glob(".samebits/checkpoints/*.npz"))
+
+
 def test_clutter_makes_no_stage_stale(project):
     for folder in ("src/samebits/train", "src/samebits/base", "data/catalog/ionosphere/source"):
         (project / folder / ".ipynb_checkpoints").mkdir()

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import shutil
@@ -98,6 +99,24 @@ def test_a_run_is_the_experiment_that_dvc_would_make(project, tmp_path):
     assert project.git("show", "-s", "--format=%T %P", ours) == project.git(
         "show", "-s", "--format=%T %P", theirs
     )
+
+
+def test_a_stage_of_ones_own_gets_fresh_outputs_and_the_data_as_it_is(project):
+    (project / "extra.csv").write_text("1\n")
+    project.dvc("add", "extra.csv")
+    own = {"cmd": "cat extra.csv >> log.txt", "deps": ["extra.csv", "results/metrics.json"]}
+    stage = json.dumps(own | {"outs": [{"log.txt": {"persist": True, "cache": False}}]})
+    pipeline = (project / "dvc.yaml").read_text()
+    (project / "dvc.yaml").write_text(
+        pipeline.replace("stages:\n", f"stages:\n  own: {stage}\n", 1)
+    )
+    project.commit()
+    project.samebits("sweep", "-S", "train.epochs=2,1")
+    (project / "extra.csv").write_text("22\n")
+    assert "0 done already" in project.samebits("sweep", "-S", "train.epochs=2")
+    logs = [project.git("show", f"{commit}:log.txt") for commit in project.experiments().values()]
+    assert sorted(logs) == ["1\n", "1\n", "22\n"]
+    assert project.git("status", "--porcelain") == ""
 
 
 def test_a_job_that_is_killed_costs_one_run(project):
@@ -220,7 +239,7 @@ def test_cores_and_gpus_are_divided():
     assert found == [("3", "0"), ("3", "1"), ("2", "0")]
 
 
-def test_groups_are_ranked_on_validation_and_names_stay_text():
+def test_groups_are_ranked_on_validation_and_names_stay_text(caplog):
     def experiment(name, seed, val, test):
         scores = {"val": {"rmse": val}, "test": {"rmse": test}, "constant": {"test": {"rmse": 9}}}
         settings = {"dataset": "d", "train.seed": seed, "filter.classes": name}
@@ -233,6 +252,9 @@ def test_groups_are_ranked_on_validation_and_names_stay_text():
     assert r"a_b\|c" in as_table(groups, "markdown")
     assert r"a\_b" in as_table(groups, "latex")
     assert r"6.000 $\pm$ 1.414" in as_table(groups, "latex")
+    assert not caplog.text
+    group([experiment("a", "0", 1, 5), experiment("a", "0", 1, 4)], [])
+    assert "the same settings but other scores" in caplog.text
 
 
 def test_cross_validation_gives_a_papers_row(project):

@@ -2,6 +2,7 @@
 
 import math
 from decimal import Decimal
+from typing import Any
 
 from samebits.data.history import History
 from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes
@@ -16,7 +17,7 @@ _MOST_DOTS = 40
 
 class _EpochAxis(Axis):
     def ticks(self) -> list[float]:
-        return [tick for tick in super().ticks() if tick == round(tick) and tick >= 1]
+        return [tick for tick in super().ticks() if tick == round(tick)]
 
 
 class _LogAxis(Axis):
@@ -32,18 +33,27 @@ class _LogAxis(Axis):
         return [value for value in values if self.low <= _log(value) <= self.high]
 
 
-def learning_curves(history: History, kept_epoch: int) -> str:
+def learning_curves(history: History, about: dict[str, Any]) -> str:
+    """`about` is the model's record, which has the epoch that each network kept."""
+    kept = about.get("kept_epochs", [about["kept_epoch"]])
+    heading, note = "Learning curves", f"dotted: weights kept, epoch {kept[0]}"
+    if len(kept) > 1:
+        heading, note = (
+            f"{heading}, the mean of {len(kept)} networks",
+            "dotted: the epochs that they kept",
+        )
     panels = {title: [n for n in names if n in history[0]] for title, names in _PANELS.items()}
     panels = {title: names for title, names in panels.items() if names}
-    drawing = Drawing(_PITCH * len(panels), _TOP + _HEIGHT + 50, "Learning curves")
+    drawing = Drawing(_PITCH * len(panels), _TOP + _HEIGHT + 50, heading)
     for place, (title, names) in enumerate(panels.items()):
         left = _LEFT + place * _PITCH
-        x = _EpochAxis.around(1, len(history), left, left + _WIDTH)
+        x = _EpochAxis(0.5, len(history) + 0.5, left, left + _WIDTH)
         y = _value_axis([row[name] for row in history for name in names])
         draw_axes(drawing, x, y, "epoch", title)
-        kept = {"x1": x(kept_epoch), "x2": x(kept_epoch), "y1": y.start, "y2": y.end}
-        drawing.add("line", "", **kept, stroke=PALETTE[7], stroke_dasharray="2 3")
-        drawing.text(x.end, _TOP - 10, f"dotted: weights kept, epoch {kept_epoch}", "end")
+        for across in map(x, sorted(set(kept))):
+            ends = {"x1": across, "x2": across, "y1": y.start, "y2": y.end}
+            drawing.add("line", "", **ends, stroke=PALETTE[7], stroke_dasharray="2 3")
+        drawing.text(x.end, _TOP - 10, note, "end")
         for order, name in enumerate(names):
             rows = name.partition("_")[0]
             points = [(x(row["epoch"]), y(row[name])) for row in history]
@@ -56,6 +66,8 @@ def learning_curves(history: History, kept_epoch: int) -> str:
 
 def _value_axis(values: list[float]) -> Axis:
     low, high = min(values), max(values)
+    if low == high:
+        low, high = low - 0.01, high + 0.01
     if high > _WIDE_RANGE * low > 0:
         return _LogAxis.around(_log(low), _log(high), _TOP + _HEIGHT, _TOP)
     return Axis.around(low, high, _TOP + _HEIGHT, _TOP)

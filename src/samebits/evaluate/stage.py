@@ -52,7 +52,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     with atomic_folder(results / "plots") as folder:
         for name, content in plots.draw(model, decoded, rows["test"], scored.probabilities).items():
             (folder / name).write_bytes(content)
-        curves = learning_curves(read_history(results / "history.csv"), model.about["kept_epoch"])
+        curves = learning_curves(read_history(results / "history.csv"), model.about)
         (folder / "learning.svg").write_bytes(curves.encode())
     used = {
         "dataset": decoded.meta["dataset"],

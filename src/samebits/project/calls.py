@@ -30,6 +30,12 @@ def python_first() -> dict[str, str]:
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
 
 
+def own_library_first(copy: Path) -> dict[str, str]:
+    """With this variable, any Python that a stage starts imports the copy's library."""
+    given = os.environ.get("PYTHONPATH")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(copy / "src"), given]))}
+
+
 def require_git_identity(folder: Path) -> None:
     try:
         git(folder, "var", "GIT_COMMITTER_IDENT")

@@ -14,6 +14,7 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError, choices, explained
 from samebits.base.yaml12 import read_yaml
+from samebits.project.inputs import Inputs
 from samebits.project.overrides import override_text, uncommitted_settings
 
 CATALOG = Path("data/catalog")
@@ -40,10 +41,12 @@ def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         if dataset not in known:
             raise SamebitsError(f"dataset is {dataset!r}. {choices(known, dataset)}")
         log.info("%s %s", name, dataset)
+        inputs = Inputs(name, dataset)
         try:
             yield CATALOG / dataset, params
         except SamebitsError as error:
             raise SamebitsError(f"{error}{_left_over(str(error))}") from None
+        inputs.require_unchanged()
         seconds = time.perf_counter() - started
         log.info("%s took %.1f s (Python %s)", name, seconds, platform.python_version())
         if not ROOT.samefile(".") and IN_SWEEP not in os.environ:

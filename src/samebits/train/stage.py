@@ -1,5 +1,6 @@
 """The train stage. It is given the train and val rows, and never opens the test rows."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from samebits.data.decoded import Decoded, read_rows
@@ -14,13 +15,22 @@ from samebits.train.settings import TrainSettings
 
 
 def train(
-    decoded_folder: Path, filtered: Path, settings: Settings, results: Path, checkpoints: Path
+    decoded_folder: Path,
+    filtered: Path,
+    settings: Settings,
+    results: Path,
+    checkpoints: Path,
+    before_saving: Callable[[], None] = lambda: None,
 ) -> None:
-    """Write `results/model` and `results/history.csv`, resuming from `checkpoints` if it can."""
+    """Write `results/model` and `results/history.csv`, resuming from `checkpoints` if it can.
+
+    If `before_saving` raises, the checkpoints stay.
+    """
     decoded, fitted = Decoded(decoded_folder), Preprocessing.read(filtered)
     rows = {name: read_rows(filtered, name) for name in ("train", "val")}
     surroundings = Surroundings(TrainSettings.of(settings).device, epoch_reporter, checkpoints)
     model, history = fit_model(decoded, fitted, rows, RowUse.read(filtered), settings, surroundings)
+    before_saving()
     model.save(results / "model")
     write_history(results / "history.csv", history)
     surroundings.discard_checkpoints()

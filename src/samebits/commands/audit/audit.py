@@ -1,7 +1,6 @@
 """`samebits audit`: run a revision's stages in order, and stop at the first that differs."""
 
 import logging
-import os
 import re
 import signal
 import sys
@@ -14,13 +13,13 @@ from dvc.repo import Repo
 from dvc.utils.hydra import apply_overrides
 
 from samebits.base.errors import SamebitsError
-from samebits.base.storage import file_digest, read_json, remove
+from samebits.base.storage import file_digest, read_json
 from samebits.commands.audit import causes
-from samebits.commands.audit.differences import HISTORY, differences, first_epoch
+from samebits.commands.audit.differences import HISTORY, describe, differences, first_epoch
 from samebits.commands.audit.finding import Difference, Finding
-from samebits.commands.audit.pipeline import Pipeline, Stage
+from samebits.commands.audit.pipeline import Output, Pipeline, Stage
 from samebits.commands.audit.revision import fresh_copy, resolve
-from samebits.commands.audit.running import EpochDiffersError, StageError, run_stage
+from samebits.commands.audit.running import EpochDiffersError, StageError, environment, run_stage
 from samebits.commands.audit.stores import Stores, UnavailableError
 from samebits.data.history import History, read_history
 from samebits.project import catalog
@@ -31,12 +30,13 @@ WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
 
 def audit(revision: str | None, *, stop_early: bool) -> Finding:
     """Whatever goes wrong is "could not check": exit code 1 always means a mismatch."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     logging.getLogger("dvc").setLevel(logging.CRITICAL)  # it prints to stdout
     finding = Finding(causes.this_machine())
     try:
         project = catalog.require_project()
-        _keep_places(project)
         finding.commit = resolve(project, revision or "HEAD")
         if not revision and git(project, "diff", "--name-only", "HEAD", "--", "dvc.lock"):
             finding.notices.append(
@@ -53,6 +53,8 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
             ):
                 stores = Stores(repo, scratch / "claimed")
                 _Audit(finding, project, copy, scratch, stores, stop_early).run(pipeline)
+    except KeyboardInterrupt:
+        finding.verdict, finding.reason = "could not check", "the audit was interrupted."
     except Exception as error:
         is_explained = isinstance(error, SamebitsError | DvcException | OSError)
         reason = str(error) if is_explained else f"{error!r}. Please report it."
@@ -61,13 +63,6 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
         else:
             finding.verdict, finding.reason = "could not check", reason
     return finding
-
-
-def _keep_places(project: Path) -> None:
-    """A relative mirror or store lies in the project, and the stages will run elsewhere."""
-    for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):
-        if (place := os.environ.get(name)) and "://" not in place:
-            os.environ[name] = str(project / Path(place).expanduser())
 
 
 class _Audit:
@@ -82,10 +77,11 @@ class _Audit:
     ) -> None:
         self._finding, self._project, self._copy, self._scratch = finding, project, copy, scratch
         self._stores, self._stop_early = stores, stop_early
+        self._variables = environment(project, copy, scratch)
 
     def run(self, pipeline: Pipeline) -> None:
         finding = self._finding
-        for stage, name in pipeline.unmade_claims()[:1]:
+        for stage, name in pipeline.unmade_claims():
             self._mismatch(
                 stage, [Difference(name, ["dvc.lock records it, but no stage makes it"])]
             )
@@ -102,12 +98,14 @@ class _Audit:
         finding.scores = read_json(self._copy / METRICS)
         finding.weights_sha256 = file_digest(self._copy / WEIGHTS)
         finding.notices += [notice for name in (WEIGHTS, METRICS) for notice in self._altered(name)]
+        finding.notices += [
+            f"no stage makes the metrics in {name}, so they were not checked."
+            for name in pipeline.unmade_metrics()
+        ]
         finding.verdict = "match"
 
     def _holds(self, stage: Stage) -> bool:
-        finding, unrecorded = self._finding, stage.unrecorded_inputs()
-        stale = [f"dvc.lock is stale: it records {stage.name} with other {', '.join(unrecorded)}."]
-        stale *= bool(unrecorded)
+        finding, stale = self._finding, causes.stale_lock(stage)
         try:
             found = self._recompute(stage)
         except StageError as error:
@@ -121,23 +119,21 @@ class _Audit:
         print(f"{stage.name}: {'differs' if found else 'same'}", file=sys.stderr)
         if found:
             self._mismatch(stage.name, found)
-            finding.causes += stale or causes.poisoned_run_cache(stage, self._stores, self._project)
-            self._look_for_causes(stage)
+            self._look_for_causes(stage, stale)
         else:
             finding.matched.append(stage.name)
             finding.notices += [f"{notice} Its outputs are the same." for notice in stale]
         return not found
 
     def _recompute(self, stage: Stage) -> list[Difference]:
-        for output in stage.outputs:
-            if output.path.exists() and output.found() != output.claimed:
-                return [Difference(output.name, ["git holds a copy that dvc.lock does not record"])]
-            remove(output.path)
+        in_git = {out.name: self._set_aside(out) for out in stage.outputs if out.path.exists()}
         history, params = self._claimed_history(stage), Path("params.yaml").read_bytes()
         if stage.name == "train" and causes.train_setting(self._copy, "device") in ("cuda", "mps"):
             apply_overrides("params.yaml", ["train.device=auto"])  # any device must give its bits
         try:
-            printed = run_stage(stage, self._copy, self._scratch, history, stops=self._stop_early)
+            printed = run_stage(
+                stage, self._variables, self._scratch, history, stops=self._stop_early
+            )
         except EpochDiffersError as error:
             self._finding.first_epoch = error.epoch
             stopped = f"epoch {error.epoch} is the first that differs, so training was stopped"
@@ -150,7 +146,19 @@ class _Audit:
             self._finding.first_epoch = first_epoch(history, read_history(self._copy / HISTORY))
         wrong = [out for out in stage.outputs if not out.claimed or out.found() != out.claimed]
         found = [entry for output in wrong for entry in differences(output, self._stores)]
+        for name, path in in_git.items():
+            if path and not wrong:  # the lock is true, but people read the copy in git
+                how = describe(name, path, self._copy / name) if path.is_file() else []
+                found.append(
+                    Difference(name, ["git holds a copy that dvc.lock does not record", *how])
+                )
         return sorted(found, key=lambda entry: entry.file not in (WEIGHTS, METRICS))
+
+    def _set_aside(self, output: Output) -> Path | None:
+        """Move an output that git holds out of the way. Returns where, unless it is as claimed."""
+        is_claimed = output.found() == output.claimed
+        moved = output.path.rename(Path(tempfile.mkdtemp(dir=self._scratch), "output"))
+        return None if is_claimed else moved
 
     def _claimed_history(self, stage: Stage) -> History:
         for output in stage.outputs:
@@ -163,10 +171,13 @@ class _Audit:
         self._finding.verdict, self._finding.stage = "mismatch", stage
         self._finding.differences = found
 
-    def _look_for_causes(self, stage: Stage) -> None:
+    def _look_for_causes(self, stage: Stage, stale: list[str]) -> None:
         found, files = self._finding.causes, [entry.file for entry in self._finding.differences]
+        found += stale
         if stage.name in ("train", "evaluate"):
             found += causes.native_arithmetic(self._copy) + causes.failing_verify(self._copy)
+        if not found:  # or else the run cache may well be true, for other code or another machine
+            found += causes.poisoned_run_cache(stage, self._stores, self._project)
         found += causes.other_versions(self._copy)
         if WEIGHTS in files and HISTORY not in files:
             found.append("the weights were changed after training: every epoch is as claimed.")

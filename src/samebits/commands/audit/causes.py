@@ -40,6 +40,17 @@ def train_setting(copy: Path, key: str) -> object:
     return None
 
 
+def stale_lock(stage: Stage) -> list[str]:
+    """Call it before the stage runs."""
+    if stage.outputs and not any(output.claimed for output in stage.outputs):
+        return [f"dvc.lock is stale: it has no run of {stage.name}."]
+    if changed := ", ".join(stage.unrecorded_inputs()):
+        return [
+            f"dvc.lock is stale: since it recorded {stage.name}, these have changed: {changed}."
+        ]
+    return []
+
+
 def native_arithmetic(copy: Path) -> list[str]:
     if train_setting(copy, "arithmetic") != "native":
         return []

@@ -1,5 +1,7 @@
 """A revision's stages, and what its dvc.lock claims. DVC reads and hashes, but runs nothing."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 from dvc.stage import PipelineStage
 from dvc.stage.cache import _get_stage_hash
+from dvc.stage.run import _make_cmd, get_executable
 
 from samebits.base.errors import SamebitsError
 from samebits.base.yaml12 import read_yaml
@@ -28,9 +31,8 @@ class Output:
 class Stage:
     def __init__(self, stage: Any, root: Path) -> None:
         self._dvc, self.name, self.folder = stage, str(stage.addressing), Path(stage.wdir)
-        self.commands: list[str] = (
-            stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
-        )
+        lines = stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
+        self.commands: list[list[str]] = [_make_cmd(get_executable(), line) for line in lines]
         self.outputs = []
         for out in stage.outs:
             path = Path(out.fs_path)
@@ -47,7 +49,7 @@ class Stage:
         changed = ["its command"] if self._dvc.changed_stage() else []
         for dependency in self._dvc.deps:
             for path, how in dependency.workspace_status().items():
-                changed += [f"{key} in {path}" for key in how] if isinstance(how, dict) else [path]
+                changed += [f"{path}:{key}" for key in how] if isinstance(how, dict) else [path]
         return changed
 
     def run_cache_key(self) -> str:
@@ -55,7 +57,7 @@ class Stage:
 
 
 class Pipeline:
-    """What `dvc repro` would run in `root`, the working directory. DVC writes to `scratch`."""
+    """Every dvc.yaml's stages in `root`, the working directory. DVC writes to `scratch`."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         config = {
@@ -63,7 +65,8 @@ class Pipeline:
             "cache": {"dir": str(scratch / "cache")},
         }
         self._repo, self._root = Repo(str(root), config=config), root
-        ordered = plan_repro(self._repo.index.graph, self._repo.stage.collect("dvc.yaml"))
+        index = self._repo.index
+        ordered = plan_repro(index.graph, [s for s in index.stages if isinstance(s, PipelineStage)])
         self.stages = [Stage(s, root) for s in ordered if isinstance(s, PipelineStage)]
         kept = [Stage(s, root) for s in ordered if not isinstance(s, PipelineStage)]
         self.sources = [output for stage in kept for output in stage.outputs]
@@ -75,9 +78,22 @@ class Pipeline:
         outputs = (output for stage in self.stages for output in stage.outputs)
         return any(Path(name).is_relative_to(output.name) for output in outputs)
 
-    def unmade_claims(self) -> list[tuple[str, str]]:
-        """The stages and paths of outputs that dvc.lock records and no stage makes."""
-        made = {(stage.name, o._dvc.def_path) for stage in self.stages for o in stage.outputs}
-        recorded = read_yaml(self._root / "dvc.lock").get("stages", {})
-        claims = ((name, o["path"]) for name, s in recorded.items() for o in s.get("outs", []))
-        return [claim for claim in claims if claim not in made]
+    def unmade_claims(self) -> Iterator[tuple[str, str]]:
+        """The stages and paths of outputs that a dvc.lock records and no stage makes."""
+        made = {
+            (Path(stage._dvc.path).with_name("dvc.lock"), stage._dvc.name, output._dvc.def_path)
+            for stage in self.stages
+            for output in stage.outputs
+        }
+        for lock in sorted(filter(Path.exists, {entry[0] for entry in made})):
+            for name, stage in read_yaml(lock).get("stages", {}).items():
+                paths = (out["path"] for out in stage.get("outs", []))
+                yield from ((name, path) for path in paths if (lock, name, path) not in made)
+
+    def unmade_metrics(self) -> list[str]:
+        """Files that `dvc metrics show` prints, though no stage makes them."""
+        listed = self._repo.index._metrics.items()
+        names = (
+            os.path.relpath(Path(file).parent / name) for file, some in listed for name in some
+        )
+        return [name for name in names if not self.makes(name)]

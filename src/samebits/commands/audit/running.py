@@ -13,7 +13,7 @@ from tqdm import tqdm
 from samebits.base.errors import SamebitsError
 from samebits.commands.audit.pipeline import Stage
 from samebits.data.history import LIVE_DIGESTS, History
-from samebits.project.calls import python_first
+from samebits.project.calls import own_library_first, python_first
 from samebits.project.processes import kill_with_children
 
 
@@ -50,12 +50,28 @@ class _Watcher:
                 self._claimed = []
 
 
-def run_stage(stage: Stage, root: Path, scratch: Path, claimed: History, *, stops: bool) -> str:
+def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
+    """Variables with which stages find the copy's code and none of the project's."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("DVC_")}
+    for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):  # a relative one lies in the project
+        if (place := variables.get(name)) and "://" not in place:
+            variables[name] = str(project / Path(place).expanduser())
+    # Python runs this at its start, after an editable install has put the project on its path.
+    (site := scratch / "site").mkdir()
+    (site / "sitecustomize.py").write_text(
+        f"import os, sys\nlive = {(str(project), str(project / 'src'))!a}\n"
+        "sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in live]\n"
+    )
+    path = os.pathsep.join([str(site), own_library_first(copy)["PYTHONPATH"]])
+    return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
+
+
+def run_stage(
+    stage: Stage, variables: dict[str, str], scratch: Path, claimed: History, *, stops: bool
+) -> str:
     """Returns what it printed. With `stops`, an epoch that is not as `claimed` ends it."""
     log, live = scratch / "log", scratch / "digests"
     watcher = _Watcher(live, claimed, stops=stops)
-    own = {name: value for name, value in os.environ.items() if not name.startswith("DVC_")}
-    variables = own | python_first() | {"DVC_ROOT": str(root), LIVE_DIGESTS: str(live)}
     shown = "{desc}: {elapsed}{postfix}"
     # One file for all stages, since evaluate may run in a process that train left.
     start = log.stat().st_size if log.exists() else 0
@@ -66,9 +82,8 @@ def run_stage(stage: Stage, root: Path, scratch: Path, claimed: History, *, stop
         for command in stage.commands:
             process = subprocess.Popen(
                 command,
-                shell=True,
                 cwd=stage.folder,
-                env=variables | {"DVC_STAGE": stage.name},
+                env=variables | {"DVC_STAGE": stage.name, LIVE_DIGESTS: str(live)},
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=subprocess.STDOUT,

@@ -44,7 +44,9 @@ class Stores:
         except NoRemoteError:
             raise UnavailableError(f"{here}, and the project has no remote") from None
         except FileNotFoundError:
-            raise UnavailableError(f"{here}, and it is not on the remote") from None
+            raise UnavailableError(
+                f"{here}, and {self._remote.path} lacks it or is not mounted"
+            ) from None
         except Exception as error:  # each kind of remote has errors of its own
             raise UnavailableError(f"{here}, and the remote failed ({error})") from None
         if file_digest(pulled, "md5") != wanted:
@@ -68,7 +70,8 @@ class Stores:
                 found = dict(zip(hashes, pool.map(self.get, hashes), strict=True))
         except UnavailableError as error:
             raise SamebitsError(
-                f"the source {source.name} is missing: {error}. Its owner must `dvc push` it."
+                f"the source {source.name} is missing: {error}. "
+                "Check the remote, or have its owner `dvc push` it."
             ) from None
         for name, md5 in files.items():
             (source.path / name).parent.mkdir(parents=True, exist_ok=True)

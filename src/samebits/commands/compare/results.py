@@ -117,7 +117,15 @@ def group(experiments: list[Experiment], over: list[str], metric: str | None = N
     members: dict[str, dict[str, Experiment]] = defaultdict(dict)
     for experiment in experiments:
         kept = {key: value for key, value in experiment.settings.items() if key not in over}
-        members[json.dumps(kept, sort_keys=True)][repr(experiment.settings)] = experiment
+        runs = members[json.dumps(kept, sort_keys=True)]
+        twin = runs.get(repr(experiment.settings))
+        if twin and twin.metrics != experiment.metrics:
+            log.warning(
+                "experiments %s and %s have the same settings but other scores, and only the "
+                "second counts here. `samebits audit` tells whether each is true.",
+                *(twin.revision[:7], experiment.revision[:7]),
+            )
+        runs[repr(experiment.settings)] = experiment
     groups = [
         _summarise(json.loads(key), [*runs.values()], metric)
         for key, runs in sorted(members.items())

@@ -47,7 +47,7 @@ def write_report(project: Path, output: Path) -> None:
     splits = [name for name in ("val", "test") if name in metrics]
     others = baselines(decoded, filtered, model["settings"], splits)
     commands, uncommitted = provenance.reproduction(project)
-    curves = learning_curves(read_history(results / "history.csv"), model["kept_epoch"])
+    curves = learning_curves(read_history(results / "history.csv"), model)
     used = flatten(read_json(results / "settings.json")["used"])
 
     pages = jinja2.Environment(

@@ -32,7 +32,9 @@ _CREDENTIALS = re.compile(
 
 def push_own_data(repo: Repo, datasets: set[str]) -> None:
     remote_config(repo)
-    if tracked := [str(path) for name in datasets for path in (CATALOG / name).rglob("*.dvc")]:
+    others = {folder.resolve() for folder in CATALOG.iterdir() if folder.name not in datasets}
+    sources = (Path(stage.path) for stage in repo.index.stages if stage.is_data_source)
+    if tracked := [str(path) for path in sources if others.isdisjoint(path.parents)]:
         repo.push(tracked)
 
 

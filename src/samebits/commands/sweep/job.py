@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from samebits.project.calls import git
+from samebits.project.calls import git, own_library_first
 from samebits.project.turns import Turn
 
 PREPARED, DONE, FAILED = "prepared", "done", "failed"
@@ -50,7 +50,7 @@ class _Job:
         self._tree, self._config, self._answer = tree, config, answer
         self._turn, self._log = Turn(Path(os.environ["DVC_ROOT"])), os.devnull
         self._in_shell, commands._run = commands._run, self._command
-        self._has_data = False
+        self._carries_on = False  # from the last run's outputs, and their lock
 
     def run(self, overrides: list[str], variables: dict[str, str], log: str) -> None:
         from dvc.repo import Repo
@@ -59,17 +59,22 @@ class _Job:
         with open(log, "ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
-        # Back to the snapshot, but with the last run's outputs and their lock.
-        git(Path(), "checkout", self._tree, "--", ":/", ":!dvc.lock")
-        git(Path(), "clean", "--force", "-d", "--quiet")
+        if self._carries_on:
+            git(Path(), "checkout", self._tree, "--", ":/", ":!dvc.lock")
+        else:
+            git(Path(), "read-tree", "--reset", "-u", self._tree)
+        git(Path(), "clean", "--force", "--quiet", "-d" if self._carries_on else "-dx")
         with Repo(config=self._config) as repo:
             repo.scm_context.quiet = True
             repo.experiments.workspace_queue._update_params({"params.yaml": overrides})
-            if not self._has_data:
+            if not self._carries_on:
                 with self._turn:
                     repo.checkout(force=True, allow_missing=True)
-                self._has_data = True
-            changed = repo.reproduce(repro_fn=self._stage, run_env=variables)
+                # A stage adds to a `persist` output, so then each run starts afresh.
+                self._carries_on = not any(out.persist for out in repo.index.outs)
+            changed = repo.reproduce(
+                repro_fn=self._stage, run_env=variables | own_library_first(Path.cwd())
+            )
             # DVC would write the lock after every stage, and that is most of its time.
             for path in {stage.path for stage in changed}:
                 stages = [stage for stage in changed if stage.path == path]

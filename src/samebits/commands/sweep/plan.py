@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import tree_digest
 from samebits.base.yaml12 import read_yaml
-from samebits.project.calls import git, git_line
+from samebits.project.calls import git_line
 from samebits.project.catalog import CATALOG
 from samebits.project.experiments import experiments
 from samebits.project.overrides import flatten
@@ -35,7 +35,8 @@ class Run:
         return f"{self.name} ({' '.join(self.overrides)})"
 
 
-def plan(project: Path, overrides: list[str]) -> list[Run]:
+def plan(project: Path, overrides: list[str], edits: bytes) -> list[Run]:
+    """`edits` are the uncommitted ones to all but the settings and the catalog."""
     params = flatten(read_yaml(project / "params.yaml"))
     # A model's options are not listed in params.yaml, and `++` lets DVC add them.
     overrides = [re.sub(r"^\+*(?=train\.options\.)", "++", override) for override in overrides]
@@ -60,7 +61,6 @@ def plan(project: Path, overrides: list[str]) -> list[Run]:
         )
 
     # The name covers all that a run depends on, so an edit makes new runs, not stale ones.
-    edits = git(project, "diff", "HEAD", "--binary", "--", "dvc.yaml", "src", "stages")
     known = sorted(folder.name for folder in (project / CATALOG).iterdir())
     data: dict[str, str] = {}
     runs = {}

@@ -10,6 +10,7 @@ from pathlib import Path
 from dvc.repo import Repo
 
 from samebits.project.calls import git, git_line
+from samebits.project.catalog import CATALOG
 from samebits.project.experiments import experiment_ref
 
 
@@ -26,6 +27,12 @@ class Snapshot:
         with tempfile.TemporaryDirectory() as scratch:
             tree = _tree(project, Path(shutil.copy2(index, scratch)))
         return cls(project, git_line(project, "rev-parse", "HEAD"), tree)
+
+    def edits(self, repo: Repo) -> bytes:
+        """The uncommitted changes to what stages depend on, but for params.yaml and the catalog."""
+        inputs = {f":(literal){dep.fs_path}" for dep in repo.index.deps if dep.is_in_repo}
+        places = "src", "stages", "*dvc.yaml", "*.dvc", *inputs, ":!params.yaml", f":!{CATALOG}"
+        return git(self.project, "diff", self.head, self.tree, "--binary", "--", *places)
 
     def record(self, name: str, folder: Path) -> None:
         """Make the tracked files of `folder`, a checkout of the snapshot, an experiment."""

@@ -28,23 +28,25 @@ log = logging.getLogger(__name__)
 
 def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None) -> None:
     require_git_identity(project)
-    runs, done = plan(project, overrides), finished_names(project)
-    missing = [run for run in runs if run.name not in done]
-    print(f"{len(runs)} runs: {len(runs) - len(missing)} done already, {len(missing)} to run")
-    if not missing:
-        return
-    _require_tracked(project, {run.dataset for run in missing})
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    failed = 0
     with _own_folders(project) as (scratch, logs), _dvc_explained(), Repo(str(project)) as repo:
         with data_committed(repo):
             snapshot = Snapshot.take(project)
+            runs, done = plan(project, overrides, snapshot.edits(repo)), finished_names(project)
+            missing = [run for run in runs if run.name not in done]
+            print(
+                f"{len(runs)} runs: {len(runs) - len(missing)} done already, {len(missing)} to run"
+            )
+            if not missing:
+                return
+            _require_tracked(project, datasets := {run.dataset for run in missing})
             if scheduler:
-                push_own_data(repo, {run.dataset for run in missing})
+                push_own_data(repo, datasets)
         if scheduler:
             outcomes = run_on_cluster(snapshot, repo, missing, scheduler, logs)
         else:
             outcomes = run_locally(snapshot, _job_config(repo), missing, jobs, scratch, logs)
+        failed = 0
         with closing(outcomes):
             for run, output in tqdm(outcomes, "sweep", len(missing), unit="run", disable=None):
                 failed += output is not None

@@ -1,0 +1,62 @@
+"""Notice an edit to a stage's inputs while it runs.
+
+DVC hashes them when the stage has ended. It would record the old result under the new code or
+settings, call it up to date, and serve it from the run cache.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import file_digest, is_clutter
+from samebits.base.yaml12 import read_yaml
+
+
+class Inputs:
+    """The files and settings that dvc.yaml declares for a stage, as they are now."""
+
+    def __init__(self, stage: str, dataset: str) -> None:
+        self._stage, self._dataset = stage, dataset
+        self._declared = read_yaml(Path("dvc.yaml")).get("stages", {}).get(stage, {})
+        self._before = self._read()
+
+    def require_unchanged(self) -> None:
+        now = self._read()
+        if changed := [
+            name for name in self._before | now if self._before.get(name) != now.get(name)
+        ]:
+            raise SamebitsError(
+                f"{changed[0]} changed while {self._stage} ran, and DVC would take the result for "
+                "that of the new version. Run the same command again, after undoing the edit if it "
+                "was not meant for this run. To edit during a run, use `dvc exp run --temp`."
+            )
+
+    def _read(self) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for path in map(self._path, self._declared.get("deps", [])):
+            for file in path.rglob("*") if path.is_dir() else [path]:
+                if not any(map(is_clutter, file.parts)) and file.is_file():
+                    found[file.as_posix()] = _state(file)
+        for entry in self._declared.get("params", []):
+            files = entry if isinstance(entry, dict) else {"params.yaml": [entry]}
+            for name, keys in files.items():
+                if (path := self._path(name)).suffix == ".yaml" and path.is_file():
+                    values = read_yaml(path)
+                    found |= {f"{key} in {path}": repr(_at(values, key)) for key in keys or values}
+        return found
+
+    def _path(self, declared: str) -> Path:
+        return Path(declared.replace("${dataset}", self._dataset))
+
+
+def _state(file: Path) -> object:
+    """Data may be large, and goes by size and time. Code that is saved unchanged is the same."""
+    if file.is_relative_to("data"):
+        return file.stat().st_size, file.stat().st_mtime_ns
+    return file_digest(file)
+
+
+def _at(values: Any, key: object) -> object:
+    for part in str(key).split("."):
+        values = values.get(part) if isinstance(values, dict) else None
+    return values
