@@ -13,7 +13,7 @@ repro: setup
 	$(BIN)/dvc repro
 
 test: setup-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .
