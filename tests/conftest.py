@@ -73,9 +73,18 @@ def server(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def mirror(monkeypatch):
+def mirror(monkeypatch, tmp_path_factory):
+    """The real files go to a store of their own, since other tests count on their absence."""
     if not MIRROR:
         pytest.skip("SAMEBITS_MIRROR is not set")
+    store = tmp_path_factory.getbasetemp() / "real-store"
+    if not store.exists():
+        store.mkdir()
+        (compiled := Path(os.environ["SAMEBITS_CACHE"], "compiled")).mkdir(
+            exist_ok=True, parents=True
+        )
+        (store / "compiled").symlink_to(compiled)
+    monkeypatch.setenv("SAMEBITS_CACHE", str(store))
     monkeypatch.setenv("SAMEBITS_MIRROR", str(MIRROR))
     return MIRROR
 
