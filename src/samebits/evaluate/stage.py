@@ -12,7 +12,7 @@ from samebits.evaluate import plots, scoring
 from samebits.evaluate.bootstrap import FEWEST_UNITS
 from samebits.evaluate.learning import learning_curves
 from samebits.evaluate.pitfalls import pitfalls
-from samebits.evaluate.svg import figure
+from samebits.evaluate.svg import figures
 from samebits.evaluate.verdict import verdict
 from samebits.nn.saved import SavedModel
 
@@ -32,7 +32,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
             constant = scoring.constant_prediction(fitted, decoded, seen)
             scored = scoring.score(model, decoded, rows[name], constant, members)
             metrics[name], metrics["constant"][name] = scored.ours, scored.constant
-            log.info("%s: %s", name, _shown(scored.ours))
+            log.info("%s: %s", name, figures(scored.ours))
     groups = use.groups(decoded, rows["test"])
     if len(rows["test"] if groups is None else set(groups)) >= FEWEST_UNITS:
         metrics["test_interval"], metrics["test_gain"] = scoring.intervals(scored, groups)
@@ -63,7 +63,3 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     }
     write_json(results / "settings.json", {"used": used})
     write_json(results / "metrics.json", metrics)
-
-
-def _shown(scores: scoring.Scores) -> str:
-    return ", ".join(f"{name} {figure(value)}" for name, value in scores.items())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 
@@ -22,6 +23,11 @@ def as_typed(number: float | np.floating) -> str:
 def figure(number: float) -> str:
     """Four significant digits, or the whole part if that has more."""
     return f"{number:.0f}" if 1000 <= abs(number) < 1e16 else f"{number:.4g}"
+
+
+def figures(scores: Mapping[str, object]) -> str:
+    """Each score after its name, on one line."""
+    return ", ".join(f"{k} {figure(v) if isinstance(v, float) else v}" for k, v in scores.items())
 
 
 def shorten(text: object, most: int = 22) -> str:

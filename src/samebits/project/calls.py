@@ -21,6 +21,11 @@ def git_line(folder: Path, *arguments: str, variables: dict[str, str] | None = N
     return os.fsdecode(git(folder, *arguments, variables=variables)).removesuffix("\n")
 
 
+def git_path(folder: Path, name: str) -> Path:
+    """Where git keeps `name`, which in a linked worktree is not under `.git`."""
+    return folder / git_line(folder, "rev-parse", "--git-path", name)
+
+
 def dvc(folder: Path, *arguments: str) -> bytes:
     return _run("dvc", [*DVC, *arguments], folder, b"", None)
 

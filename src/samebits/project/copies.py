@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from samebits.project.calls import git, git_line
+from samebits.project.calls import git, git_line, git_path
 
 
 def check_out(project: Path, commit: str, folder: Path, tree: str | None = None) -> Path:
@@ -14,10 +14,7 @@ def check_out(project: Path, commit: str, folder: Path, tree: str | None = None)
     """
     folder.mkdir(parents=True, exist_ok=True)
     git(folder, "init", "--quiet", "--template=")
-    objects, shallow = (
-        project / git_line(project, "rev-parse", "--git-path", name)
-        for name in ("objects", "shallow")
-    )
+    objects, shallow = git_path(project, "objects"), git_path(project, "shallow")
     (folder / ".git/objects/info/alternates").write_bytes(bytes(objects.resolve()) + b"\n")
     if shallow.exists():
         shutil.copy(shallow, folder / ".git/shallow")

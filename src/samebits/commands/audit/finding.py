@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from samebits.evaluate.svg import figure
+from samebits.evaluate.svg import figures
 
 _EXIT_CODES = {"match": 0, "mismatch": 1, "could not check": 3}  # 2 is a mistyped command
 _MOST_SHOWN = 8
@@ -53,7 +53,7 @@ class Finding:
             lines.append(f"  and {len(self.differences) - _MOST_SHOWN} more files")
         labelled = [
             *(("source", source) for source in self.sources if self.verdict == "match"),
-            *((name, _listed((self.scores or {}).get(name, {}))) for name in ("val", "test")),
+            *((name, figures((self.scores or {}).get(name, {}))) for name in ("val", "test")),
             ("weights", self.weights_sha256 and f"sha256 {self.weights_sha256}"),
             (
                 "machine",
@@ -74,10 +74,6 @@ class Finding:
         if self.verdict == "mismatch":
             return f"mismatch: {commit} first differs in stage {self.stage}, at {self.file}"
         return f"could not check: {self.reason}"
-
-
-def _listed(scores: dict[str, Any]) -> str:
-    return ", ".join(f"{k} {figure(v) if isinstance(v, float) else v}" for k, v in scores.items())
 
 
 def _few(lines: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.project.calls import git
+from samebits.project.calls import git, git_path
 
 BACKUP = "refs/samebits/before-recover"
 
@@ -25,8 +25,7 @@ class Repository:
         return git(self.folder, *arguments).decode(errors="replace").strip()
 
     def path(self, name: str) -> Path:
-        """Where git keeps `name`, which in a linked worktree is not under `.git`."""
-        return self.folder / self.git("rev-parse", "--git-path", name)
+        return git_path(self.folder, name)
 
     def resolve(self, name: str) -> str | None:
         try:

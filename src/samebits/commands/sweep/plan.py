@@ -12,9 +12,7 @@ from hydra.errors import HydraException
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import tree_digest
 from samebits.base.yaml12 import read_yaml
-from samebits.project.calls import git_line
 from samebits.project.catalog import CATALOG
-from samebits.project.experiments import experiments
 from samebits.project.overrides import flatten
 
 MOST_RUNS = 10_000
@@ -75,9 +73,3 @@ def plan(project: Path, overrides: list[str], edits: bytes) -> list[Run]:
         digest = hashlib.sha256(edits + repr((data[dataset], values)).encode()).hexdigest()
         runs[digest] = Run(f"{dataset}-{digest[:8]}", dataset, tuple(point))
     return list(runs.values())
-
-
-def finished_names(project: Path) -> set[str]:
-    """The experiments that the current commit has."""
-    head = git_line(project, "rev-parse", "HEAD")
-    return {found.name for found in experiments(project) if found.baseline == head}

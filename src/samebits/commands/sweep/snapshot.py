@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dvc.repo import Repo
 
-from samebits.project.calls import git, git_line
+from samebits.project.calls import git, git_line, git_path
 from samebits.project.catalog import CATALOG
-from samebits.project.experiments import experiment_ref
+from samebits.project.experiments import experiment_ref, experiments
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,8 @@ class Snapshot:
     @classmethod
     def take(cls, project: Path) -> "Snapshot":
         """The user's files and git's index are only read."""
-        index = project / git_line(project, "rev-parse", "--git-path", "index")
         with tempfile.TemporaryDirectory() as scratch:
-            tree = _tree(project, Path(shutil.copy2(index, scratch)))
+            tree = _tree(project, Path(shutil.copy2(git_path(project, "index"), scratch)))
         return cls(project, git_line(project, "rev-parse", "HEAD"), tree)
 
     def edits(self, repo: Repo) -> bytes:
@@ -33,6 +32,10 @@ class Snapshot:
         inputs = {f":(literal){dep.fs_path}" for dep in repo.index.deps if dep.is_in_repo}
         places = "src", "stages", "*dvc.yaml", "*.dvc", *inputs, ":!params.yaml", f":!{CATALOG}"
         return git(self.project, "diff", self.head, self.tree, "--binary", "--", *places)
+
+    def finished_names(self) -> set[str]:
+        """The experiments that its commit has."""
+        return {found.name for found in experiments(self.project) if found.baseline == self.head}
 
     def record(self, name: str, folder: Path) -> None:
         """Make the tracked files of `folder`, a checkout of the snapshot, an experiment."""

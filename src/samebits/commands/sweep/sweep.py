@@ -19,7 +19,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
 from samebits.commands.sweep.cluster import push_own_data, run_on_cluster
 from samebits.commands.sweep.local import run_locally
-from samebits.commands.sweep.plan import finished_names, plan
+from samebits.commands.sweep.plan import plan
 from samebits.commands.sweep.snapshot import Snapshot, data_committed
 from samebits.project.calls import dvc, git, require_git_identity
 
@@ -32,7 +32,7 @@ def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None)
     with _own_folders(project) as (scratch, logs), _dvc_explained(), Repo(str(project)) as repo:
         with data_committed(repo):
             snapshot = Snapshot.take(project)
-            runs, done = plan(project, overrides, snapshot.edits(repo)), finished_names(project)
+            runs, done = plan(project, overrides, snapshot.edits(repo)), snapshot.finished_names()
             missing = [run for run in runs if run.name not in done]
             print(
                 f"{len(runs)} runs: {len(runs) - len(missing)} done already, {len(missing)} to run"
