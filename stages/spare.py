@@ -17,13 +17,24 @@ from contextlib import suppress
 from importlib import import_module, invalidate_caches
 from typing import NoReturn
 
+import psutil
+
 _DONE = b"done"
+
+
+def _dvc() -> int:
+    """Bash gives its process over to a lone command. Dash, DVC's shell without $SHELL, stays."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(os.getppid())
+        if parent.cmdline()[-2:] == ["-c", " ".join(sys.orig_argv)]:
+            return int(parent.ppid())
+    return os.getppid()
 
 
 def _address() -> str:
     """Two stages agree on it only if one DVC started both, and in the same way."""
     variables = sorted(pair for pair in os.environ.items() if pair[0] != "DVC_STAGE")
-    how = repr((os.getppid(), sys.executable, sys.flags, sys.argv[1:], variables))
+    how = repr((_dvc(), sys.executable, sys.flags, sys.argv[1:], variables))
     return f".dvc/tmp/spare-{hashlib.sha256(how.encode()).hexdigest()[:16]}"
 
 
@@ -36,7 +47,7 @@ def leave_for(module: str) -> None:
     import_module("torch")
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            dvc = os.pidfd_open(os.getppid())
+            dvc = os.pidfd_open(_dvc())
             listener.bind(address)
             listener.listen()
             if os.fork():

@@ -27,17 +27,21 @@ def await_nobody_in(project):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "told"),
-    [("", "ran in stages.train with None"), ("EXTRA=1 ", "ran in stages.evaluate with 1")],
+    ("shell", "prefix", "told"),
+    [
+        ("bash", "", "ran in stages.train with None"),
+        ("sh", "", "ran in stages.train with None"),
+        ("bash", "EXTRA=1 ", "ran in stages.evaluate with 1"),
+    ],
 )
-def test_it_serves_only_the_same_command_with_the_code_as_it_is_then(project, prefix, told):
+def test_it_serves_only_the_same_command_with_the_code_as_it_is_then(project, shell, prefix, told):
     """Training edits a module that it has imported, as a user might while it runs."""
     editing = f"\nopen('src/samebits/base/errors.py', 'a').write({TELLING!r})\n"
     append(project / "stages/train.py", editing)
     pipeline, command = project / "dvc.yaml", "python -m stages.evaluate"
     pipeline.write_text(pipeline.read_text().replace(command, prefix + command))
     before = project.locked()
-    assert told in project.dvc("repro")
+    assert told in project.dvc("repro", env={"SHELL": shell})
     assert project.locked() == before
     await_nobody_in(project)
 
