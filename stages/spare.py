@@ -1,8 +1,8 @@
 """Let evaluate use the torch that train imported. That import is most of a small run's time.
 
-Before it reads anything, train forks a spare, which waits for as long as DVC runs. Having come from
-the same DVC, the spare already has evaluate's folder, variables and terminal. Wherever any of this
-is not to be had, evaluate simply runs by itself.
+Before it reads anything, train forks a spare, which waits until DVC ends, or until shortly after
+train does. Having come from the same DVC, the spare already has evaluate's folder, variables and
+terminal. Wherever any of this is not to be had, evaluate simply runs by itself.
 """
 
 import hashlib
@@ -19,7 +19,8 @@ from typing import NoReturn
 
 import psutil
 
-_DONE = b"done"
+_TAKEN, _DONE, _FAILED = b"t", b"d", b"f"
+_PATIENCE = 30  # seconds after train. A notebook that calls DVC may run for days.
 
 
 def _dvc() -> int:
@@ -44,18 +45,23 @@ def leave_for(module: str) -> None:
     if sys.platform != "linux" or os.environ.get("DVC_ROOT") != os.getcwd():
         return
     address = _address()
+    try:
+        dvc, train = os.pidfd_open(_dvc()), os.pidfd_open(os.getpid())
+    except (AttributeError, OSError):
+        return
     import_module("torch")
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            dvc = os.pidfd_open(_dvc())
             listener.bind(address)
             listener.listen()
             if os.fork():
                 return
-        except (AttributeError, OSError):
+        except OSError:
             return
         try:
-            asked = listener.fileno() in select.select([listener.fileno(), dvc], [], [])[0]
+            select.select([dvc, train], [], [])
+            call = listener.fileno()
+            asked = call in select.select([call, dvc], [], [], _PATIENCE)[0]
         except KeyboardInterrupt:
             asked = False
         with suppress(OSError):
@@ -71,13 +77,18 @@ def _run(module: str, stage: int) -> NoReturn:
         os.read(stage, 1)
         os._exit(1)
 
+    os.write(stage, _TAKEN)
     threading.Thread(target=end_with_the_stage, daemon=True).start()
     # The code may have been edited during training, and DVC records it as it is now.
     for name in [name for name in sys.modules if name.partition(".")[0] == "samebits"]:
         del sys.modules[name]
     invalidate_caches()
-    runpy.run_module(module, run_name="__main__")
-    sys.stdout.flush()
+    try:
+        runpy.run_module(module, run_name="__main__")
+        sys.stdout.flush()
+    except BaseException:
+        os.write(stage, _FAILED)
+        raise
     os.write(stage, _DONE)
     os._exit(0)
 
@@ -87,10 +98,21 @@ def hand_over() -> None:
     if sys.platform != "linux":
         return
     with socket.socket(socket.AF_UNIX) as spare:
-        if spare.connect_ex(_address()):
+        if spare.connect_ex(_address()) or _hear(spare) != _TAKEN:
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the spare gets it too, and explains
-        with suppress(OSError):
-            if spare.recv(len(_DONE)) == _DONE:
-                sys.exit()
-    sys.exit(1)
+        if not (outcome := _hear(spare)):
+            sys.exit(
+                "error: the stage's process was killed, perhaps for want of memory. "
+                "Free some, or use a smaller model, and run again."
+            )
+        if outcome == _FAILED:
+            _hear(spare)  # its end, so that its message comes before DVC's
+    sys.exit(outcome != _DONE)
+
+
+def _hear(spare: socket.socket) -> bytes:
+    """Its next word, or nothing once it has ended."""
+    with suppress(OSError):
+        return spare.recv(1)
+    return b""

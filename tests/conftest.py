@@ -6,6 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from samebits.project.calls import REPOSITORY_VARIABLES
 from tests.support.projects import Project
 from tests.support.server import Server
 
@@ -47,7 +48,8 @@ def isolated(tmp_path_factory, pytestconfig):
         (home / "cache/compiled").symlink_to(pytestconfig.cache.mkdir("compiled"))
     (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("SAMEBITS_", "DVC_", "AWS_"))]:
+        theirs = "SAMEBITS_", "DVC_", "AWS_", *REPOSITORY_VARIABLES
+        for name in [name for name in os.environ if name.startswith(theirs)]:
             patch.delenv(name)
         patch.setenv("SAMEBITS_OFFLINE", "1")
         patch.setenv("SAMEBITS_CACHE", str(home / "cache"))

@@ -231,6 +231,23 @@ def test_a_false_copy_of_a_true_result_gets_a_notice(project):
     assert f"test: accuracy {project.json(METRICS)['test']['accuracy']:.4g}," in printed
 
 
+def test_a_git_hook_can_audit_and_sweep_without_touching_the_commit(project, tmp_path):
+    """Git names the index to a hook and, in a linked worktree, the repository too."""
+    linked = type(project)(tmp_path / "linked")
+    project.git("worktree", "add", "-q", linked.root)
+    hook = project / ".git/hooks/pre-commit"
+    commands = "audit", "sweep -S train.epochs=1"
+    hook.write_text("#!/bin/sh -e\n" + "".join(f"python -m samebits {c}\n" for c in commands))
+    hook.chmod(0o755)
+    edit(linked / "README.md", "samebits", "Samebits")
+    linked.git("commit", "-am", "A word")
+    assert linked.git("diff", "--name-only", "HEAD~", "HEAD") == "README.md\n"
+    assert project.git("config", "core.bare") == "false\n"
+    (run,) = linked.experiments().values()
+    changed = linked.git("diff", "--name-only", "HEAD", run).split()
+    assert changed == ["dvc.lock", "params.yaml"]
+
+
 def test_the_first_release_is_audited_with_its_own_code(project):
     if subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=CHECKOUT).returncode:
         pytest.skip("this repository's history does not reach the release")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from samebits.project.processes import programs_in
-from tests.support.projects import kill
+from tests.support.projects import kill, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the spare")
 
@@ -46,11 +46,18 @@ def test_it_serves_only_the_same_command_with_the_code_as_it_is_then(project, sh
     await_nobody_in(project)
 
 
-def test_its_failure_is_the_stages(project):
+@pytest.mark.parametrize(
+    ("ending", "told"),
+    [
+        ("raise SystemExit('error: at the very end')", "error: at the very end"),
+        ("import os; os.kill(os.getpid(), 9)", "error: the stage's process was killed"),
+    ],
+)
+def test_its_failure_is_the_stages(project, ending, told):
     append(project / "stages/train.py", "# edited\n")
-    append(project / "stages/evaluate.py", "raise SystemExit('error: at the very end')\n")
+    append(project / "stages/evaluate.py", ending)
     printed = project.dvc("repro", fails=True)
-    assert printed.index("error: at the very end") < printed.index("failed to reproduce 'evaluate'")
+    assert printed.index(told) < printed.index("failed to reproduce 'evaluate'")
 
 
 def test_it_ends_with_dvc_if_it_is_never_asked(project):
@@ -62,4 +69,11 @@ def test_it_ends_with_dvc_if_it_is_never_asked(project):
     assert kill(process, signal.SIGINT).count("interrupted") == 1
     await_nobody_in(project)
     project.dvc("exp", "run", "-S", "train.epochs=1", "train")  # it would hold the pipe open
+    await_nobody_in(project)
+
+
+def test_it_gives_up_on_a_caller_that_lives_on(project):
+    """This process stands for a notebook that calls DVC."""
+    append(project / "stages/spare.py", "_PATIENCE = 0\n")
+    run(project.root, sys.executable, "-m", "stages.train", env={"DVC_ROOT": str(project.root)})
     await_nobody_in(project)

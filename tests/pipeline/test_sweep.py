@@ -185,7 +185,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         process = subprocess.Popen(
             [sys.executable, "-m", *arguments, *local, "--scheduler-file", tmp_path / "address"],
             cwd=tmp_path / name,
-            env=os.environ | {"TMPDIR": str(tmp_path / name), "PYTHONPATH": str(tmp_path / "bare")},
+            env=os.environ | inherited | {"TMPDIR": str(tmp_path / name)},
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
@@ -200,6 +200,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         except psutil.Error:
             return False
 
+    inherited = {"PYTHONPATH": str(tmp_path / "bare"), "GIT_DIR": str(tmp_path / "not-ours")}
     (tmp_path / "bare").mkdir()  # neither the scheduler nor a worker can import samebits
     (tmp_path / "bare/samebits.py").write_text("raise ModuleNotFoundError('samebits')")
     project.dvc("remote", "add", "-d", "gone", tmp_path / "gone")
@@ -225,6 +226,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
         assert sweep.returncode == 0, printed
 
     assert len(project.experiments()) == 2
+    assert not (tmp_path / "not-ours").exists()
     assert (tmp_path / "shelf/runs").exists() and not (tmp_path / "gone").exists()
     for name, commit in project.experiments().items():
         project.dvc("exp", "apply", name)

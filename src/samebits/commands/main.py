@@ -3,12 +3,14 @@
 import atexit
 import gc
 import logging
+import os
 from importlib import import_module, metadata
 from typing import Annotated
 
 import typer
 
 from samebits.base.errors import explained
+from samebits.project.calls import REPOSITORY_VARIABLES
 
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
@@ -45,6 +47,8 @@ def _options(
 def main() -> None:
     gc.set_threshold(200_000)  # as the stages do, and for the same reason: torch's import
     atexit.register(gc.freeze)
+    for name in REPOSITORY_VARIABLES:
+        os.environ.pop(name, None)
     notices = logging.StreamHandler()
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)

@@ -9,6 +9,14 @@ from samebits.base.errors import SamebitsError
 
 DVC = (sys.executable, "-m", "dvc")
 
+# Git sets these for its hooks. Passed on, they aim the commands that are meant for a temporary copy
+# at the user's own index and repository. They are `git rev-parse --local-env-vars`, less settings.
+REPOSITORY_VARIABLES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX"),
+    *("GIT_INDEX_FILE", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
+)
+
 
 def git(
     folder: Path, *arguments: str, feed: bytes = b"", variables: dict[str, str] | None = None

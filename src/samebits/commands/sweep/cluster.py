@@ -15,7 +15,7 @@ from samebits.commands.sweep import worker
 from samebits.commands.sweep.local import Outcome
 from samebits.commands.sweep.plan import Run
 from samebits.commands.sweep.snapshot import Snapshot
-from samebits.project.calls import git, git_line
+from samebits.project.calls import REPOSITORY_VARIABLES, git, git_line
 from samebits.project.catalog import CATALOG
 from samebits.project.experiments import experiment_ref
 
@@ -123,6 +123,7 @@ def _shared_parts(snapshot: Snapshot) -> dict[str, Any]:
         "place": git_line(project, "rev-parse", "--show-prefix"),
         "pack": git(project, "pack-objects", "--stdout", "-q", feed=objects),
         "identity": identity,
+        "unset": REPOSITORY_VARIABLES,
     }
 
 

@@ -20,7 +20,8 @@ def run(
     with tempfile.TemporaryDirectory(prefix="samebits-") as scratch:
         folder = Path(scratch, "project")
         folder.mkdir()
-        variables = os.environ | job["identity"] | {"DVC_SITE_CACHE_DIR": f"{scratch}/site"}
+        variables = {name: value for name, value in os.environ.items() if name not in job["unset"]}
+        variables |= job["identity"] | {"DVC_SITE_CACHE_DIR": f"{scratch}/site"}
         variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
 
         def call(*command: str, feed: bytes = b"") -> bytes:
