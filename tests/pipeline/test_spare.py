@@ -7,7 +7,7 @@ import time
 import pytest
 
 from samebits.project.processes import programs_in
-from tests.support.projects import kill, run
+from tests.support.projects import kill
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the spare")
 
@@ -75,5 +75,5 @@ def test_it_ends_with_dvc_if_it_is_never_asked(project):
 def test_it_gives_up_on_a_caller_that_lives_on(project):
     """This process stands for a notebook that calls DVC."""
     append(project / "stages/spare.py", "_PATIENCE = 0\n")
-    run(project.root, sys.executable, "-m", "stages.train", env={"DVC_ROOT": str(project.root)})
+    assert project.start("stages.train", env={"DVC_ROOT": str(project.root)}).wait() == 0
     await_nobody_in(project)
