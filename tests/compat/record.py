@@ -21,13 +21,46 @@ from tests.support.projects import CHECKOUT, Project, run
 HERE = Path(__file__).parent
 SMALL = {"train.hidden": [6], "train.epochs": 3}
 RUNS = {
-    "classify": SMALL | {"dataset": "sales", "train.label_smoothing": 0.1},
-    "regress": SMALL | {"dataset": "prices", "train.optimizer": "sgd", "train.schedule": "linear"},
-    "denoise": SMALL | {"dataset": "circle", "decode.n": 100},
-    "reconstruct": SMALL | {"dataset": "digits", "decode.stride": 20, "train.task": "reconstruct"},
-    "images": SMALL | {"dataset": "pets", "train.shift": 1},
-    "ionosphere": {"dataset": "ionosphere"},
+    "583f6a2": {
+        "classify": SMALL | {"dataset": "sales", "train.label_smoothing": 0.1},
+        "regress": SMALL
+        | {"dataset": "prices", "train.optimizer": "sgd", "train.schedule": "linear"},
+        "denoise": SMALL | {"dataset": "circle", "decode.n": 100},
+        "reconstruct": SMALL
+        | {"dataset": "digits", "decode.stride": 20, "train.task": "reconstruct"},
+        "images": SMALL | {"dataset": "pets", "train.shift": 1},
+        "ionosphere": {"dataset": "ionosphere"},
+    },
+    "b688904": {
+        "mlp": SMALL | {"dataset": "pets", "train.shift": 1},
+        "ensemble": SMALL | {"dataset": "sales", "train.class_weight": "balanced"},
+        "fold": SMALL | {"dataset": "prices", "split.fold": 1, "train.members": 2},
+        **{
+            name: {"dataset": "pets", "train.epochs": 2, "train.model": name, "train.options": size}
+            for name, size in {
+                "cnn": {"width": 2, "hidden": 4},
+                "transformer": {"width": 4, "depth": 1, "heads": 2, "patches": 2},
+                "resmlp": {"width": 4, "depth": 1},
+                "resnet": {"blocks": 1, "stages": 1},
+            }.items()
+        },
+        "own": {"dataset": "sales", "train.epochs": 3, "train.model": "own"},
+    },
 }
+OWN_MODEL = """\
+from torch import nn
+
+from samebits.nn.layers import Linear
+
+
+def build(inputs, outputs):
+    first = Linear(inputs[0], 6, "exact", 0, 0)
+    return nn.Sequential(first, nn.BatchNorm1d(6), nn.GELU(), nn.Dropout(), nn.Linear(6, outputs))
+
+
+def loss(outputs, targets, model):
+    return nn.functional.cross_entropy(outputs, targets) + 0.01 * model[0].weight.abs().sum()
+"""
 KEPT = ("dvc.yaml", "dvc.lock", "params.yaml", "data/decoded", "data/split", "data/filtered")
 
 
@@ -59,11 +92,15 @@ def write_raw_files(raw):
         )
 
 
-def record(revision, scratch):
-    files, project = scratch / "files", Project(scratch / "project")
+def check_out(revision, folder):
     archive = subprocess.check_output(["git", "archive", revision], cwd=CHECKOUT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
-        packed.extractall(project.root, filter="data")
+        packed.extractall(folder, filter="data")
+    return folder
+
+
+def record(revision, scratch):
+    files, project = scratch / "files", Project(check_out(revision, scratch / "project"))
     os.environ |= {"PYTHONPATH": str(project / "src"), "SAMEBITS_CACHE": str(scratch / "cache")}
     project.git("init", "-q")
     project.commit()
@@ -72,8 +109,10 @@ def record(revision, scratch):
     german = [files / "raw/homes_de.csv", "--target", "price", "--type", "sold=ignore"]
     project.samebits("add", "prices", *german)
     project.samebits("add", "pets", files / "raw/pets")
+    if "own" in RUNS[revision]:
+        (project / "src/models/own.py").write_text(OWN_MODEL)
     project.commit()
-    for name, settings in RUNS.items():
+    for name, settings in RUNS[revision].items():
         project.set(settings)
         project.dvc("repro")
         for part in (*KEPT, "results", f"data/catalog/{settings['dataset']}"):
@@ -85,7 +124,7 @@ def record(revision, scratch):
     project.set({"dataset": "ionosphere", "train.epochs": 2})  # as the tests' project is
     project.dvc("repro")
     project.commit()
-    run(project.root, sys.executable, HERE / "program.py", files, files / "seen.json")
+    run(project.root, sys.executable, HERE / f"program_{revision}.py", files, files / "seen.json")
     shutil.make_archive(HERE / revision, "zip", files)
 
 

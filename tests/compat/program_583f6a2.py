@@ -1,7 +1,7 @@
 """A user's program, written against 583f6a2: every documented function, import, command and flag.
 
 Do not edit it to make a test pass. It runs in a project beside the release's files, and writes what
-it sees as JSON: python program.py FILES OUTPUT
+it sees as JSON: python program_583f6a2.py FILES OUTPUT
 """
 
 import hashlib
