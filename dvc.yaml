@@ -1,4 +1,4 @@
-# A stage depends on the folders that it imports, so an edit reruns only what it can change.
+# A stage depends on the folders that can change its output, so an edit reruns no more than that.
 stages:
   check:  # it reruns when any setting changes; its output is constant, so nothing else does
     cmd: python -m stages.check
@@ -68,12 +68,13 @@ stages:
       - data/filtered/preprocessing.json
       - data/filtered/row_use.json
       - stages/train.py
-      - stages/spare.py
       - src/models
       - src/samebits/train
       - src/samebits/nn
+      - src/samebits/mlp
       - src/samebits/data
       - src/samebits/project
+      - src/samebits/mode
       - src/samebits/arithmetic
       - src/samebits/base
     params: [train, "data/catalog/${dataset}/defaults.yaml": [train]]
@@ -87,11 +88,12 @@ stages:
       - results/model
       - results/history.csv
       - stages/evaluate.py
-      - stages/spare.py
       - src/samebits/evaluate
       - src/samebits/nn
+      - src/samebits/mlp
       - src/samebits/data
       - src/samebits/project
+      - src/samebits/mode
       - src/samebits/arithmetic
       - src/samebits/base
     outs: [results/plots, results/settings.json]

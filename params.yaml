@@ -38,8 +38,8 @@ train:
   hidden:             # the MLP's widths: [800, 800]
   dropout:            # the MLP's: one rate, or one before each layer
   members:            # the MLP's: an ensemble, with a member for each fold of the training rows
-  bins:               # the MLP's: ramps that each number of a table gets as further inputs
-  blend:              # the MLP's: train with and without the ramps, and blend the two
+  bins:               # the MLP's: the size of each number's piecewise-linear embedding
+  blend:              # the MLP's: train with and without the embedding, and blend the two
   optimizer:          # sgd or adamw
   lr:
   momentum:

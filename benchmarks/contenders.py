@@ -17,9 +17,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from samebits.data.model_inputs import Examples, PixelScale
-from samebits.train.engine import UnavailableError, compiled_trainer
-from samebits.train.recipe import ArithmeticName, Recipe
-from samebits.train.trainer import VALIDATION_BATCH, Trainer
+from samebits.mlp.compiled import UnavailableError, trainer_class
+from samebits.mlp.recipe import ArithmeticName, Recipe
+from samebits.mlp.trainer import VALIDATION_BATCH, MLPTrainer
 
 Epoch = Callable[[], object]
 Batches = Iterable[tuple[torch.Tensor, torch.Tensor]]
@@ -188,19 +188,19 @@ def scikit_learn(work: Workload, device: torch.device) -> Epoch:
 
 def on_torch(work: Workload, device: torch.device, arithmetic: ArithmeticName) -> Epoch:
     recipe = replace(work.recipe, arithmetic=arithmetic)
-    return _epochs(Trainer(work.data, work.val, work.classes, recipe, device))
+    return _epochs(MLPTrainer(work.data, work.val, work.classes, recipe, device))
 
 
 def exact(work: Workload, device: torch.device) -> Epoch:
     """On the engine that the pipeline would use."""
     if device.type == "cpu":
         try:
-            return _epochs(compiled_trainer()(work.data, work.val, work.classes, work.recipe))
+            return _epochs(trainer_class()(work.data, work.val, work.classes, work.recipe))
         except UnavailableError as error:
             print(f"exact runs on torch, because {error}")
     return on_torch(work, device, "exact")
 
 
-def _epochs(trainer: Trainer) -> Epoch:
+def _epochs(trainer: MLPTrainer) -> Epoch:
     numbers = count()
     return lambda: (float(trainer.epoch(next(numbers))), trainer.validate())

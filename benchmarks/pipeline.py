@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks import REPOSITORY
 from benchmarks.measuring import alternate, hardware, seconds
-from samebits.project.calls import git, python_first
+from samebits.dvc_tools.calls import git, python_first
 
 RELEASE, ROUNDS = "583f6a2", 3
 LIVER = "-S", "dataset=liver", "-S", "train.epochs=20"

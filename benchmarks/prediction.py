@@ -11,9 +11,9 @@ import numpy as np
 
 import samebits
 from benchmarks.measuring import alternate, hardware
-from samebits.api.adding.draft import Wishes, draft
-from samebits.api.adding.infer import Roles
 from samebits.filter.stage import filter_rows
+from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.infer import Roles
 from samebits.project.settings import Settings
 from samebits.split.stage import split
 from samebits.train.stage import train
@@ -26,7 +26,7 @@ def trained(folder: Path, width: int) -> samebits.TrainedModel:
     values = np.random.default_rng(0).normal(size=(ROWS, width + 1))
     header = ",".join([*(f"c{k}" for k in range(width)), "y"])
     np.savetxt(folder / "table.csv", values, "%.3f", ",", header=header, comments="")
-    made = draft("wide", str(folder / "table.csv"), Wishes(Roles("y")), folder)
+    made = draft("wide", str(folder / "table.csv"), AddOptions(Roles("y")), folder)
     settings = Settings(made.defaults, {"train": {"epochs": 1, "hidden": [8]}})
     decoded = made.decoded.folder
     split(decoded, settings, folder / "split")

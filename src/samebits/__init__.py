@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from samebits.api.estimators import Classifier, Regressor
     from samebits.api.loading import load, load_outputs
     from samebits.api.model import TrainedModel, load_model
-    from samebits.arithmetic.mode import digest, exact
+    from samebits.mode import digest, exact
 
 __all__ = [
     "Classifier",

@@ -10,9 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import samebits
 from samebits import Classifier, Regressor, SamebitsError
-from samebits.api.adding.recipes import table_recipe
 from samebits.base.yaml12 import read_yaml
 from samebits.commands.predict.output import predict
+from samebits.ingest.recipes import table_recipe
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.own_data import added
 

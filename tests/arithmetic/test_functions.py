@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebits.arithmetic import elementary, exact, portable
+from samebits.arithmetic import portable
 from samebits.arithmetic.portable import streams
+from samebits.mlp import elementary, on_grid
 from tests.support import numpy_mlp
 
 
@@ -36,7 +37,7 @@ def test_ordered_sum(values):
 
 def test_square_root_is_correctly_rounded():
     x = np.random.default_rng(0).random(200_000, np.float32) ** 8
-    assert np.array_equal(exact.sqrt(torch.from_numpy(x)).numpy(), np.sqrt(x))
+    assert np.array_equal(on_grid.sqrt(torch.from_numpy(x)).numpy(), np.sqrt(x))
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 2**40))

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from samebits.arithmetic import exact
-from samebits.arithmetic.grid import product, product_bits, round_to_grid, total
+from samebits.mlp import on_grid
+from samebits.mlp.grid import product, product_bits, round_to_grid, total
 
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 SIDES = st.integers(1, 6)
@@ -64,7 +64,7 @@ def test_a_row_gives_the_same_output_alone_as_beside_huge_rows():
     torch.manual_seed(0)
     x, weight, bias = torch.randn(5, 30), torch.randn(4, 30), torch.randn(4)
     x[1] *= 1e9
-    assert torch.equal(exact.linear(x, weight, bias)[:1], exact.linear(x[:1], weight, bias))
+    assert torch.equal(on_grid.linear(x, weight, bias)[:1], on_grid.linear(x[:1], weight, bias))
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])

@@ -72,11 +72,11 @@ def write_raw_files(raw):
             "area": random.uniform(30, 200, rows).round(2),
             "town": random.choice(["Zürich", "Oslo", "Bern"], rows),
             "built": pd.Timestamp("1990-01-01") + pd.to_timedelta(np.arange(rows) * 97, "D"),
-            "rooms": random.integers(1, 6, rows),
+            "workspaces": random.integers(1, 6, rows),
             "part": random.choice(["train", "train", "val", "test"], rows),
         }
     )
-    homes["price"] = (homes["area"] * 3 + 40 * homes["rooms"]).round(1)
+    homes["price"] = (homes["area"] * 3 + 40 * homes["workspaces"]).round(1)
     homes["sold"] = np.where(homes["price"] > 450, "no", "yes")
     homes.loc[::11, "area"] = np.nan
     raw.mkdir(parents=True)

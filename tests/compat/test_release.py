@@ -68,3 +68,15 @@ def test_a_program_sees_what_it_saw(files_of, release, project, tmp_path):
     seen, expected = (json.loads((f / "seen.json").read_text()) for f in (tmp_path, files))
     for part in expected:
         assert seen[part] == expected[part], part
+
+
+def test_a_releases_own_sources_stay_trusted_after_ours_change(files_of, project):
+    for path in [project / "src/samebits/mlp/network.py", *project.root.glob("src/models/*.py")]:
+        path.write_text(path.read_text() + "EDITED = True\n")
+    runs = files_of("b688904") / "runs"
+    code = "import samebits, sys\nfor run in sys.argv[1:]: samebits.load_model(run)"
+    models = [runs / name / "results/model" for name in RUNS["b688904"] if name != "own"]
+    env = {"PYTHONPATH": str(project / "src")}
+    assert run(project.root, sys.executable, "-c", code, *models, env=env) == ""
+    own = "predict", runs / "own/results/model", files_of("b688904") / "raw/homes.csv"
+    assert "--trust-code" in project.samebits(*own, env=env, fails=True)

@@ -13,12 +13,12 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from samebits.arithmetic.compiled import network, target
 from samebits.data.model_inputs import Examples, PixelScale
+from samebits.mlp.compiled import network, target
+from samebits.mlp.compiled.trainer import CompiledTrainer
+from samebits.mlp.recipe import Recipe
+from samebits.mlp.trainer import MLPTrainer
 from samebits.nn.seeding import CPU
-from samebits.train.compiled_trainer import CompiledTrainer
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
 
 # On both sides of each vector's width, each block's depth, and each step in a grid's bits.
 SIZES = st.sampled_from(
@@ -60,7 +60,7 @@ class Case:
         return self.examples(self.rows, 0), self.examples(self.val_rows, 1), outputs, self.recipe
 
     def on_torch(self):
-        return Trainer(*self.arguments(), CPU)
+        return MLPTrainer(*self.arguments(), CPU)
 
     def compiled(self):
         return CompiledTrainer(*self.arguments())

@@ -11,12 +11,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from samebits.arithmetic.compiled import network
 from samebits.base.errors import SamebitsError
+from samebits.mlp.compiled import network
+from samebits.mlp.compiled.trainer import CompiledTrainer
+from samebits.mlp.trainer import MLPTrainer
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
-from samebits.train.compiled_trainer import CompiledTrainer
-from samebits.train.trainer import Trainer
 from tests.compiled.agreement import Case, cases, check, outcome, threads
 from tests.support.projects import CHECKOUT, run
 from tests.support.training import RECIPE, weight_bytes
@@ -67,7 +67,7 @@ def test_logits_far_apart():
 def test_the_first_of_tied_classes_is_the_prediction():
     trainers = Case(RECIPE).on_torch(), Case(RECIPE).compiled()
     for trainer in trainers:
-        trainer.optimizer.weights.zero_()
+        trainer.weights.zero_()
     assert trainers[0].validate() == trainers[1].validate()
 
 
@@ -153,7 +153,7 @@ def test_it_goes_on_when_no_thread_can_start(monkeypatch):
 
 
 def test_it_never_calls_the_torch_step(monkeypatch):
-    monkeypatch.setattr(Trainer, "losses", None)
+    monkeypatch.setattr(MLPTrainer, "losses", None)
     assert len(loop.train(Case(RECIPE).compiled()).history) == RECIPE.epochs
 
 

@@ -5,15 +5,20 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
-from samebits.arithmetic import compiled, exact
-from samebits.arithmetic.compiled import machine_code
 from samebits.base.errors import SamebitsError
-from samebits.train import definition, engine
-from samebits.train.compiled_trainer import CompiledTrainer
+from samebits.mlp import compiled, frozen, on_grid
+from samebits.mlp.compiled import machine_code
+from samebits.mlp.compiled.trainer import CompiledTrainer
+from samebits.mlp.syntax import syntax_digest
+from samebits.mlp.trainer import MLPTrainer
+from samebits.nn.architecture import BuiltIn, built_in_code
+from samebits.train.config import Config
+from samebits.train.engine import Engine
+from samebits.train.preflight import preflight
 from samebits.verify import check
 from tests.compiled.agreement import Case
 from tests.support.datasets import CATALOG, run_stages
@@ -23,8 +28,12 @@ from tests.support.training import RECIPE
 PACKAGE = CHECKOUT / "src/samebits"
 
 
-def choose(epochs=100_000, **changes):
-    return engine.choose_compiled(*Case(replace(RECIPE, epochs=epochs, **changes)).arguments())
+def choose(case=None, **changes):
+    """The trainer that the preflight's engine makes."""
+    train, val, outputs, recipe = (case or Case(replace(RECIPE, **changes))).arguments()
+    architecture = BuiltIn(built_in_code(), train.x.shape[1:], outputs, asdict(recipe))
+    engine = preflight(Config(architecture, recipe, "cpu", 1, 0), train, val)
+    return type(engine.trainer(recipe, train, val))
 
 
 @pytest.fixture
@@ -54,7 +63,7 @@ def in_a_new_run(**changes):
 
 
 def test_the_kernels_follow_the_torch_code_as_it_is():
-    assert definition.edited_files() == {}, "mirror the edit in the kernels, then update REPEATED"
+    assert frozen.edited_files() == {}, "mirror the edit in the kernels, then update REPEATED"
 
 
 @pytest.mark.parametrize(
@@ -68,25 +77,25 @@ def test_the_kernels_follow_the_torch_code_as_it_is():
     ],
 )
 def test_only_an_edit_to_code_counts(old, new, differs):
-    source = (PACKAGE / "nn/mlp.py").read_text()
+    source = (PACKAGE / "mlp/network.py").read_text()
     assert old in source
-    edited = definition.digest(source.replace(old, new).encode())
-    assert (edited != definition.digest(source.encode())) == differs
+    edited = syntax_digest(source.replace(old, new).encode())
+    assert (edited != syntax_digest(source.encode())) == differs
 
 
 def test_an_edit_that_the_first_steps_would_not_show_is_trained_by_torch(project):
-    mlp = project / "src/samebits/nn/mlp.py"
+    mlp = project / "src/samebits/mlp/network.py"
     mlp.write_text(mlp.read_text().replace("torch.relu(x)", "torch.relu(x).clamp(max=1e6)"))
     command = sys.executable, "-m", "stages.train"
     output = run(project.root, *command, env={"SAMEBITS_ENGINE": "compiled"})
-    assert "edits to nn/mlp.py" in output
+    assert "edits to mlp/network.py" in output
     assert "engine: torch" in output
 
 
 def test_a_change_made_at_run_time_is_trained_by_torch(monkeypatch, caplog):
-    linear = exact.linear
-    monkeypatch.setattr(exact, "linear", lambda *operands: linear(*operands) * 2)
-    assert choose() is None
+    linear = on_grid.linear
+    monkeypatch.setattr(on_grid, "linear", lambda *operands: linear(*operands) * 2)
+    assert choose() is MLPTrainer
     assert "other bits" in caplog.text
 
 
@@ -120,8 +129,8 @@ def test_it_serves_only_the_exact_mlp(train, tmp_path, monkeypatch, caplog):
 
 def test_a_large_batch_of_narrow_layers_stays_on_torch():
     narrow = Case(replace(RECIPE, hidden=(2, 2), batch_size=50_000, epochs=9000), shape=(2,))
-    assert engine.choose_compiled(*narrow.arguments()) is CompiledTrainer
-    assert engine.choose_compiled(*replace(narrow, rows=50_000).arguments()) is None
+    assert choose(narrow) is CompiledTrainer
+    assert choose(replace(narrow, rows=50_000)) is MLPTrainer
 
 
 def test_a_wrong_engine_is_refused(monkeypatch):
@@ -133,7 +142,7 @@ def test_a_wrong_engine_is_refused(monkeypatch):
 def test_without_numba(no_torch_probes, monkeypatch, caplog, capsys):
     monkeypatch.delattr(compiled, "machine_code")
     monkeypatch.setitem(sys.modules, machine_code.__name__, None)
-    assert choose() is None
+    assert choose() is MLPTrainer
     assert "pip install numba" in caplog.text
     check.verify()
     assert "not checked: the compiled step" in capsys.readouterr().out
@@ -143,7 +152,7 @@ def test_without_numba(no_torch_probes, monkeypatch, caplog, capsys):
 
 
 def test_verify_catches_a_fault_in_the_compiled_step_alone(no_torch_probes, monkeypatch):
-    monkeypatch.setattr("samebits.train.compiled_trainer.EPSILON", 2e-8)
+    monkeypatch.setattr("samebits.mlp.compiled.trainer.EPSILON", 2e-8)
     with pytest.raises(SamebitsError, match=r"^on the compiled step, .* images, AdamW"):
         check.verify()
 
@@ -151,16 +160,6 @@ def test_verify_catches_a_fault_in_the_compiled_step_alone(no_torch_probes, monk
 def test_it_is_built_once(builds):
     assert [in_a_new_run(), in_a_new_run(epochs=2)] == [CompiledTrainer] * 2
     assert len(builds) == 1
-
-
-def test_short_runs_build_only_once_they_add_up(builds):
-    assert [in_a_new_run(epochs=200) for _ in range(3)] == [None, None, CompiledTrainer]
-    assert len(builds) == 1
-
-
-def test_a_short_run_builds_if_it_is_told_to(builds, monkeypatch):
-    monkeypatch.setenv("SAMEBITS_ENGINE", "compiled")
-    assert choose(epochs=2) is CompiledTrainer
 
 
 def test_parallel_runs_share_one_build(builds):
@@ -184,7 +183,6 @@ def test_damaged_code_is_built_again(builds, damage, monkeypatch):
 
 def test_an_unwritable_cache_costs_only_time(builds, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file, where a folder should be")
-    assert choose(epochs=2) is None
     assert choose() is CompiledTrainer
     assert "Set SAMEBITS_CACHE" in caplog.text
 
@@ -192,20 +190,30 @@ def test_an_unwritable_cache_costs_only_time(builds, tmp_path, caplog):
 def test_a_failed_build_falls_back(builds, monkeypatch, caplog):
     failed = subprocess.CompletedProcess([], 1, b"", b"Traceback\nImportError: needs NumPy 2.4\n")
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
-    assert choose() is None
+    assert choose() is MLPTrainer
     assert "compiling failed (ImportError: needs NumPy 2.4)" in caplog.text
 
 
 def test_the_cache_goes_by_content_and_processor(tmp_path):
     def key(**env):
-        code = "from samebits.arithmetic.compiled.machine_code import KEY; print(KEY)"
+        code = "from samebits.mlp.compiled.machine_code import KEY; print(KEY)"
         return run(tmp_path, sys.executable, "-c", code, env=env | {"PYTHONPATH": "."}).strip()
 
     shutil.copytree(PACKAGE, tmp_path / "samebits", copy_function=shutil.copyfile)
     keys = [key(), key(NUMBA_CPU_NAME="generic")]
-    for name in ("compiled/kernels/intrinsics.py", "portable/streams.py"):
-        with (tmp_path / "samebits/arithmetic" / name).open("a") as file:
+    for name in ("mlp/compiled/kernels/intrinsics.py", "arithmetic/portable/streams.py"):
+        with (tmp_path / "samebits" / name).open("a") as file:
             file.write("\n")
         keys.append(key())
     assert keys[0] == machine_code.KEY
     assert len(set(keys)) == 4
+
+
+@pytest.mark.parametrize(
+    "train", [{"members": 1, "bins": 0}, {"model": "resmlp", "options": {"width": 8, "depth": 1}}]
+)
+def test_a_run_builds_a_reference_a_candidate_and_the_real_trainer(train, tmp_path, monkeypatch):
+    made, make = [], Engine.trainer
+    monkeypatch.setattr(Engine, "trainer", lambda e, *rest: made.append(e) or make(e, *rest))
+    run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 1, **train})
+    assert [engine.is_compiled for engine in made] == [False, *["model" not in train] * 2]

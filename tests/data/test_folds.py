@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, StratifiedGroupKFold
 
 import samebits
 from samebits import SamebitsError
-from samebits.data.folds import deal
+from samebits.data.folds import assign_folds
 from tests.support.own_data import lines, write
 
 FOLDS, SEEDS = st.integers(2, 7), st.integers(0, 2**32 - 1)
@@ -17,28 +17,28 @@ ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=7, ma
 
 @given(st.integers(7, 200), FOLDS, SEEDS)
 def test_plain_folds_are_scikit_learns(rows, folds, seed):
-    dealt = deal(rows, folds, seed)
-    for fold, (_, test) in enumerate(KFold(folds, shuffle=True, random_state=seed).split(dealt)):
-        assert np.flatnonzero(dealt == fold).tolist() == test.tolist()
+    assigned = assign_folds(rows, folds, seed)
+    for fold, (_, test) in enumerate(KFold(folds, shuffle=True, random_state=seed).split(assigned)):
+        assert np.flatnonzero(assigned == fold).tolist() == test.tolist()
 
 
 @given(ROWS, FOLDS, SEEDS)
 def test_stratified_folds_share_out_each_class(rows, folds, seed):
     labels = np.array(rows)[:, 0]
-    dealt = deal(len(rows), folds, seed, labels)
+    assigned = assign_folds(len(rows), folds, seed, labels)
     for chosen in (labels >= 0, *(labels == k for k in range(4))):
-        assert np.ptp(np.bincount(dealt[chosen], minlength=folds)) <= 1
+        assert np.ptp(np.bincount(assigned[chosen], minlength=folds)) <= 1
 
 
 @given(ROWS, FOLDS, SEEDS, st.booleans())
 def test_groups_stay_whole_and_no_fold_is_empty(rows, folds, seed, stratify):
     labels, groups = np.array(rows).T
     assume(len(set(groups)) >= folds)
-    dealt = deal(len(rows), folds, seed, labels if stratify else None, groups)
-    assert len(set(zip(groups, dealt, strict=True))) == len(set(groups))
-    assert set(dealt) == set(range(folds))
+    assigned = assign_folds(len(rows), folds, seed, labels if stratify else None, groups)
+    assert len(set(zip(groups, assigned, strict=True))) == len(set(groups))
+    assert set(assigned) == set(range(folds))
     if not stratify:
-        assert np.ptp(np.bincount(dealt)) <= np.bincount(groups).max()
+        assert np.ptp(np.bincount(assigned)) <= np.bincount(groups).max()
 
 
 def test_grouped_folds_spread_a_rare_class_as_well_as_scikit_learns():
@@ -46,9 +46,9 @@ def test_grouped_folds_spread_a_rare_class_as_well_as_scikit_learns():
     groups = random.integers(300, size=1500)
     labels = random.random(1500) < np.where(groups < 30, 0.4, 0.01)
     theirs = [test for _, test in StratifiedGroupKFold(5).split(labels, labels, groups)]
-    dealt = deal(1500, 5, 0, labels, groups)
-    assert np.ptp(np.bincount(dealt[labels])) <= 1 + np.ptp([labels[t].sum() for t in theirs])
-    assert np.ptp(np.bincount(dealt)) <= 15
+    assigned = assign_folds(1500, 5, 0, labels, groups)
+    assert np.ptp(np.bincount(assigned[labels])) <= 1 + np.ptp([labels[t].sum() for t in theirs])
+    assert np.ptp(np.bincount(assigned)) <= 15
 
 
 @pytest.fixture

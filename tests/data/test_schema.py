@@ -111,7 +111,7 @@ def test_values(tmp_path, values, table, expected):
         ([1, 2], {"formats": {"v": "comma"}}, "it must be '.' or ','"),
     ],
 )
-def test_refusals_name_the_users_file_and_the_mend(tmp_path, values, table, cause):
+def test_refusals_name_the_users_file_and_the_fix(tmp_path, values, table, cause):
     with pytest.raises(SamebitsError, match=cause) as caught:
         column(tmp_path, values, **table)
     assert "line" not in cause or str(caught.value).startswith("my table.csv, ")

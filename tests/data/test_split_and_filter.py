@@ -148,6 +148,6 @@ def test_factors_are_never_matched_as_floats(shapes):
         ({"filter": {"normalize": [0, 0]}}, "std above 0"),
     ],
 )
-def test_a_wrong_setting_names_the_key_and_the_mend(tmp_path, params, message):
+def test_a_wrong_setting_names_the_key_and_the_fix(tmp_path, params, message):
     with pytest.raises(SamebitsError, match=message):
         run_stages(CATALOG / "ionosphere", tmp_path, **params)

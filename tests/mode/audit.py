@@ -3,7 +3,7 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from samebits.arithmetic.mode.safe import is_safe, plain_name
+from samebits.mode.safe import is_safe, plain_name
 
 # The rules take these as exact, for the reasons beside their calls.
 VOUCHED_FOR = {

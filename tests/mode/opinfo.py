@@ -14,7 +14,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samebits import SamebitsError
-from samebits.arithmetic.mode import digest, exact
+from samebits.mode import digest, exact
 from tests.mode.audit import Audit
 
 SAMPLES = 40

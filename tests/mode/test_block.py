@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from samebits import SamebitsError, digest, exact
-from samebits.arithmetic.mode import strict
+from samebits.mlp.guard import strict
 from tests.mode.architectures import ARCHITECTURES, ROW
 from tests.mode.table import numbers
 

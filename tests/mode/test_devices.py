@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samebits import digest, exact
-from samebits.arithmetic.mode.calls import ExactCalls
-from samebits.arithmetic.mode.dispatch import ExactOperations
-from samebits.arithmetic.mode.scope import Block, Scope
+from samebits.mode.calls import ExactCalls
+from samebits.mode.dispatch import ExactOperations
+from samebits.mode.scope import Block, Scope
 from samebits.verify.mode_probes import PROBES
 from tests.mode import pretend
 from tests.mode.architectures import ARCHITECTURES, ROW

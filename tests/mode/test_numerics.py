@@ -13,8 +13,8 @@ from hypothesis.extra.numpy import arrays
 from torch.nn import functional as f
 
 from samebits import exact
-from samebits.arithmetic import elementary
-from samebits.arithmetic.exact import softmax
+from samebits.mlp import elementary
+from samebits.mlp.on_grid import softmax
 from tests.mode.audit import Audit
 from tests.mode.table import numbers
 

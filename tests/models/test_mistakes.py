@@ -58,7 +58,7 @@ def test_a_fault_in_the_file_is_named_and_nothing_is_saved(shop, source, message
     ("settings", "message"),
     [
         ({"model": "onw"}, "no src/models/onw.py.*own"),
-        ({"model": "../samebits/nn/mlp"}, "there is no"),
+        ({"model": "../samebits/mlp/network"}, "there is no"),
         ({"options": {"widht": 2}}, "takes no such option.*width"),
         ({"options": 3}, "train.options"),
         ({"model": "mlp", "options": {"width": 2}}, "are for a model in src/models"),

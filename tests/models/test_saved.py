@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -9,7 +10,8 @@ import torch
 
 import samebits
 from samebits.commands.export.graph import export_onnx
-from samebits.nn import mlp
+from samebits.mlp import network as mlp
+from samebits.nn.saved import RELEASED_SOURCES
 from tests.support.model_files import SMALL
 from tests.support.projects import CHECKOUT
 
@@ -119,3 +121,8 @@ def test_how_the_file_was_saved_changes_no_byte(shop, saved_as):
     )
     shop.train()
     assert {path.name: path.read_bytes() for path in shop.model.iterdir()} == clean
+
+
+@pytest.mark.parametrize("path", [mlp.__file__, *sorted(CHECKOUT.glob("src/models/*.py"))])
+def test_every_shipped_source_is_listed_as_released(path):
+    assert hashlib.sha256(Path(path).read_bytes()).hexdigest() in RELEASED_SOURCES

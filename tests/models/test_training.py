@@ -1,4 +1,5 @@
 import copy
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -7,14 +8,14 @@ import torch
 from torch.nn import functional
 
 import samebits
+from samebits.mlp.recipe import Recipe
 from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import seeded
 from samebits.project.settings import Settings
-from samebits.train import loop, runner
+from samebits.train import checkpoint, loop
 from samebits.train.checkpoint import Checkpoint
 from samebits.train.file_trainer import FileTrainer
-from samebits.train.recipe import Recipe
 from samebits.train.settings import TrainSettings
 from tests.support.training import examples
 
@@ -60,11 +61,12 @@ HIDDEN = {
 }
 
 
-def trainer_of(shop, task="classify", rows=70, **changes):
-    recipe = Recipe(**{"model": "own", "batch_size": 16, "epochs": 3, "lr": 0.02} | changes)
-    design = FromFile(ModelFile.read(shop.root / "src/models/own.py"), (9,), 3, recipe.used())
+def trainer_of(shop, task="classify", rows=70, options=(), **changes):
+    recipe = Recipe(**{"batch_size": 16, "epochs": 3, "lr": 0.02} | changes)
+    used = asdict(recipe) | {"model": "own", "options": dict(options)}
+    architecture = FromFile(ModelFile.read(shop.root / "src/models/own.py"), (9,), 3, used)
     data = examples(task, rows), examples(task, 20, 1)
-    return FileTrainer(design, *data, recipe, torch.device("cpu"))
+    return FileTrainer(architecture, *data, recipe, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("arithmetic", ["exact", "native"])
@@ -95,12 +97,10 @@ def interrupted_then_finished(shop, monkeypatch, **train):
         if row["epoch"] == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(runner, "Checkpoint", partial(Checkpoint, every_seconds=0))
+    monkeypatch.setattr(checkpoint, "Checkpoint", partial(Checkpoint, every_seconds=0))
     with monkeypatch.context() as patch:
         run = loop.train
-        patch.setattr(
-            loop, "train", lambda trainer, checkpoint, _, **__: run(trainer, checkpoint, stop)
-        )
+        patch.setattr(loop, "train", lambda trainer, saved, _, **__: run(trainer, saved, stop))
         with pytest.raises(KeyboardInterrupt):
             shop.train(**train)
     shop.train(**train)

@@ -31,12 +31,12 @@ def test_a_stray_key_is_not_up_to_date(project):
     assert "unknown key epochs in params.yaml" in project.dvc("repro", fails=True)
 
 
-def test_a_setting_left_over_is_named_with_a_mend_that_works(project):
+def test_a_setting_left_over_is_named_with_a_fix_that_works(project):
     project.dvc("exp", "run", "-S", "filter.classes=[b,g]", "filter")
     output = project.dvc("exp", "run", "-S", "dataset=digits", "filter", fails=True)
     assert "params.yaml has filter.classes=[b,g]" in output
-    mend = re.search(r"clear it with (.*), or", output)[1]
-    project.dvc("exp", "run", *shlex.split(mend), "filter")
+    fix = re.search(r"clear it with (.*), or", output)[1]
+    project.dvc("exp", "run", *shlex.split(fix), "filter")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_clutter_makes_no_stage_stale(project):
 
 def test_a_new_train_key_reruns_only_training(project):
     schema = project / "src/samebits/train/settings.py"
-    recipe = project / "src/samebits/train/recipe.py"
+    recipe = project / "src/samebits/mlp/recipe.py"
     for path in (schema, recipe):
         path.write_text(
             path.read_text().replace("    patience:", "    novel: int = 0\n    patience:")

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from samebits.api.checking import SECTIONS
-from samebits.base.code import imported_files
 from samebits.base.storage import CLUTTER
 from samebits.base.yaml12 import read_yaml
-from samebits.project.overrides import flatten
-from samebits.train import runner
+from samebits.dvc_tools.overrides import flatten
+from samebits.ingest.code import imported_files
+from samebits.train import checkpoint
 from tests.support.projects import CHECKOUT, STAGES, run
 
 DECLARED = read_yaml(CHECKOUT / "dvc.yaml")["stages"]
@@ -36,7 +36,19 @@ def test_imports_are_declared(stage):
     assert f"src/samebits/{stage}/stage.py" in found
     assert ("src/samebits/readers/formats/norb.py" in found) == (stage == "decode")
     found.discard("src/samebits/arithmetic/__init__.py")  # a docstring
-    assert [name for name in found if not within(name, DECLARED[stage]["deps"])] == []
+    deps = DECLARED[stage]["deps"]
+    assert [name for name in found if not within(name, [*deps, "src/samebits/dvc_tools"])] == []
+    library = [dep for dep in deps if dep.startswith("src/samebits")]
+    assert [dep for dep in library if not any(within(name, [dep]) for name in found)] == []
+
+
+def test_code_that_cannot_change_an_output_makes_no_stage_stale(project):
+    for name in ("dvc_tools", "commands", "api", "ingest", "verify"):
+        for path in (project / "src/samebits" / name).rglob("*.py"):
+            path.write_text(path.read_text() + "# edited\n")
+    assert json.loads(project.dvc("status", "--json")) == {}
+    (project / "src/samebits/mode/safe.py").write_text("# edited\n")
+    assert set(json.loads(project.dvc("status", "--json"))) == {"train", "evaluate"}
 
 
 def poisoned(values, declared, prefix=""):
@@ -77,7 +89,7 @@ def test_params_and_files_read_are_declared(project, stage):
 
 def test_a_checkpoint_is_named_by_all_the_library_that_train_depends_on():
     library = [name for name in DECLARED["train"]["deps"] if name.startswith("src/samebits/")]
-    assert library == [f"src/samebits/{name}" for name in runner.CODE]
+    assert library == [f"src/samebits/{name}" for name in checkpoint.CODE]
 
 
 def test_train_is_not_given_the_test_rows():

@@ -11,7 +11,7 @@ import pytest
 
 from samebits.base.storage import file_digest
 from samebits.base.yaml12 import read_yaml
-from samebits.train import runner
+from samebits.train import checkpoint
 from samebits.train.checkpoint import Checkpoint
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.projects import STAGES, folder_hash, follow, kill, run
@@ -95,20 +95,18 @@ def test_twenty_kills_at_random_moments(project, tmp_path, how):
     ids=["nothing", "a setting", "the data", "the code"],
 )
 def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch, capsys, change, resumes):
-    class Kept(Checkpoint):
+    class Eager(Checkpoint):
         def __init__(self, path):
             super().__init__(path, every_seconds=0)
 
-        def discard(self):
-            pass
-
     copy = shutil.copytree(CATALOG.parents[1] / "src/samebits", tmp_path / "samebits")
-    monkeypatch.setattr(runner, "Checkpoint", Kept)
-    monkeypatch.setattr(runner, "PACKAGE", copy)
+    monkeypatch.setattr(checkpoint, "Checkpoint", Eager)
+    monkeypatch.setattr(checkpoint.Checkpoints, "discard", lambda self: None)
+    monkeypatch.setattr(checkpoint, "PACKAGE", copy)
     run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 3})
     capsys.readouterr()
     if change is None:
-        (copy / "nn/layers.py").write_text("edited")
+        (copy / "mlp/layers.py").write_text("edited")
     run_stages(CATALOG / "ionosphere", tmp_path, **{"train": {"epochs": 3}} | (change or {}))
     assert ("epoch 3/3" not in capsys.readouterr().out) == resumes
 

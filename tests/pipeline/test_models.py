@@ -48,7 +48,7 @@ def test_a_sweep_sets_a_models_options(project):
     ],
 )
 def test_an_edit_to_the_mlp_cannot_break_the_promise_unseen(project, new, message):
-    edit(project / "src/samebits/nn/mlp.py", "torch.relu(x)", new)
+    edit(project / "src/samebits/mlp/network.py", "torch.relu(x)", new)
     before = (project / "results/model/weights.npz").read_bytes()
     assert message in run(project.root, sys.executable, "-m", "stages.train", fails=True)
     assert (project / "results/model/weights.npz").read_bytes() == before

@@ -8,7 +8,7 @@ from tests.support.datasets import run_stages, small_copy
 from tests.support.projects import folder_hash
 
 # Loaded into DVC. The first run to look in the run cache stalls until another is halfway through
-# writing the same entry, if that ever happens. Without project/turns.py, it breaks that other run.
+# writing the same entry, if that ever happens. Without the cache lock, it breaks that other run.
 WORST_TIMING = """
 import builtins, os, time
 from contextlib import suppress

@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from samebits.train import devices, runner
-from samebits.train.graph import GraphedStep
+from samebits.mlp.graph import GraphedStep
+from samebits.train import devices, engine
 
 NAME = "Imitation 9000"
 
@@ -52,13 +52,13 @@ class Rounding(TorchDispatchMode):
 
 
 class Card:
-    """The train runner's runs on `cuda` go to it. Set its attributes to make it misbehave."""
+    """The train stage's runs on `cuda` go to it. Set its attributes to make it misbehave."""
 
     def __init__(self, patch):
         self.start_error = self.step_error = self.capture_fails_at = self.replayed_calls = None
         self.rounds = self.collects_in_capture = False
         self.replays = 0
-        self._trainer = runner.Trainer
+        self._trainer = engine.MLPTrainer
         for name, value in {
             "device_count": lambda: 1,
             "get_device_name": lambda device: NAME,
@@ -71,7 +71,7 @@ class Card:
         }.items():
             patch.setattr(torch.cuda, name, value)
         patch.setattr(devices, "_try_kernels", self._start)
-        patch.setattr(runner, "Trainer", self._place)
+        patch.setattr(engine, "MLPTrainer", self._place)
 
     def _start(self, device):
         if self.start_error:
@@ -88,7 +88,7 @@ class Card:
                 trainer.step(x, y)
 
         if device.type == "cuda":
-            trainer._step = GraphedStep(step)
+            trainer._graphed = GraphedStep(step)
         return trainer
 
     @contextmanager

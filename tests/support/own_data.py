@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 import samebits
-from samebits.api.adding.draft import Wishes, draft
-from samebits.api.adding.infer import Roles
+from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.infer import Roles
 from samebits.readers.settings import TableSettings
 from tests.support.datasets import run_stages
 
@@ -23,7 +23,9 @@ def lines(header, rows):
 def added(path, target="y", group=None, **table):
     """The draft of a catalog folder. `table` holds keys of decode.table."""
     scratch = Path(tempfile.mkdtemp(dir=path.parent))
-    return draft("own", str(path), Wishes(Roles(target, group), TableSettings(**table)), scratch)
+    return draft(
+        "own", str(path), AddOptions(Roles(target, group), TableSettings(**table)), scratch
+    )
 
 
 def types(made):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from samebits.data.model_inputs import Examples, PixelScale
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
+from samebits.mlp.recipe import Recipe
+from samebits.mlp.trainer import MLPTrainer
 
 RECIPE = Recipe((13, 7), (0.1, 0.3, 0.2), "sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
 
@@ -23,8 +23,8 @@ def examples(task, rows=70, seed=0):
 
 def trainer(task="classify", device="cpu", val_rows=20, **changes):
     recipe = replace(RECIPE, **changes)
-    return Trainer(examples(task), examples(task, val_rows, 1), 3, recipe, torch.device(device))
+    return MLPTrainer(examples(task), examples(task, val_rows, 1), 3, recipe, torch.device(device))
 
 
 def weight_bytes(trained):
-    return (trained.optimizer.weights + 0.0).cpu().numpy().tobytes()
+    return (trained.weights + 0.0).cpu().numpy().tobytes()

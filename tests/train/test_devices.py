@@ -55,7 +55,7 @@ def test_a_sound_card_is_checked_named_and_used(card, gives_the_cpus_weights, ca
     assert gives_the_cpus_weights()
     assert f"checked the {NAME}" in caplog.text
     assert f"exact, on {NAME}" in caplog.text
-    assert card.replays > 4  # the rehearsal's
+    assert card.replays > 4  # the preflight's
 
 
 @pytest.mark.parametrize(("fault", "value", "said"), FAULTS)
@@ -105,7 +105,7 @@ def test_an_earlier_graph_is_freed_before_a_capture_and_none_within(
     monkeypatch.setattr(torch.cuda, "CUDAGraph", watched)
     monkeypatch.setattr(torch.cuda, "graph", counting)
     assert gives_the_cpus_weights()
-    assert alive == [1, 2, 1, 2]  # two batch sizes in the rehearsal, and then in the run
+    assert alive == [1, 2, 1, 2]  # two batch sizes in the preflight, and then in the run
     assert not card.collects_in_capture
     assert gc.isenabled()
 

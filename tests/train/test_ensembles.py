@@ -19,10 +19,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 import samebits
 from samebits import SamebitsError
 from samebits.commands.export.graph import export_onnx
-from samebits.train import loop, runner
+from samebits.mlp.ensemble import PiecewiseLinearEmbedding
+from samebits.mlp.trainer import MLPTrainer
+from samebits.train import checkpoint, loop
 from samebits.train.checkpoint import Checkpoint
-from samebits.train.ramps import fit_ramps
-from samebits.train.trainer import Trainer
 from tests.support import training
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.own_data import added
@@ -59,9 +59,9 @@ def rows_of(out, split):
 
 
 @given(st.lists(st.integers(-50, 50), min_size=1, max_size=80), st.integers(0, 20))
-def test_ramps_are_a_centred_piecewise_linear_encoding(values, bins):
+def test_the_embedding_is_a_centred_piecewise_linear_encoding(values, bins):
     x = np.array(values, np.float32)[:, None] / 8
-    ramps = fit_ramps(x, [0], bins)
+    ramps = PiecewiseLinearEmbedding.fit(x, [0], bins)
     edges = np.unique(
         np.quantile(x, (np.linspace(0, 1, bins + 1) + 1e-9).clip(0, 1), method="lower")
     )
@@ -121,7 +121,7 @@ def test_unpooled_val_rows_change_no_weight(tmp_path, chosen):
 def test_a_stopped_run_repeats_no_epoch_and_ends_the_same(tmp_path, monkeypatch, engine):
     monkeypatch.setenv("SAMEBITS_ENGINE", engine)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(runner, "Checkpoint", partial(Checkpoint, every_seconds=0))
+    monkeypatch.setattr(checkpoint, "Checkpoint", partial(Checkpoint, every_seconds=0))
     stages = partial(run_stages, CATALOG / "ionosphere", train=SMALL)
     stages(tmp_path / "whole")
     train, done = loop.train, []
@@ -182,9 +182,9 @@ def test_it_predicts_what_its_stored_arrays_say(tmp_path, classifies, settings):
 
 
 def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, monkeypatch):
-    made, init = [], Trainer.__init__
+    made, init = [], MLPTrainer.__init__
     monkeypatch.setattr(
-        Trainer, "__init__", lambda t, *a, **k: (init(t, *a, **k), made.append(t))[0]
+        MLPTrainer, "__init__", lambda t, *a, **k: (init(t, *a, **k), made.append(t))[0]
     )
     out, scores = run(table(), tmp_path, train={"members": 1, "class_weight": "balanced"})
     labels = (table().y == "usual").to_numpy(int)[rows_of(out, "train")]

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from samebits import SamebitsError
-from samebits.arithmetic import grid
+from samebits.mlp import grid
+from samebits.mlp.network import MLP
 from samebits.nn import batches
-from samebits.nn.mlp import MLP
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
 from samebits.verify import check
@@ -30,7 +30,7 @@ def test_without_validation_rows_every_epoch_runs():
 
 
 @pytest.mark.parametrize("arithmetic", ["exact", "native"])
-def test_a_diverging_loss_stops_with_the_mend(arithmetic):
+def test_a_diverging_loss_stops_with_the_fix(arithmetic):
     with pytest.raises(SamebitsError, match=r"NaN.*Lower train\.lr"):
         loop.train(trainer("regress", lr=1e6, arithmetic=arithmetic))
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from samebits.nn.layers import Dropout, Shift
+from samebits.mlp.layers import Dropout, Shift
+from samebits.mlp.optimizers import OPTIMIZERS
+from samebits.mlp.recipe import Recipe
 from samebits.train import loop
-from samebits.train.optimizers import OPTIMIZERS
-from samebits.train.recipe import Recipe
 from tests.support import numpy_mlp
 from tests.support.training import examples, trainer
 

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from samebits.data.tasks import task_named
+from samebits.dvc_tools.overrides import flatten, override_text
 from samebits.filter.settings import FilterSettings
-from samebits.project.overrides import flatten, override_text
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
 from samebits.split.settings import SplitSettings
-from samebits.train.settings import TrainSettings, chosen_model, dropout_rates
+from samebits.train.settings import TrainSettings
 
 SECTIONS = (DecodeSettings, SplitSettings, FilterSettings, TrainSettings)
 
@@ -27,6 +27,7 @@ def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:
         }
     if settings.task() is not None:
         task_named(settings.task())
-    if chosen_model(settings) is None:
-        dropout_rates(settings)
+    train, given = TrainSettings.of(settings), settings.given("train")
+    if train.model_file(given) is None:
+        train.dropout_rates(given)
     return [f"{key}={override_text(value)}" for key, value in flatten(overrides).items()]

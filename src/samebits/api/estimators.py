@@ -18,7 +18,6 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from samebits.api.adding.infer import Roles
 from samebits.api.fitting import fit_cells
 from samebits.api.frames import frame_cells, require_aligned
 from samebits.api.model import TrainedModel
@@ -26,6 +25,7 @@ from samebits.api.wording import in_python_terms, plain
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import validate
 from samebits.data.tasks import CLASSIFY, REGRESS
+from samebits.ingest.infer import Roles
 from samebits.nn.saved import FILES
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import categorise
@@ -58,8 +58,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         hidden: The widths of the hidden layers.
         dropout: One rate, or one before each layer.
         members: The size of the ensemble. Each member holds out another fold.
-        bins: The ramps that each number gets as further inputs.
-        blend: Whether to train with and without the ramps, and blend the two.
+        bins: The size of each number's piecewise-linear embedding.
+        blend: Whether to train with and without the embedding, and blend the two.
         optimizer: "sgd" or "adamw".
         lr: The learning rate.
         momentum: SGD's momentum, or AdamW's beta1.

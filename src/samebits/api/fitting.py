@@ -5,22 +5,21 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from samebits.api.adding.infer import Roles, cell_settings
-from samebits.api.adding.recipes import completed
 from samebits.api.wording import reworded
 from samebits.data.decoded import Decoded
 from samebits.decode.stage import write_decoded
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.filter.stage import select
+from samebits.ingest.infer import Roles, cell_settings
+from samebits.ingest.recipes import completed
 from samebits.nn.saved import SavedModel
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings, TableSettings
 from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.contents import cell_contents
 from samebits.split.stage import partition
-from samebits.train.fitting import fit_model
-from samebits.train.runner import Surroundings
-from samebits.train.settings import TrainSettings
+from samebits.train.config import TrainingData
+from samebits.train.stage import fit
 
 log = logging.getLogger(__name__)
 
@@ -49,5 +48,4 @@ def fit_cells(
         found = select(decoded, parted.rows, settings, parted.used.model_dump())
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", reworded(message))
-        around = Surroundings(TrainSettings.of(settings).device)
-        return fit_model(decoded, found.preprocessing, found.rows, found.use, settings, around)[0]
+        return fit(TrainingData(decoded, found.preprocessing, found.rows, found.use), settings)[0]

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.api.adding.cached import READING, cached_entry, is_source
 from samebits.api.dataset import Split
 from samebits.api.transforms import Transform
 from samebits.api.wording import in_python_terms, plain
 from samebits.base.cache import cache_folder
-from samebits.base.code import code_digest
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_rows
@@ -25,6 +23,8 @@ from samebits.fetch.stage import fetch
 from samebits.fetch.store import locked
 from samebits.filter.settings import FilterSettings
 from samebits.filter.stage import select
+from samebits.ingest.cached import READING, cached_entry, is_source
+from samebits.ingest.code import code_digest
 from samebits.project.catalog import dataset_folder, require_project
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings

@@ -10,9 +10,9 @@ from torch.fx import Proxy
 
 from samebits.api.raw_inputs import prepare
 from samebits.api.wording import in_python_terms
-from samebits.arithmetic import exact
 from samebits.base.errors import SamebitsError
 from samebits.data.preprocessing import Preprocessing
+from samebits.mlp import on_grid
 from samebits.nn.saved import SavedModel
 from samebits.readers.tables.categories import BOOLEANS
 
@@ -35,10 +35,12 @@ class TrainedModel(nn.Module):
         Args:
             x: A batch of preprocessed inputs.
         """
-        design = self.saved.architecture
+        architecture = self.saved.architecture
         if self.training:  # it is being tuned, so its random draws are the caller's
-            return design.prediction(self.network(x), len(x)).reshape(len(x), design.outputs)
-        return design.predict(self.network, x)
+            return architecture.prediction(self.network(x), len(x)).reshape(
+                len(x), architecture.outputs
+            )
+        return architecture.predict(self.network, x)
 
     @in_python_terms()
     def predict(self, raw: Any, **reading: Any) -> np.ndarray:
@@ -63,7 +65,7 @@ class TrainedModel(nn.Module):
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
         outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
-        return exact.softmax(outputs).numpy()
+        return on_grid.softmax(outputs).numpy()
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
         """The network's outputs as `predict` returns them.

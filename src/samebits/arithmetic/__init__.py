@@ -1,1 +1,1 @@
-"""Arithmetic that gives the same bits on every machine. docs/arithmetic.md has the rules."""
+"""`portable/` is what every stage shares. The modules beside it are released import paths."""

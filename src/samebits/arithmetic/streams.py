@@ -1,13 +1,3 @@
-"""A released name of `portable.streams`."""
+"""A released name of `samebits.arithmetic.portable.streams`."""
 
-from samebits.arithmetic.portable.streams import (
-    GAMMA,
-    draws,
-    key,
-    mix,
-    permutation,
-    signed,
-    uniform,
-)
-
-__all__ = ["GAMMA", "draws", "key", "mix", "permutation", "signed", "uniform"]
+from samebits.arithmetic.portable.streams import *  # noqa: F403

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 
 
 class SamebitsError(Exception):
-    """Bad input. The message gives the cause and the mend."""
+    """Bad input. The message gives the cause and the fix."""
 
 
 def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> str:

@@ -18,10 +18,10 @@ def host_memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def require_memory(needed: int, what: str, mend: str, available: int | None = None) -> None:
+def require_memory(needed: int, what: str, fix: str, available: int | None = None) -> None:
     available = host_memory() if available is None else available
     if needed > available:
         raise SamebitsError(
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, "
-            f"and there is {available / 1e9:,.1f} GB. {mend}"
+            f"and there is {available / 1e9:,.1f} GB. {fix}"
         )

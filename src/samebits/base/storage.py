@@ -70,15 +70,15 @@ def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_V
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    mend = "Run `dvc repro` to make it, or `dvc pull` to get it."
+    fix = "Run `dvc repro` to make it, or `dvc pull` to get it."
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
-        raise SamebitsError(f"{path} does not exist. {mend}") from None
+        raise SamebitsError(f"{path} does not exist. {fix}") from None
     except ValueError as error:
-        raise SamebitsError(f"{path} is damaged ({error}). {mend}") from None
+        raise SamebitsError(f"{path} is damaged ({error}). {fix}") from None
     if not isinstance(content, dict):
-        raise SamebitsError(f"{path} is damaged (not a JSON object). {mend}")
+        raise SamebitsError(f"{path} is damaged (not a JSON object). {fix}")
     return content
 
 

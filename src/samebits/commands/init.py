@@ -9,7 +9,7 @@ from typer import Argument
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
-from samebits.project.calls import git, require_git_identity
+from samebits.dvc_tools.calls import git, require_git_identity
 from samebits.project.catalog import PACKAGE, template
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from samebits.base.errors import explained
-from samebits.project.calls import REPOSITORY_VARIABLES
+from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
 
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (

@@ -1,10 +1,10 @@
-"""Deal rows into folds: for cross-validation, and for the members of an ensemble."""
+"""Assign rows to folds: for cross-validation, and for the members of an ensemble."""
 
 import numpy as np
 from numpy.random import RandomState  # numpy has frozen its permutations
 
 
-def deal(
+def assign_folds(
     rows: int,
     folds: int,
     seed: int,
@@ -18,17 +18,17 @@ def deal(
     """
     classes = np.zeros(rows, int) if labels is None else np.unique(labels, return_inverse=True)[1]
     if groups is not None:
-        return _deal_groups(np.unique(groups, return_inverse=True)[1], classes, folds, seed)
+        return _assign_groups(np.unique(groups, return_inverse=True)[1], classes, folds, seed)
     order, in_turn = RandomState(seed).permutation(rows), np.arange(rows) % folds
-    dealt = np.empty(rows, np.int64)
+    assigned = np.empty(rows, np.int64)
     if labels is None:
-        dealt[order] = np.sort(in_turn)
+        assigned[order] = np.sort(in_turn)
     else:
-        dealt[order[np.argsort(classes[order], kind="stable")]] = in_turn
-    return dealt
+        assigned[order[np.argsort(classes[order], kind="stable")]] = in_turn
+    return assigned
 
 
-def _deal_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def _assign_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Each group, the weightiest first, goes to the fold that has least of its classes."""
     totals = np.bincount(classes)
     worth = 2**20 * int(totals.min()) // totals + 1  # a rare class's row counts for more
@@ -40,10 +40,10 @@ def _deal_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int)
     order = order[np.argsort(-np.add.reduceat(weights, starts[:-1])[order], kind="stable")]
 
     held, rows = np.zeros((folds, len(totals)), np.int64), np.zeros(folds, np.int64)
-    dealt = np.empty(len(sizes), np.int64)
+    assigned = np.empty(len(sizes), np.int64)
     for group in order.tolist():
         own = slice(starts[group], starts[group + 1])
-        fold = dealt[group] = np.lexsort((rows, held[:, kinds[own]] @ weights[own]))[0]
+        fold = assigned[group] = np.lexsort((rows, held[:, kinds[own]] @ weights[own]))[0]
         held[fold, kinds[own]] += counts[own]
         rows[fold] += sizes[group]
-    return dealt[groups]
+    return assigned[groups]

@@ -37,7 +37,7 @@ _MOST_CODES = 3  # at one end: refused, unknown and not asked, say
 def pitfalls(
     decoded: Decoded, fitted: Preprocessing, rows: dict[str, np.ndarray], use: RowUse
 ) -> list[str]:
-    """A message for each that is found, with its mend."""
+    """A message for each that is found, with its fix."""
     if decoded.is_images or not fitted.kind.has_target:
         return []
     seen = np.concatenate([rows["train"], rows["val"]])
@@ -143,12 +143,12 @@ def _codes_for_missing(decoded: Decoded, fitted: Preprocessing) -> Iterator[str]
             count, shown = int((decoded.stored(name) == code).sum()), as_typed(code)
             others = (n for n in names if code not in found[n] and code in decoded.stored(n))
             if other := next(others, None):
-                mend = f"empty those cells, since --missing would also take it out of {other}"
+                fix = f"empty those cells, since --missing would also take it out of {other}"
             else:
-                mend = f"add the data with --missing={shown}"
+                fix = f"add the data with --missing={shown}"
             yield (
                 f"{name} is {shown} in {count:,} rows, apart from its other values. If that is a "
-                f"code for missing, it is misread as a number: {mend}."
+                f"code for missing, it is misread as a number: {fix}."
             )
 
 

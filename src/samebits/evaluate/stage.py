@@ -24,7 +24,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     decoded = Decoded(decoded_folder)
     model = SavedModel.load(results / "model", trust_code=True)  # the stage before wrote it
     fitted, rows = model.preprocessing, {name: read_rows(filtered, name) for name in SPLITS}
-    use, trained = RowUse.read(filtered), model.about["settings"]
+    use, trained = RowUse.read(filtered), model.architecture.settings
     metrics: dict[str, Any] = {"constant": {}}
     for name, members in (("val", model.held_out), ("test", None)):
         if len(rows[name]):

@@ -12,7 +12,7 @@ from xml.parsers.expat import ExpatError
 import xmltodict
 
 from samebits.fetch.download import (
-    PassingError,
+    TransientError,
     UnavailableError,
     is_offline,
     requested,
@@ -68,13 +68,15 @@ def _ask(url: str) -> Description:
                 f"this dataset is private ({said}). Ask its owner to publish it, or download it "
                 "while signed in and add the file"
             )
-        raise (PassingError if error.get("oml:code") == _DATABASE_BUSY else UnavailableError)(said)
+        raise (TransientError if error.get("oml:code") == _DATABASE_BUSY else UnavailableError)(
+            said
+        )
     if reply.status_code != 200:
         raise UnavailableError(status_of(reply))
     try:
         return _read(content["oml:data_set_description"])
     except (KeyError, TypeError, ValueError):
-        raise PassingError("the reply is not a whole description") from None
+        raise TransientError("the reply is not a whole description") from None
 
 
 def _read(fields: dict[str, Any]) -> Description:

@@ -25,7 +25,7 @@ LARGEST_FILE = 64 * 10**9
 ATTEMPTS = 4
 _CONNECT_SECONDS = 4
 _LONGEST_WAIT = 60
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _DROPPED = (urllib3.exceptions.ProtocolError, ConnectionResetError, ssl.SSLEOFError)
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class UnavailableError(Exception):
     """This place cannot give the file. Another may."""
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """Asking again, after `wait` seconds or more, may work."""
 
     def __init__(self, reason: str, wait: float = 0) -> None:
@@ -81,12 +81,12 @@ def _size(part: Path) -> int:
 
 
 def with_retries(url: str, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-    """Repeat `attempt` on a `PassingError`. A rise in `progress` starts the count again."""
+    """Repeat `attempt` on a `TransientError`. A rise in `progress` starts the count again."""
     failures, furthest = 0, progress()
     while True:
         try:
             return attempt()
-        except PassingError as error:
+        except TransientError as error:
             failures = 1 if progress() > furthest else failures + 1
             furthest = max(furthest, progress())
             if error.wait > _LONGEST_WAIT:
@@ -106,14 +106,14 @@ def requested(url: str, headers: dict[str, str]) -> Iterator[requests.Response]:
         with requests.get(
             url, headers=headers, stream=True, timeout=(min(_CONNECT_SECONDS, silence), silence)
         ) as reply:
-            if reply.status_code in _PASSING_STATUSES:
-                raise PassingError(status_of(reply), _retry_after(reply))
+            if reply.status_code in _TRANSIENT_STATUSES:
+                raise TransientError(status_of(reply), _retry_after(reply))
             yield reply
     except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
-        raise PassingError(f"no data for {silence:g} s") from None
+        raise TransientError(f"no data for {silence:g} s") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         if _is_dropped(error):
-            raise PassingError("the connection dropped") from None
+            raise TransientError("the connection dropped") from None
         raise UnavailableError(_connection_problem(error)) from None
 
 
@@ -153,9 +153,9 @@ def _save_body(reply: requests.Response, part: Path, start: int) -> None:
     continues = reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")
     if start and (reply.status_code == 416 or (reply.status_code == 206 and not continues)):
         part.unlink()
-        raise PassingError("the server cannot resume")
+        raise TransientError("the server cannot resume")
     if reply.status_code == 412 and b"<oml:code>107<" in reply.raw.read(4096, decode_content=True):
-        raise PassingError("OpenML's database is busy")
+        raise TransientError("OpenML's database is busy")
     if reply.status_code not in (200, 206):
         raise UnavailableError(status_of(reply))
     size = start if reply.status_code == 206 else 0  # 200 means that Range was ignored

@@ -47,8 +47,8 @@ def locate(dataset: Path, source: Source, file: SourceFile) -> Path:
         return _pinned(search, checksum, source.openml)
     if source.openml is not None:
         return _unpinned(search, source, source.openml)
-    mend = "Add its sha256 to source.yaml." if file.urls else "Run `dvc pull`, or put it back."
-    raise SamebitsError(f"{bundled} does not exist, and has no checksum to download it by. {mend}")
+    fix = "Add its sha256 to source.yaml." if file.urls else "Run `dvc pull`, or put it back."
+    raise SamebitsError(f"{bundled} does not exist, and has no checksum to download it by. {fix}")
 
 
 def _pinned(search: Search, checksum: Checksum, openml: int | None) -> Path:

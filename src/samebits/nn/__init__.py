@@ -1,1 +1,1 @@
-"""Networks: their layers, their batches, and their form on disk."""
+"""Model files, saved models, and batches."""

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from samebits.arithmetic.portable import streams
 from samebits.base.errors import SamebitsError, choices
-from samebits.nn import mlp
-from samebits.nn.ensemble import Ensemble
+from samebits.mlp import network as mlp
+from samebits.mlp.ensemble import Ensemble
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import computing
 from samebits.project.catalog import BUILT_IN
@@ -51,6 +51,10 @@ class Architecture(ABC):
         if settings.get("members", 1) > 1 or settings.get("bins"):
             return Ensembled(code, inputs, outputs, settings, ramps)
         return BuiltIn(code, inputs, outputs, settings)
+
+    @property
+    def name(self) -> str:
+        return str(self.settings["model"])
 
     @property
     @abstractmethod
@@ -92,6 +96,10 @@ class BuiltIn(Architecture):
     prediction_batch = 1024
 
     @property
+    def name(self) -> str:
+        return "-".join(map(str, self.widths))
+
+    @property
     def widths(self) -> tuple[int, ...]:
         return (math.prod(self.inputs), *self.settings["hidden"], self.outputs)
 
@@ -107,9 +115,9 @@ class BuiltIn(Architecture):
 
 @dataclass(frozen=True)
 class Ensembled(BuiltIn):
-    """An `Ensemble` of such MLPs. Where no number gets a ramp, it has only plain ones."""
+    """An `Ensemble` of such MLPs. Where no number is embedded, it has only plain ones."""
 
-    ramps: int = 0
+    ramps: int = 0  # the width of the embedding
 
     def part(self, kind: str) -> BuiltIn:
         """One of its networks: plain or ramped."""

@@ -16,8 +16,8 @@ from types import ModuleType
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.mlp.syntax import syntax_digest
 
-_HAS_DOCSTRING = (ast.Module, ast.ClassDef, ast.FunctionDef)
 _KEEP_ORDER = ("list", "tuple", "enumerate", "zip", "map", "iter", "dict.fromkeys")
 
 
@@ -45,7 +45,7 @@ class ModelFile:
     def same_code(self, other: "ModelFile") -> bool:
         """Whether the two differ at most in comments, docstrings and layout."""
         with suppress(SyntaxError, ValueError, RecursionError):
-            return self.source == other.source or _code(self.source) == _code(other.source)
+            return syntax_digest(self.source) == syntax_digest(other.source)
         return False
 
     def run(self) -> ModuleType:
@@ -105,14 +105,6 @@ class ModelFile:
             raise SamebitsError(
                 f"{self.shown} failed with {type(error).__name__}: {reason[:600]}{where}"
             ) from error
-
-
-def _code(source: str) -> str:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, _HAS_DOCSTRING) and ast.get_docstring(node) is not None:
-            del node.body[0]
-    return ast.dump(tree)
 
 
 def _imports(tree: ast.AST) -> Iterator[tuple[int, str]]:

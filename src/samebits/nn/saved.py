@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from samebits.arithmetic.interface import ARITHMETICS
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic_folder, read_versioned, write_text, write_versioned
 from samebits.data.arrays import read_array, write_array, write_npz
 from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
-from samebits.nn.architecture import Architecture, built_in_code
+from samebits.mlp.arithmetics import ARITHMETICS
+from samebits.nn.architecture import Architecture, BuiltIn, built_in_code
 from samebits.nn.batches import example_loader
 from samebits.nn.model_file import ModelFile
 from samebits.nn.signature import Signature
@@ -28,6 +28,15 @@ log = logging.getLogger(__name__)
 
 FILES = {"weights.npz", "model.json", "model.py", "held_out.npy"}
 
+# The SHA-256 of each model source that a release shipped. These load with no `trust_code`.
+RELEASED_SOURCES = {
+    "b5a99861ea16f8cf2ea86bce6a8db48cca067e5c22d384a5f2fabbd12d8aba7d",  # 0.2: mlp
+    "10d54bb1b574f659e9d7b34d4a7cda1999c66c8a927ec5ffa631e8b07173094d",  # 0.2: cnn
+    "3f5947eb027fe65647672250a6991e3ad76718db9865783ae3e5db07ebacf1b8",  # 0.2: resmlp
+    "120bebe18100833949770618460ef4ab38f3586616f368e69bdf2a2681ee5478",  # 0.2: resnet
+    "9962d1f318cc67dfe48982ca3d46a7370b5fcccfd63375430b77d6668e009c95",  # 0.2: transformer
+}
+
 _FORMAT_VERSION = 2
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 
@@ -36,29 +45,31 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError, Runtim
 class SavedModel:
     network: nn.Module
     preprocessing: Preprocessing
-    about: dict[str, Any]  # the kept epoch, the train settings used, and an MLP's widths
+    about: dict[str, Any]  # the epochs that were kept; once loaded, all of model.json
     architecture: Architecture
     # If an ensemble trained on the val rows too: for each of them, the member that did not.
     held_out: np.ndarray | None = None
 
     def save(self, folder: Path) -> None:
-        design = self.architecture
+        architecture = self.architecture
         content = self.about | {
+            **({"widths": architecture.widths} if isinstance(architecture, BuiltIn) else {}),
+            "settings": architecture.settings,
             "architecture": {
-                "inputs": design.inputs,
-                "outputs": design.outputs,
+                "inputs": architecture.inputs,
+                "outputs": architecture.outputs,
                 "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
-                "ramps": getattr(design, "ramps", 0),
-                "source_sha256": design.code.sha256,
-                "signature": asdict(rebuilt(design, self.network)),
+                "ramps": getattr(architecture, "ramps", 0),
+                "source_sha256": architecture.code.sha256,
+                "signature": asdict(rebuilt(architecture, self.network)),
             },
             "preprocessing": self.preprocessing.to_json(),
         }
         with atomic_folder(folder) as written:
-            write_npz(written / "weights.npz", stored_weights(design, self.network))
+            write_npz(written / "weights.npz", stored_weights(architecture, self.network))
             if self.held_out is not None:
                 write_array(written / "held_out.npy", self.held_out)
-            write_text(written / "model.py", design.code.source)
+            write_text(written / "model.py", architecture.code.source)
             write_versioned(written / "model.json", content, _FORMAT_VERSION)
 
     @classmethod
@@ -74,19 +85,21 @@ class SavedModel:
             else:
                 code, shape = built_in_code(), (tuple(about["widths"][:1]), about["widths"][-1])
             ramps = (recorded or {}).get("ramps", 0)
-            design = Architecture.of(code, *shape, about["settings"], ramps)
+            architecture = Architecture.of(code, *shape, about["settings"], ramps)
             with (folder / "weights.npz").open("rb") as file, np.load(file) as stored:
                 weights = {name: torch.from_numpy(values) for name, values in stored.items()}
-            network = design.build().eval()
+            network = architecture.build().eval()
             network.load_state_dict(weights)
             expected = (
-                Signature(**recorded["signature"]) if recorded else _of_format_1(design, weights)
+                Signature(**recorded["signature"])
+                if recorded
+                else _of_format_1(architecture, weights)
             )
-            _check_signature(folder, design, network, expected)
+            _check_signature(folder, architecture, network, expected)
         except _DAMAGE as error:
             raise _damaged(folder, " ".join(str(error).split())[:200]) from None
         held_out = read_array(path) if (path := folder / "held_out.npy").exists() else None
-        return cls(network, preprocessing, about, design, held_out)
+        return cls(network, preprocessing, about, architecture, held_out)
 
     @torch.no_grad()
     def outputs(self, x: np.ndarray, member: int | None = None) -> Tensor:
@@ -125,7 +138,7 @@ def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
     for own in (built_in_code(), *map(ModelFile.read, model_files())):
         if own.same_code(stored):
             return own
-    if not trusted:
+    if not trusted and sha256 not in RELEASED_SOURCES:
         raise SamebitsError(
             f"the model in {folder} was trained with code that is not this project's, or that has "
             f"been edited since. Read {path}. To run it, pass trust_code=True or --trust-code."
@@ -133,10 +146,10 @@ def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
     return stored
 
 
-def _of_format_1(design: Architecture, weights: dict[str, Tensor]) -> Signature:
+def _of_format_1(architecture: Architecture, weights: dict[str, Tensor]) -> Signature:
     """Format 1 has no source. It is read as the ReLU network that the release shipped."""
-    x, linear = design.sample(), ARITHMETICS[design.settings["arithmetic"]].linear
-    for place in range(len(design.settings["hidden"]) + 1):
+    x, linear = architecture.sample(), ARITHMETICS[architecture.settings["arithmetic"]].linear
+    for place in range(len(architecture.settings["hidden"]) + 1):
         weight, bias = (weights[f"layers.{place}.{part}"] for part in ("weight", "bias"))
         x = linear(x.relu() if place else x, weight, bias)
     return Signature.of(x)
@@ -144,16 +157,16 @@ def _of_format_1(design: Architecture, weights: dict[str, Tensor]) -> Signature:
 
 @torch.no_grad()
 def _check_signature(
-    folder: Path, design: Architecture, network: nn.Module, expected: Signature
+    folder: Path, architecture: Architecture, network: nn.Module, expected: Signature
 ) -> None:
-    found = Signature.of(design.predict(network, design.sample()))
+    found = Signature.of(architecture.predict(network, architecture.sample()))
     if not expected.is_close(found):
         raise SamebitsError(
             f"the model in {folder} no longer gives the outputs that it was saved with: its "
-            f"weights, {design.code.shown} or a library that it uses has changed. "
+            f"weights, {architecture.code.shown} or a library that it uses has changed. "
             "Load it from the commit that trained it, or train it again."
         )
-    if not expected.matches(found, design.settings["arithmetic"]):
+    if not expected.matches(found, architecture.settings["arithmetic"]):
         log.warning(
             "the model in %s gives nearly the outputs that it was saved with, but not the same "
             "bits: code that it uses has changed. `samebits verify` checks this machine.",

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
-from samebits.arithmetic.mode import exact
+from samebits.mode import exact
 
 CPU = torch.device("cpu")
 

@@ -9,13 +9,13 @@ from samebits.nn.architecture import Architecture
 from samebits.nn.signature import Signature
 
 
-def stored_weights(design: Architecture, network: nn.Module) -> dict[str, np.ndarray]:
+def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, np.ndarray]:
     """The `state_dict`, under its own names."""
-    arrays = {}
+    arrays, file = {}, architecture.code.shown
     for name, value in network.state_dict().items():
         if not isinstance(value, Tensor) or value.is_sparse or value.dtype == torch.bfloat16:
             raise SamebitsError(
-                f"{name} in {design.code.shown} cannot be saved, since models are never pickled. "
+                f"{name} in {file} cannot be saved, since models are never pickled. "
                 "Keep it in a dense buffer of float32 or integers."
             )
         # The sign of a zero depends on the order of a sum; adding 0.0 makes them all positive.
@@ -26,20 +26,24 @@ def stored_weights(design: Architecture, network: nn.Module) -> dict[str, np.nda
 
 
 @torch.no_grad()
-def rebuilt(design: Architecture, network: nn.Module) -> Signature:
+def rebuilt(architecture: Architecture, network: nn.Module) -> Signature:
     """The signature of `network` as loading will rebuild it. An error if that is another one."""
-    copy, sample = design.build().eval(), design.sample()
-    weights = {name: torch.from_numpy(a) for name, a in stored_weights(design, network).items()}
-    with design.code.explained():
+    copy, sample = architecture.build().eval(), architecture.sample()
+    weights = {
+        name: torch.from_numpy(a) for name, a in stored_weights(architecture, network).items()
+    }
+    with architecture.code.explained():
         copy.load_state_dict(weights)
-    signature = Signature.of(design.predict(copy, sample))
-    trained = design.predict(network.eval(), sample.to(next(network.parameters()).device))
+    signature = Signature.of(architecture.predict(copy, sample))
+    trained = architecture.predict(network.eval(), sample.to(next(network.parameters()).device))
     # `native` on a GPU may round to TF32, so there its outputs say nothing of the CPU's.
-    comparable = trained.is_cpu or design.settings["arithmetic"] == "exact"
-    if comparable and not signature.matches(Signature.of(trained), design.settings["arithmetic"]):
+    comparable = trained.is_cpu or architecture.settings["arithmetic"] == "exact"
+    if comparable and not signature.matches(
+        Signature.of(trained), architecture.settings["arithmetic"]
+    ):
         raise SamebitsError(
-            f"the model in {design.code.shown} would predict otherwise once saved and loaded: "
-            "training changes something that is not in its state_dict. "
+            f"the model in {architecture.code.shown} would predict otherwise once saved and "
+            "loaded: training changes something that is not in its state_dict. "
             "Keep that in a persistent buffer, with register_buffer."
         )
     return signature

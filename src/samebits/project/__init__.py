@@ -1,1 +1,1 @@
-"""A project on disk: its catalog, its settings, its stages' harness, and calls to git and dvc."""
+"""A project on disk: its catalog, its settings, and the paths of its stages."""

@@ -1,92 +1,30 @@
-"""What every stage shares: the project's paths, params.yaml, and the log."""
+"""What every stage's script starts from: the project's paths, and params.yaml."""
 
-import logging
-import os
-import platform
-import re
-import shlex
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from samebits.base.errors import SamebitsError, choices, explained
 from samebits.base.yaml12 import read_yaml
-from samebits.project.inputs import Inputs
-from samebits.project.overrides import override_text, uncommitted_settings
+from samebits.dvc_tools import harness
+from samebits.project.catalog import CATALOG
 
-CATALOG = Path("data/catalog")
 CHECKED = Path("data/checked")
 RAW, DECODED = Path("data/raw"), Path("data/decoded")
 SPLIT, FILTERED = Path("data/split"), Path("data/filtered")
 RESULTS = Path("results")
-ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
-LOCAL = ROOT / ".samebits"  # ignored by git and DVC
-IN_SWEEP = "SAMEBITS_IN_SWEEP"  # set where a job takes the turns for its stages
-
-log = logging.getLogger("samebits")
+LOCAL, log = harness.LOCAL, harness.log
 
 
 @contextmanager
 def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yields the dataset's catalog folder and params.yaml, and explains any failure."""
     with explained():
-        _start_log()
-        started = time.perf_counter()
         params = read_yaml(Path("params.yaml"))
         dataset = str(params.get("dataset"))
         known = sorted(folder.name for folder in CATALOG.iterdir() if folder.is_dir())
         if dataset not in known:
             raise SamebitsError(f"dataset is {dataset!r}. {choices(known, dataset)}")
-        log.info("%s %s", name, dataset)
-        inputs = Inputs(name, dataset)
-        try:
+        with harness.supervised(name, dataset):
             yield CATALOG / dataset, params
-        except SamebitsError as error:
-            raise SamebitsError(f"{error}{_left_over(str(error))}") from None
-        inputs.require_unchanged()
-        seconds = time.perf_counter() - started
-        log.info("%s took %.1f s (Python %s)", name, seconds, platform.python_version())
-        if not ROOT.samefile(".") and IN_SWEEP not in os.environ:
-            from samebits.project.turns import await_turn
-
-            await_turn(ROOT, reusable=name not in ("train", "evaluate"))
-
-
-def _left_over(message: str) -> str:
-    """How to undo the `-S` values that `message` speaks of. They outlast the run they were for."""
-    try:
-        changed = uncommitted_settings(Path())
-    except SamebitsError:  # no git, or no commit yet
-        return ""
-    named = {
-        key: change
-        for key, change in changed.items()
-        if key != "dataset" and re.search(rf"(?<![\w.]){re.escape(key)}\b", message)
-    }
-    if not named:
-        return ""
-    now = ", ".join(f"{key}={override_text(change.now)}" for key, change in named.items())
-    undo = " ".join(f"-S {shlex.quote(change.undoing(key))}" for key, change in named.items())
-    return (
-        f"\nparams.yaml has {now}: a value given with -S stays there for later runs. "
-        f"If it is left over, clear it with {undo}, or all with `git checkout HEAD params.yaml`."
-    )
-
-
-def _start_log() -> None:
-    log.setLevel(logging.INFO)
-    progress, notices = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
-    progress.addFilter(lambda record: record.levelno < logging.WARNING)
-    notices.setLevel(logging.WARNING)
-    notices.setFormatter(logging.Formatter("notice: %(message)s"))
-    log.addHandler(progress)
-    log.addHandler(notices)
-    logging.raiseExceptions = False  # a full disk must not turn a log line into a traceback
-    with suppress(OSError):
-        LOCAL.mkdir(exist_ok=True)
-        file = logging.FileHandler(LOCAL / "log.txt", encoding="utf-8")
-        file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        log.addHandler(file)

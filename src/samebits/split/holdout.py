@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from samebits.base.errors import SamebitsError
-from samebits.data.folds import deal
+from samebits.data.folds import assign_folds
 from samebits.split.settings import SplitSettings
 
 Parted = tuple[np.ndarray, np.ndarray]  # the rows kept, and the rows held out
@@ -61,5 +61,5 @@ def one_fold(
             f"split.folds is {folds}, and there are only {units} "
             f"{'rows' if groups is None else 'groups'}. Lower it."
         )
-    held = deal(rows, folds, chosen.seed, labels, groups) == chosen.fold
+    held = assign_folds(rows, folds, chosen.seed, labels, groups) == chosen.fold
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -1,20 +1,32 @@
 """The state of a run between two epochs, kept where a later run will find it."""
 
+import hashlib
 import json
 import logging
 import time
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from samebits.base.storage import atomic, tree_digest
 from samebits.data.history import History
+from samebits.data.model_inputs import Examples
+from samebits.mlp.recipe import Recipe
+from samebits.project.catalog import PACKAGE
+from samebits.train.devices import describe_device
+
+if TYPE_CHECKING:
+    from samebits.train.engine import Engine
 
 log = logging.getLogger(__name__)
+
+CODE = ("train", "nn", "mlp", "data", "project", "mode", "arithmetic", "base")  # as in dvc.yaml
 
 
 class Checkpoint:
@@ -60,23 +72,43 @@ class Checkpoint:
         started = time.monotonic()
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
         arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
-        partial = self.path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            with atomic(self.path, shared=True) as partial, partial.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
-            partial.replace(self.path)
         except OSError as error:
             if not self._warned:
                 log.warning("no checkpoint was saved (%s); training goes on", error.strerror)
             self._warned = True
-        finally:
-            with suppress(OSError):
-                partial.unlink()
         now = time.monotonic()
         self._due = now + (self._every and max(self._every, 20 * (now - started)))
 
+
+class Checkpoints:
+    """A folder of them, each named by all that decides its weights."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._names = folder, list[str]()
+
+    def open(self, engine: "Engine", recipe: Recipe, *data: Examples) -> Checkpoint:
+        """In `exact`, a run may resume on another device or engine."""
+        model, is_native = engine.architecture, recipe.arithmetic == "native"
+        machine = (describe_device(engine.device), torch.__version__) if is_native else None
+        inputs = self._code, model.code.sha256, model.outputs, model.settings, recipe, machine
+        digest = hashlib.sha256(repr(inputs).encode())
+        for examples in data:
+            digest.update(repr((examples.x.shape, examples.pixels)).encode())
+            for array in (examples.x, examples.y):
+                digest.update(b"" if array is None else array.reshape(-1).data)
+        self._names.append(name := f"{digest.hexdigest()[:32]}.npz")
+        return Checkpoint(self._folder / name)
+
     def discard(self) -> None:
-        for path in (self.path, *self.path.parent.glob(f"{self.path.stem}.*.partial")):
-            with suppress(OSError):
-                path.unlink()
+        """Delete those that were opened. Call it once the model is saved."""
+        for name in self._names:
+            for path in self._folder.glob(f"{name}*"):
+                with suppress(OSError):
+                    path.unlink()
+
+    @cached_property
+    def _code(self) -> list[str]:
+        return [tree_digest(PACKAGE / name) for name in CODE]

@@ -4,22 +4,21 @@ import logging
 import os
 import platform
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.nn.architecture import Architecture, BuiltIn
 from samebits.nn.seeding import CPU
 
 log = logging.getLogger(__name__)
 
 _SMALL_STEP = 4_000_000  # weights times batch rows
 
-Rehearsal = Callable[[torch.device], object]  # trains briefly there, and returns the bits
 
-
-def choose_device(asked: str, arithmetic: str, rehearse: Rehearsal) -> torch.device:
+def choose_device(asked: str, arithmetic: str) -> torch.device:
     """`asked` is auto, cpu, cuda or mps. `auto` gives up a GPU that fails; `cuda` is an error."""
     if asked == "cpu":
         return CPU
@@ -34,17 +33,16 @@ def choose_device(asked: str, arithmetic: str, rehearse: Rehearsal) -> torch.dev
         log.warning("Apple's GPU has no float64, so `exact` trains on the CPU")
         return CPU
     device = torch.device(kind)
-    if kind != "cuda":
-        return device
-    problem = card_problem(device)
-    if not problem and arithmetic == "exact":
-        problem = _other_bits(device, rehearse)
-    if not problem:
-        return device
+    if kind == "cuda" and (problem := card_problem(device)):
+        give_up_card(asked, problem)
+        return CPU
+    return device
+
+
+def give_up_card(asked: str, problem: str) -> None:
     if asked == "cuda":
         raise SamebitsError(f"train.device is cuda, but {problem} Or set train.device=cpu.")
     log.warning("%s Training on the CPU.", problem)
-    return CPU
 
 
 def card_count() -> int:
@@ -54,13 +52,13 @@ def card_count() -> int:
 
 
 def card_problem(card: torch.device) -> str | None:
-    """Why torch cannot compute on a card, and the mend. Trying is the only sure way to know."""
+    """Why torch cannot compute on a card, and the fix. Trying is the only sure way to know."""
     try:
         with warnings.catch_warnings(action="ignore"):  # they say the same, at length
             _try_kernels(card)
     except RuntimeError as error:
         return (
-            f"PyTorch {torch.__version__} cannot use the GPU: {_first_sentence(error)}. Update the "
+            f"PyTorch {torch.__version__} cannot use the GPU: {first_sentence(error)}. Update the "
             "driver, or install a build of PyTorch for this card: see docs/arithmetic.md."
         )
     return None
@@ -71,41 +69,34 @@ def _try_kernels(card: torch.device) -> None:
     (ones @ ones).sum().item()
 
 
-def _other_bits(card: torch.device, rehearse: Rehearsal) -> str | None:
-    name, expected = describe_device(card), rehearse(CPU)
-    try:
-        found = rehearse(card)
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, SamebitsError) as error:
-        return f"the first steps failed on the {name}: {_first_sentence(error)}. Please report it."
-    if found != expected:
-        return f"the first steps gave other bits on the {name} than on the CPU. Please report it."
-    log.info("checked the %s: its first steps give the CPU's bits", name)
-    return None
-
-
-def _first_sentence(error: Exception) -> str:
+def first_sentence(error: Exception) -> str:
     return str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
 
 
-def threads_for(step_size: int) -> AbstractContextManager[None]:
+@contextmanager
+def threads_for(step_size: int, *, force_one: bool = False) -> Iterator[None]:
     """One thread for a small step, unless the user set a number.
 
     More would gain little, and on a busy machine their waiting for each other costs tenfold.
     """
-    is_small = step_size < _SMALL_STEP and "OMP_NUM_THREADS" not in os.environ
-    return one_thread() if is_small else nullcontext()
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
     before = torch.get_num_threads()
+    if not force_one and (step_size >= _SMALL_STEP or "OMP_NUM_THREADS" in os.environ):
+        yield
+        return
     torch.set_num_threads(1)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def memory_explained(architecture: Architecture) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        keys = "train.hidden or " * isinstance(architecture, BuiltIn) + "train.batch_size"
+        raise SamebitsError(f"the GPU ran out of memory. Lower {keys}.") from None
 
 
 def describe_device(device: torch.device) -> str:

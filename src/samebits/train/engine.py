@@ -1,36 +1,70 @@
-"""Choose between the compiled step and the torch path. They give the same bits."""
+"""What can run a network's steps: torch on a GPU, the compiled step, or torch on the CPU."""
 
 import logging
 import os
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.base.memory import require_memory
 from samebits.data.model_inputs import Examples
+from samebits.mlp import compiled
+from samebits.mlp.recipe import Recipe
+from samebits.mlp.trainer import VALIDATION_BATCH, MLPTrainer, TorchTrainer, mlp_parameters
+from samebits.nn.architecture import Architecture, BuiltIn, FromFile
 from samebits.nn.seeding import CPU
-from samebits.train.definition import edited_files
-from samebits.train.recipe import Recipe
-from samebits.train.rehearsal import rehearse
-from samebits.train.trainer import Trainer, layer_widths, mlp_parameters
+from samebits.train.devices import choose_device, give_up_card
+from samebits.train.file_trainer import FileTrainer
 
 log = logging.getLogger(__name__)
 
-# Seconds on the machine of docs/performance.md. Only their ratios matter.
-_BUILD = 6.0
-_TORCH_STEP = 2.5e-3
-_TORCH_WEIGHT_AND_ROW = 1.5e-10
 
-MakeTrainer = Callable[[Examples, Examples, int, Recipe], Trainer]
+@dataclass(frozen=True)
+class Engine:
+    architecture: Architecture
+    device: torch.device = CPU
+    is_compiled: bool = False
+    step_size: int = 0  # about how many products a step has
+
+    def trainer(self, recipe: Recipe, train: Examples, val: Examples) -> TorchTrainer:
+        architecture = self.architecture
+        if isinstance(architecture, FromFile):
+            return FileTrainer(architecture, train, val, recipe, self.device)
+        assert isinstance(architecture, BuiltIn)
+        batch = max(min(recipe.batch_size, len(train)), min(VALIDATION_BATCH, len(val)))
+        _check_memory(architecture.widths, recipe, batch, self.device)
+        if self.is_compiled:
+            return compiled.trainer_class()(train, val, architecture.outputs, recipe)
+        return MLPTrainer(train, val, architecture.outputs, recipe, self.device)
 
 
-class UnavailableError(Exception):
-    """The compiled step cannot be used here. The message is a clause that says why."""
+def engines(architecture: Architecture, recipe: Recipe, device: str, rows: int) -> Iterator[Engine]:
+    """Those that can train on `rows` rows here, the fastest first. The last is torch on the CPU."""
+    forced = forced_engine()
+    if (chosen := choose_device(device, recipe.arithmetic)) != CPU:
+        yield Engine(architecture, chosen)
+    if isinstance(architecture, BuiltIn) and recipe.arithmetic == "exact" and forced != "torch":
+        try:
+            trainer = compiled.trainer_class()
+        except compiled.EditedError as error:
+            log.warning("training with torch, which is slower than the compiled step: %s", error)
+        except compiled.UnavailableError as error:
+            _give_up_compiled(str(error))
+        else:
+            batch = min(rows, recipe.batch_size)
+            if forced or not trainer.loses_to_torch(architecture.widths, batch):
+                yield Engine(architecture, is_compiled=True)
+    yield Engine(architecture)
 
 
-class EditedError(UnavailableError):
-    pass
+def give_up(engine: Engine, problem: str, device: str) -> None:
+    """Say that `engine` will not be used. If the user asked for it by name, that is an error."""
+    if engine.is_compiled:
+        _give_up_compiled(problem)
+    else:
+        give_up_card(device, f"{problem}.")
 
 
 def forced_engine() -> str | None:
@@ -42,93 +76,19 @@ def forced_engine() -> str | None:
     return name
 
 
-def choose_compiled(
-    data: Examples, val: Examples, outputs: int, recipe: Recipe
-) -> MakeTrainer | None:
-    """The compiled trainer for an `exact` run of the built-in MLP on a CPU, or None for torch's."""
-    forced = forced_engine()
-    if forced == "torch":
-        return None
-    try:
-        if not forced and not _pays(layer_widths(data, recipe.hidden, outputs), len(data), recipe):
-            return None
-        compiled = compiled_trainer()
-        _compare_first_steps(compiled, data, val, outputs, recipe)
-    except UnavailableError as error:
-        if forced and not isinstance(error, EditedError):
-            raise SamebitsError(f"SAMEBITS_ENGINE is compiled, but {error}. Or unset it.") from None
-        log.warning("training with torch, which is slower than the compiled step: %s", error)
-        return None
-    return compiled
+def _give_up_compiled(problem: str) -> None:
+    if forced_engine():
+        raise SamebitsError(f"SAMEBITS_ENGINE is compiled, but {problem}. Or unset it.") from None
+    log.warning("training with torch, which is slower than the compiled step: %s", problem)
 
 
-def compiled_trainer() -> MakeTrainer:
-    """It compiles the kernels if the cache has none. Raises UnavailableError."""
-    _require_tools()
-    from samebits.arithmetic.compiled import machine_code
-    from samebits.train.compiled_trainer import CompiledTrainer
-
-    if edited := edited_files():
-        raise EditedError(f"it does not follow the edits to {', '.join(edited)}")
-    try:
-        machine_code.kernels()
-    except machine_code.BuildError as error:
-        raise UnavailableError(f"compiling failed ({error})") from None
-    return CompiledTrainer
-
-
-def _require_tools() -> None:
-    if os.name != "posix":
-        raise UnavailableError("it runs only on Linux and macOS")
-    try:
-        from samebits.arithmetic.compiled import machine_code
-
-        machine_code.cache_file()
-    except (ImportError, OSError) as error:  # llvmlite raises OSError for a missing library
-        missing = getattr(error, "name", None) or "llvmlite"
-        package = "platformdirs" if missing == "platformdirs" else "numba"
-        raise UnavailableError(
-            f"{package} is missing or broken. Run: pip install {package}"
-        ) from None
-
-
-def _pays(widths: tuple[int, ...], rows: int, recipe: Recipe) -> bool:
-    """Building pays once this run, and those that went without before it, take as long."""
-    _require_tools()
-    from samebits.arithmetic.compiled import machine_code, network
-
-    if network.is_mostly_padding(widths, min(rows, recipe.batch_size)):
-        return False
-    if machine_code.is_built():
-        return True
-    steps, products = -(-rows // recipe.batch_size), rows * mlp_parameters(widths)
-    seconds = (
-        recipe.members * recipe.epochs * (steps * _TORCH_STEP + products * _TORCH_WEIGHT_AND_ROW)
-    )
-    if seconds + _tally(machine_code.cache_file().with_suffix(".tally"), seconds) >= _BUILD:
-        return True
-    log.info("this run is too short to repay compiling the training step; a later one will")
-    return False
-
-
-def _tally(file: Path, seconds: float) -> float:
-    """Note `seconds`, and return the sum of those noted before. A byte is a tenth of a second."""
-    before = 0
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("ab") as marks:
-            before = marks.tell()
-            marks.write(b"." * round(10 * min(seconds, _BUILD)))
-    return before / 10
-
-
-def _compare_first_steps(
-    compiled: MakeTrainer, data: Examples, val: Examples, outputs: int, recipe: Recipe
+def _check_memory(
+    widths: tuple[int, ...], recipe: Recipe, batch: int, device: torch.device
 ) -> None:
-    """This catches a fault of the compiler's, and a change made while the program runs."""
-
-    def bits(make: MakeTrainer) -> str:
-        return rehearse(lambda x, v: make(x, v, outputs, recipe), data, val, recipe.batch_size, 2)
-
-    if bits(compiled) != bits(partial(Trainer, device=CPU)):
-        raise UnavailableError("its first steps gave other bits than torch's. Please report it")
+    count, fix = mlp_parameters(widths), "Lower train.hidden or train.batch_size."
+    # Bytes a weight: itself, its gradient and optimizer state, and float64 copies in `exact`.
+    each = 24 + 16 * (recipe.arithmetic == "exact") + 12 * (recipe.optimizer == "adamw")
+    what = f"a model of {count:,} weights"
+    on_gpu = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
+    require_memory(each * count + 24 * batch * sum(widths), what, fix, on_gpu)
+    require_memory(24 * count, what, fix)  # it is initialised on the host

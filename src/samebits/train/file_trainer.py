@@ -1,60 +1,45 @@
 """Train a model from `src/models`: ordinary PyTorch, run within `samebits.exact`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from samebits.arithmetic import native
 from samebits.arithmetic.portable import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.model_inputs import Examples
-from samebits.nn.architecture import FromFile
+from samebits.mlp import native
+from samebits.mlp.recipe import Recipe
+from samebits.mlp.trainer import TorchTrainer
+from samebits.nn.architecture import Built, FromFile
 from samebits.nn.batches import Batch
 from samebits.nn.seeding import computing
 from samebits.train.hidden_state import hidden_state
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
 
 
-class FileTrainer(Trainer):
-    replayable = False  # a CUDA graph would skip the model's Python
-
+class FileTrainer(TorchTrainer):
     def __init__(
-        self, design: FromFile, train: Examples, val: Examples, recipe: Recipe, device: torch.device
+        self,
+        architecture: FromFile,
+        train: Examples,
+        val: Examples,
+        recipe: Recipe,
+        device: torch.device,
     ) -> None:
-        self.design, self.built, self.device = design, design.build_all(), device
-        self.validation_batch = design.prediction_batch
-        super().__init__(train, val, design.outputs, recipe, device)
+        self.architecture, self.built, self.device = architecture, architecture.build_all(), device
+        self._code = architecture.code
+        _prepare(self.built, self._code.shown, device)
+        super().__init__(
+            self.built.network, train, val, recipe, device, architecture.prediction_batch
+        )
         self._homes = [parameter.data for parameter in self.parameters]
         self._names = [name for name, p in self.model.named_parameters() if p.requires_grad]
-        self.without_gradient = dict.fromkeys(self._names)
+        self.without_gradient = self._unreached = dict.fromkeys(self._names)
         self._stream = 0
         self.model.eval()
         self._hidden_at_start = hidden_state(self.built)
-
-    def network(self, train: Examples, outputs: int) -> nn.Module:
-        network, file = self.built.network, self.design.code.shown
-        learned = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        if not learned:
-            raise SamebitsError(
-                f"the model in {file} has no parameters to train. "
-                "Keep layers in attributes or an nn.ModuleList, not in a plain list."
-            )
-        for name, parameter in learned.items():
-            if parameter.dtype != torch.float32:
-                raise SamebitsError(f"{name} in {file} is {parameter.dtype}. Use float32.")
-            parameter.data = parameter.data.contiguous()
-        own = getattr(self.built.module, "loss", None)
-        if isinstance(own, nn.Module):
-            if any(parameter.requires_grad for parameter in own.parameters()):
-                raise SamebitsError(
-                    f"`loss` in {file} has parameters, which would not be trained. Move them into "
-                    "the model, and write `def loss(outputs, targets, model)`."
-                )
-            own.to(self.device)
-        return network
 
     @property
     def resumable(self) -> bool:
@@ -70,7 +55,7 @@ class FileTrainer(Trainer):
 
     def step(self, x: Tensor, y: Tensor) -> None:
         x, y = self.shift(x), y.clone()  # y may be x, which an in-place layer would change
-        explained = self.design.code.explained()
+        explained = self._code.explained()
         with computing(self.recipe.arithmetic, self._stream, self.device), explained:
             loss = self._loss(self.model(x), y, self.recipe.label_smoothing)
             loss.backward()
@@ -80,13 +65,16 @@ class FileTrainer(Trainer):
 
     def scores(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         stream, y = streams.key(self.recipe.seed, "predict"), y.clone()
-        with computing(self.recipe.arithmetic, stream, self.device), self.design.code.explained():
+        with (
+            computing(self.recipe.arithmetic, stream, self.device),
+            self._code.explained(),
+        ):
             returned = self.model(x)
-            outputs = self.design.prediction(returned, len(x)).reshape(len(x), -1).clone()
+            outputs = self.architecture.prediction(returned, len(x)).reshape(len(x), -1).clone()
             return outputs, self._loss(returned, y).expand(len(x))
 
     def _loss(self, returned: Any, y: Tensor, smoothing: float = 0.0) -> Tensor:
-        prediction, rows = self.design.prediction(returned, len(y)), len(y)
+        prediction, rows = self.architecture.prediction(returned, len(y)), len(y)
         if self.built.loss is None:
             outputs = prediction.reshape(rows, -1)
             if self.classifies:
@@ -96,7 +84,7 @@ class FileTrainer(Trainer):
         loss = self.built.loss(returned, y if self.classifies else y.reshape(prediction.shape))
         if not isinstance(loss, Tensor) or (self.model.training and not loss.requires_grad):
             raise SamebitsError(
-                f"`loss` in {self.design.code.shown} returned a value with no gradient. "
+                f"`loss` in {self._code.shown} returned a value with no gradient. "
                 "Return a tensor computed from the outputs, without .item() or .detach()."
             )
         return loss.mean()
@@ -105,7 +93,7 @@ class FileTrainer(Trainer):
         now = [p for p in self.model.parameters() if p.requires_grad]
         if list(map(id, now)) != list(map(id, self.parameters)):
             raise SamebitsError(
-                f"the model in {self.design.code.shown} adds, replaces or freezes parameters while "
+                f"the model in {self._code.shown} adds, replaces or freezes parameters while "
                 "it trains. Settle them in `build`, or use a lazy layer such as nn.LazyLinear."
             )
         gradients = []
@@ -115,7 +103,28 @@ class FileTrainer(Trainer):
             if parameter.grad is None:
                 gradients.append(torch.zeros_like(parameter))
             else:
-                self.without_gradient.pop(name, None)
+                self._unreached.pop(name, None)
                 gradients.append(parameter.grad.to_dense())
                 parameter.grad = None
         return gradients
+
+
+def _prepare(built: Built, file: Path, device: torch.device) -> None:
+    """Refuse what the optimizer could not train, and lay the rest out for it."""
+    learned = {name: p for name, p in built.network.named_parameters() if p.requires_grad}
+    if not learned:
+        raise SamebitsError(
+            f"the model in {file} has no parameters to train. "
+            "Keep layers in attributes or an nn.ModuleList, not in a plain list."
+        )
+    for name, parameter in learned.items():
+        if parameter.dtype != torch.float32:
+            raise SamebitsError(f"{name} in {file} is {parameter.dtype}. Use float32.")
+        parameter.data = parameter.data.contiguous()
+    if isinstance(loss := getattr(built.module, "loss", None), nn.Module):
+        if any(parameter.requires_grad for parameter in loss.parameters()):
+            raise SamebitsError(
+                f"`loss` in {file} has parameters, which would not be trained. Move them into "
+                "the model, and write `def loss(outputs, targets, model)`."
+            )
+        loss.to(device)

@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from samebits.arithmetic.mode import digest
+from samebits.mode import digest
 from samebits.nn.architecture import Built
 
 

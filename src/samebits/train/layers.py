@@ -1,5 +1,3 @@
-"""A released name of `samebits.nn.layers`."""
+"""A released name of `samebits.mlp.layers`."""
 
-from samebits.nn.layers import Draws, Dropout, Linear, Shift
-
-__all__ = ["Draws", "Dropout", "Linear", "Shift"]
+from samebits.mlp.layers import *  # noqa: F403

@@ -3,18 +3,39 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
 from samebits.data.history import DIGEST, DIGESTS, History
+from samebits.mlp.recipe import Recipe
 from samebits.train.checkpoint import Checkpoint
-from samebits.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+
+class Trainer(Protocol):
+    model: nn.Module
+    recipe: Recipe
+    weights: Tensor  # the trainable ones, as one live vector
+    without_gradient: Collection[str]  # the parameters that no step has reached
+
+    def epoch(self, number: int) -> Tensor:
+        """Train one epoch, counted from 0, and return its mean loss."""
+
+    def validate(self) -> dict[str, float]:
+        """`val_loss` and other scores. Empty without validation rows."""
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that one epoch hands to the next."""
+
+    @property
+    def resumable(self) -> bool:
+        """Whether `state` is all that training has changed so far."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +56,19 @@ def train(
     With `patience`, training stops after that many epochs without a lower validation loss, and
     keeps the best epoch's weights and buffers. Otherwise it keeps the last's.
     """
-    recipe, weights = trainer.recipe, trainer.optimizer.weights
-    patience = recipe.patience if trainer.val_batches.rows else 0
-    best = _copied(trainer.model) if patience else {}
+    recipe, weights, patience = trainer.recipe, trainer.weights, trainer.recipe.patience
+    best, kept = _copied(trainer.model) if patience else {}, 0
 
     def state() -> dict[str, Tensor]:
         return trainer.state() | {f"best.{name}": values for name, values in best.items()}
 
-    history = checkpoint.restore(state()) if checkpoint else []
+    def is_best(row: dict[str, float]) -> bool:
+        is_judged = patience and kept and "val_loss" in row
+        return not is_judged or row["val_loss"] < history[kept - 1]["val_loss"]
 
-    kept = len(history)
-    if patience and history:
-        kept = int(min(history, key=lambda row: row["val_loss"])["epoch"])
+    history = checkpoint.restore(state()) if checkpoint else []
+    for row in history:
+        kept = int(row["epoch"]) if is_best(row) else kept
     while len(history) < recipe.epochs and not (patience and len(history) - kept >= patience):
         epoch = len(history)
         row = {
@@ -68,11 +90,8 @@ def train(
             )
         row[DIGEST] = _digest(weights)
         history.append(row)
-        if not patience:
-            kept = epoch + 1
-        elif not kept or row["val_loss"] < history[kept - 1]["val_loss"]:
-            kept = epoch + 1
-            best.update(_copied(trainer.model))
+        if is_best(row):
+            kept, best = epoch + 1, _copied(trainer.model) if patience else {}
         if checkpoint and not trainer.resumable:
             log.warning(
                 "this run cannot be resumed if it is stopped: the model keeps something that "

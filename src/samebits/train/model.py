@@ -1,5 +1,3 @@
-"""A released name of `samebits.nn.mlp`."""
+"""A released name of `samebits.mlp.network`."""
 
-from samebits.nn.mlp import MLP
-
-__all__ = ["MLP"]
+from samebits.mlp.network import *  # noqa: F403

@@ -1,5 +1,6 @@
-"""The `train` section of params.yaml: what each key may be. `Recipe` holds the defaults."""
+"""The `train` section of params.yaml: what each key may be."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import Schema, validate
+from samebits.mlp.recipe import ArithmeticName, Recipe
 from samebits.project.catalog import BUILT_IN, model_path
 from samebits.project.settings import (
     COUNT,
@@ -19,7 +21,8 @@ from samebits.project.settings import (
     Seed,
     Settings,
 )
-from samebits.train.recipe import MLP_ONLY, ArithmeticName, Recipe
+
+MLP_ONLY = ("hidden", "dropout", "members", "bins", "blend")
 
 ClassName = Annotated[str, BeforeValidator(str)]
 Weight = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -34,7 +37,7 @@ class TrainSettings(Section):
         "auto", description="auto, cpu, cuda or mps"
     )
     arithmetic: ArithmeticName = Field(Recipe.arithmetic, description="exact or native")
-    model: Name = Field(Recipe.model, description="mlp, or the name of a file in src/models")
+    model: Name = Field(BUILT_IN, description="mlp, or the name of a file in src/models")
     options: dict[str, JsonValue] = Field(
         {}, description="names with values, as in -S ++train.options.width=32"
     )
@@ -46,9 +49,9 @@ class TrainSettings(Section):
         Recipe.dropout[0],
         description="a rate from 0 to below 1, or a list with a rate for each layer",
     )
-    members: int = Field(Recipe.members, ge=1, le=100, description="a whole number from 1 to 100")
-    bins: int = Field(Recipe.bins, ge=0, le=256, description="a whole number from 0 to 256")
-    blend: bool = Field(Recipe.blend, description="true or false")
+    members: int = Field(1, ge=1, le=100, description="a whole number from 1 to 100")
+    bins: int = Field(0, ge=0, le=256, description="a whole number from 0 to 256")
+    blend: bool = Field(False, description="true or false")
     optimizer: Literal["sgd", "adamw"] = Field(Recipe.optimizer, description="sgd or adamw")
     lr: float = Field(
         Recipe.lr, gt=0, le=1e30, description="a number above 0, such as 0.05 or 1e-4"
@@ -91,39 +94,35 @@ class TrainSettings(Section):
         options = inherited | own if isinstance(inherited, dict) else own
         return chosen.model_copy(update={"options": dict(sorted(options.items()))})
 
+    def model_file(self, given: Collection[str]) -> Path | None:
+        """None for the MLP. A `given` key that the model would ignore is an error."""
+        path = model_path(self.model)
+        if path is None and self.options:
+            raise SamebitsError(
+                f"train.options ({', '.join(self.options)}) are for a model in src/models, and "
+                "train.model is the built-in mlp. Name a model, or set train.options=null."
+            )
+        for key in MLP_ONLY:
+            if path and key in given:
+                raise SamebitsError(
+                    f"train.{key} is for the built-in MLP, and train.model is {self.model}. Set "
+                    f"train.{key}=null. Set a model's options with -S ++train.options.NAME=VALUE."
+                )
+        return path
+
+    def dropout_rates(self, given: Collection[str]) -> tuple[float, ...]:
+        """A rate for each layer. A dataset's list is stretched to fit another `hidden`."""
+        layers = len(self.hidden) + 1
+        rates = self.dropout if isinstance(self.dropout, list) else [self.dropout] * layers
+        if len(rates) == layers:
+            return tuple(rates)
+        if "dropout" in given or not rates:
+            raise SamebitsError(
+                f"train.dropout has {len(rates)} rates, and train.hidden={self.hidden} makes "
+                f"{layers} layers. Give one rate for all, or one to go before each layer."
+            )
+        return (rates[0], *rates[-1:] * (layers - 1))
+
 
 class _Recipes(Schema):
     models: dict[str, dict[str, Any]] = Field(description="train settings under each model's name")
-
-
-def chosen_model(settings: Settings) -> Path | None:
-    """The model's file, or None for the MLP. A setting that it would ignore is an error."""
-    chosen = TrainSettings.of(settings)
-    path = model_path(chosen.model)
-    if path is None and chosen.options:
-        raise SamebitsError(
-            f"train.options ({', '.join(chosen.options)}) are for a model in src/models, and "
-            "train.model is the built-in mlp. Name a model, or set train.options=null."
-        )
-    for key in MLP_ONLY:
-        if path and key in settings.given("train"):
-            raise SamebitsError(
-                f"train.{key} is for the built-in MLP, and train.model is {chosen.model}. Set "
-                f"train.{key}=null. Set a model's options with -S ++train.options.NAME=VALUE."
-            )
-    return path
-
-
-def dropout_rates(settings: Settings) -> tuple[float, ...]:
-    """A rate for each layer. A dataset's list is stretched to fit another `hidden`."""
-    chosen = TrainSettings.of(settings)
-    layers = len(chosen.hidden) + 1
-    rates = chosen.dropout if isinstance(chosen.dropout, list) else [chosen.dropout] * layers
-    if len(rates) == layers:
-        return tuple(rates)
-    if "dropout" in settings.given("train") or not rates:
-        raise SamebitsError(
-            f"train.dropout has {len(rates)} rates, and train.hidden={chosen.hidden} makes "
-            f"{layers} layers. Give one rate for all, or one to go before each layer."
-        )
-    return (rates[0], *rates[-1:] * (layers - 1))

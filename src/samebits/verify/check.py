@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.mlp.compiled import UnavailableError, trainer_class
 from samebits.train.devices import card_count, card_problem, describe_device
-from samebits.train.engine import UnavailableError, compiled_trainer
 from samebits.verify import mode_probes
 from samebits.verify.probes import Probes, probes, training_probes
 
@@ -43,7 +43,7 @@ def verify() -> None:
         with torch.cuda.device(device if device.type == "cuda" else -1):
             faults += _compare(digests(device), reference, where)
     try:
-        compiled = _digests(training_probes(compiled_trainer()))
+        compiled = _digests(training_probes(trainer_class()))
         faults += _compare(compiled, reference, "the compiled step")
     except UnavailableError as error:
         print(f"not checked: the compiled step, because {error}.")

@@ -12,7 +12,7 @@ from torch import Tensor, nn, optim
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from samebits.arithmetic.mode import digest, exact
+from samebits.mode import digest, exact
 
 Probe = Callable[[torch.device], str]
 

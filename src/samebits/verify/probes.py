@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.arithmetic import elementary, exact, grid, portable
+from samebits.arithmetic import portable
 from samebits.arithmetic.portable import streams
 from samebits.data.history import DIGEST
 from samebits.data.model_inputs import Examples, PixelScale
+from samebits.mlp import elementary, grid, on_grid
+from samebits.mlp.ensemble import Ensemble, PiecewiseLinearEmbedding
+from samebits.mlp.layers import Dropout, Linear, Shift
+from samebits.mlp.network import MLP
+from samebits.mlp.optimizers import OPTIMIZERS
+from samebits.mlp.recipe import Recipe
+from samebits.mlp.trainer import MLPTrainer
 from samebits.nn.batches import Loader, PixelScaler
-from samebits.nn.ensemble import Ensemble
-from samebits.nn.layers import Dropout, Linear, Shift
-from samebits.nn.mlp import MLP
 from samebits.train import loop
-from samebits.train.engine import MakeTrainer
-from samebits.train.optimizers import OPTIMIZERS
-from samebits.train.ramps import fit_ramps
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
 
+MakeTrainer = Callable[[Examples, Examples, int, Recipe], MLPTrainer]
 Values = list[Tensor | np.ndarray]
 Probes = Iterator[tuple[str, Callable[[], Values]]]
 
@@ -61,7 +61,7 @@ def probes(device: torch.device) -> Probes:
     )
     yield "exp", lambda: [elementary.exp(a.double() * 40.0)]
     yield "log", lambda: [elementary.log(a.double().abs() * 100.0 + 0.5)]
-    yield "square root", lambda: [exact.sqrt(a.abs())]
+    yield "square root", lambda: [on_grid.sqrt(a.abs())]
     yield "dropout", lambda: [Dropout(0.3, 0, 0).to(device)(a)]
     yield "image shift", lambda: [Shift(2, 0).to(device)(a.view(96, 2, 5, 103))]
     yield "linear layer and its gradients", lambda: _layer(a, b)
@@ -69,7 +69,7 @@ def probes(device: torch.device) -> Probes:
     yield "SGD update", lambda: _updates(_SGD, a, b)
     yield "AdamW update", lambda: _updates(_ADAMW, a, b)
     yield "ramps and an ensemble", lambda: _ensemble(a[:, :20].contiguous())
-    yield from training_probes(partial(Trainer, device=device))
+    yield from training_probes(partial(MLPTrainer, device=device))
 
 
 def training_probes(make: MakeTrainer) -> Probes:
@@ -90,12 +90,12 @@ def _layer(a: Tensor, b: Tensor) -> Values:
 
 def _cross_entropy(a: Tensor, labels: Tensor) -> Values:
     logits = (a * 16.0).requires_grad_()
-    loss = exact.mean(exact.cross_entropy(logits, labels, 0.1))
+    loss = on_grid.mean(on_grid.cross_entropy(logits, labels, 0.1))
     return [loss, *torch.autograd.grad(loss, logits)]
 
 
 def _ensemble(x: Tensor) -> Values:
-    ramps = fit_ramps(x.cpu().numpy(), range(20), 7)
+    ramps = PiecewiseLinearEmbedding.fit(x.cpu().numpy(), range(20), 7)
     plain, ramped = (
         [MLP((inputs, 9, 3), (0.0, 0.0), seed=seed) for seed in range(3)]
         for inputs in (20, 20 + len(ramps.place))
@@ -125,4 +125,4 @@ def _run(recipe: Recipe, make: MakeTrainer, *, images: bool = False) -> Values:
     trainer = make(train, val, outputs, recipe)
     history = loop.train(trainer).history
     figures = [[value for name, value in row.items() if name != DIGEST] for row in history]
-    return [trainer.optimizer.weights, np.array(figures)]
+    return [trainer.weights, np.array(figures)]

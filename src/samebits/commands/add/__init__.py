@@ -52,10 +52,10 @@ def command(
     force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,
 ) -> None:
     """Add your own data to the catalog."""
-    from samebits.api.adding.draft import Wishes
-    from samebits.api.adding.infer import Roles
     from samebits.base.validation import validate
     from samebits.commands.add.entry import add
+    from samebits.ingest.draft import AddOptions
+    from samebits.ingest.infer import Roles
     from samebits.readers.settings import TableSettings
 
     reading = {
@@ -70,8 +70,8 @@ def command(
         "totals": totals,
     }
     table = validate(TableSettings, reading, "")
-    wishes = Wishes(Roles(target, group, split_column), table, task, size)
-    print(add(catalog.require_project(), name, source, wishes, force=force))
+    asked = AddOptions(Roles(target, group, split_column), table, task, size)
+    print(add(catalog.require_project(), name, source, asked, force=force))
 
 
 def _by_column(entries: list[str] | None, name: str, value: str) -> dict[str, str]:

@@ -6,13 +6,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from samebits.api.adding.draft import Wishes, draft
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
 from samebits.commands.add.summary import summary
+from samebits.dvc_tools.calls import dvc, git
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.filter.stage import select
-from samebits.project.calls import dvc, git
+from samebits.ingest.draft import AddOptions, draft
 from samebits.project.catalog import CATALOG
 from samebits.project.settings import Settings
 from samebits.split.stage import partition
@@ -25,7 +25,7 @@ _NAME = re.compile(
 )
 
 
-def add(project: Path, name: str, origin: str, wishes: Wishes, *, force: bool = False) -> str:
+def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool = False) -> str:
     """Returns what was inferred. The catalog changes only if the data runs through to filter."""
     if not _NAME.fullmatch(name):
         raise SamebitsError(
@@ -38,7 +38,7 @@ def add(project: Path, name: str, origin: str, wishes: Wishes, *, force: bool = 
         )
     (project / ".samebits").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch:
-        made = draft(name, origin, wishes, Path(scratch))
+        made = draft(name, origin, asked, Path(scratch))
         settings = Settings(made.defaults, {})
         parted = partition(made.decoded, settings)
         found = select(made.decoded, parted.rows, settings, parted.used.model_dump())

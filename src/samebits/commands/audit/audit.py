@@ -22,8 +22,8 @@ from samebits.commands.audit.revision import fresh_copy, resolve
 from samebits.commands.audit.running import EpochDiffersError, StageError, environment, run_stage
 from samebits.commands.audit.stores import Stores, UnavailableError
 from samebits.data.history import History, read_history
+from samebits.dvc_tools.calls import git
 from samebits.project import catalog
-from samebits.project.calls import git
 
 WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import remove
-from samebits.project.calls import git_line
-from samebits.project.copies import check_out
-from samebits.project.experiments import experiments
+from samebits.dvc_tools.calls import git_line
+from samebits.dvc_tools.copies import check_out
+from samebits.dvc_tools.experiments import experiments
 
 
 def resolve(project: Path, name: str) -> str:

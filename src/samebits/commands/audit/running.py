@@ -13,8 +13,8 @@ from tqdm import tqdm
 from samebits.base.errors import SamebitsError
 from samebits.commands.audit.pipeline import Stage
 from samebits.data.history import LIVE_DIGESTS, History
-from samebits.project.calls import own_library_first, python_first
-from samebits.project.processes import kill_with_children
+from samebits.dvc_tools.calls import own_library_first, python_first
+from samebits.dvc_tools.processes import kill_with_children
 
 
 class StageError(SamebitsError):
@@ -73,10 +73,8 @@ def run_stage(
     log, live = scratch / "log", scratch / "digests"
     watcher = _Watcher(live, claimed, stops=stops)
     shown = "{desc}: {elapsed}{postfix}"
-    # One file for all stages, since evaluate may run in a process that train left.
-    start = log.stat().st_size if log.exists() else 0
     with (
-        log.open("ab") as file,
+        log.open("wb") as file,
         tqdm(desc=stage.name, bar_format=shown, leave=False, disable=None) as bar,
     ):
         for command in stage.commands:
@@ -96,7 +94,7 @@ def run_stage(
                     bar.refresh()
             finally:
                 kill_with_children(process)
-            printed = log.read_bytes()[start:].decode(errors="replace")
+            printed = log.read_bytes().decode(errors="replace")
             if process.returncode:
                 raise StageError(_message(printed) or f"it ended with code {process.returncode}")
     return printed

@@ -12,9 +12,9 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.data.tasks import task_named
+from samebits.dvc_tools.calls import dvc
+from samebits.dvc_tools.overrides import flatten, override_text
 from samebits.evaluate.measures import MEASURES, headline
-from samebits.project.calls import dvc
-from samebits.project.overrides import flatten, override_text
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from samebits.api.model import load_model
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic
 from samebits.data.preprocessing import Column
+from samebits.mlp.layers import Linear
 from samebits.nn.batches import PixelScaler
-from samebits.nn.layers import Linear
 from samebits.nn.saved import SavedModel
 
 _NUMBER, _LEVEL, _FLAG, _FIXED = range(4)

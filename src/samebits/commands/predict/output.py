@@ -9,10 +9,10 @@ import numpy as np
 
 from samebits.api.model import load_model
 from samebits.api.raw_inputs import Inputs, prepare
-from samebits.arithmetic import exact
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import atomic
 from samebits.commands.spreadsheet import write_csv
+from samebits.mlp import on_grid
 from samebits.readers.tables.typed import as_text
 
 
@@ -40,7 +40,7 @@ def predict(
         columns.append(("prediction" if predicted.shape[1] == 1 else f"prediction_{place}", values))
     if model.classes:
         names = (f"probability_{name}" for name in model.classes)
-        columns += zip(names, exact.softmax(outputs).numpy().T, strict=True)
+        columns += zip(names, on_grid.softmax(outputs).numpy().T, strict=True)
     if twice := [name for name, n in Counter(name for name, _ in columns).items() if n > 1]:
         raise SamebitsError(f"--keep: the output would have {twice[0]!r} twice. Leave it out.")
     with atomic(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:

@@ -4,11 +4,11 @@ from samebits.project import catalog
 
 
 def command() -> None:
-    """Mend the locks and git state that a killed DVC left behind."""
+    """Fix the locks and git state that a killed DVC left behind."""
     from samebits.commands.recover.recover import recover
 
-    mended = False
+    fixed = False
     for line in recover(catalog.require_project()):
         print(line)
-        mended = True
-    print("Run your command again." if mended else "Nothing to mend.")
+        fixed = True
+    print("Run your command again." if fixed else "Nothing to fix.")

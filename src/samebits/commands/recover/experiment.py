@@ -12,7 +12,7 @@ from itertools import dropwhile
 
 from samebits.base.storage import remove
 from samebits.commands.recover.repository import BACKUP, LogEntry, Repository
-from samebits.project.calls import git
+from samebits.dvc_tools.calls import git
 
 _SNAPSHOT = "refs/exps/exec/EXEC_MERGE"
 _RESULT = "refs/exps/exec/EXEC_BRANCH"

@@ -10,12 +10,12 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
 from samebits.commands.recover.experiment import undo_experiment
 from samebits.commands.recover.repository import Repository
-from samebits.project.calls import dvc
-from samebits.project.processes import programs_in
+from samebits.dvc_tools.calls import dvc
+from samebits.dvc_tools.processes import programs_in
 
 
 def recover(project: Path) -> Iterator[str]:
-    """Yields a line for each thing mended."""
+    """Yields a line for each thing fixed."""
     repository = Repository(project)
     git_locks = repository.locks()
     _require_idle(project, with_git=bool(git_locks))

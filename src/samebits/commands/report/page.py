@@ -17,13 +17,13 @@ from samebits.data.decoded import SPLITS, Decoded, read_rows
 from samebits.data.history import read_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
+from samebits.dvc_tools.overrides import flatten, override_text
 from samebits.evaluate.learning import learning_curves
 from samebits.evaluate.measures import MEASURES
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.evaluate.scoring import true_values
 from samebits.evaluate.verdict import verdict
 from samebits.project.catalog import BUILT_IN
-from samebits.project.overrides import flatten, override_text
 
 _MOST_CLASSES_SHOWN = 30
 _DIGESTED = (

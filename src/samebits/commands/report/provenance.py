@@ -6,8 +6,8 @@ from itertools import compress
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.project.calls import dvc, git, git_line
-from samebits.project.experiments import experiments
+from samebits.dvc_tools.calls import dvc, git, git_line
+from samebits.dvc_tools.experiments import experiments
 
 
 def require_up_to_date(project: Path) -> None:

@@ -15,9 +15,9 @@ from samebits.commands.sweep import worker
 from samebits.commands.sweep.local import Outcome
 from samebits.commands.sweep.plan import Run
 from samebits.commands.sweep.snapshot import Snapshot
-from samebits.project.calls import REPOSITORY_VARIABLES, git, git_line
+from samebits.dvc_tools.calls import REPOSITORY_VARIABLES, git, git_line
+from samebits.dvc_tools.experiments import experiment_ref
 from samebits.project.catalog import CATALOG
-from samebits.project.experiments import experiment_ref
 
 log = logging.getLogger(__name__)
 

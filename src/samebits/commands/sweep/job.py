@@ -19,8 +19,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from samebits.project.calls import git, own_library_first
-from samebits.project.turns import Turn
+from samebits.dvc_tools.cache_lock import CacheLock
+from samebits.dvc_tools.calls import git, own_library_first
 
 PREPARED, DONE, FAILED = "prepared", "done", "failed"
 
@@ -48,7 +48,7 @@ class _Job:
         from dvc.stage import run as commands
 
         self._tree, self._config, self._answer = tree, config, answer
-        self._turn, self._log = Turn(Path(os.environ["DVC_ROOT"])), os.devnull
+        self._lock, self._log = CacheLock(Path(os.environ["DVC_ROOT"])), os.devnull
         self._in_shell, commands._run = commands._run, self._command
         self._carries_on = False  # from the last run's outputs, and their lock
 
@@ -68,7 +68,7 @@ class _Job:
             repo.scm_context.quiet = True
             repo.experiments.workspace_queue._update_params({"params.yaml": overrides})
             if not self._carries_on:
-                with self._turn:
+                with self._lock:
                     repo.checkout(force=True, allow_missing=True)
                 # A stage adds to a `persist` output, so then each run starts afresh.
                 self._carries_on = not any(out.persist for out in repo.index.outs)
@@ -85,7 +85,7 @@ class _Job:
     def _stage(self, stage: Any, **options: Any) -> Any:
         if stage.addressing == "train":
             self._answer(PREPARED)
-        with self._turn:
+        with self._lock:
             return stage.reproduce(**options)
 
     def _command(self, executable: str | None, command: str, **options: Any) -> None:
@@ -93,7 +93,7 @@ class _Job:
         from dvc.stage.exceptions import StageCmdFailedError
 
         script = re.fullmatch(r"python -m (stages\.\w+)", command)
-        with self._turn.given_up():
+        with self._lock.released():
             if not (self._server and script and Path.cwd().samefile(options["cwd"])):
                 self._in_shell(executable, command, **options, stdin=subprocess.DEVNULL)
             elif code := self._server.run(script[1], options["env"], self._log):

@@ -19,11 +19,11 @@ from filelock import Timeout
 from samebits.commands.sweep import job as protocol
 from samebits.commands.sweep.plan import Run
 from samebits.commands.sweep.snapshot import Snapshot
-from samebits.project.calls import python_first
-from samebits.project.copies import check_out
-from samebits.project.processes import kill_with_children
-from samebits.project.stage import IN_SWEEP
-from samebits.project.turns import turn_lock
+from samebits.dvc_tools.cache_lock import lock_file
+from samebits.dvc_tools.calls import python_first
+from samebits.dvc_tools.copies import check_out
+from samebits.dvc_tools.harness import IN_SWEEP
+from samebits.dvc_tools.processes import kill_with_children
 from samebits.readers.parallel import cores
 
 Outcome = tuple[Run, str | None]  # None for a success, or else what the run printed
@@ -143,7 +143,7 @@ def run_locally(
     finally:
         with ExitStack() as between_writes:
             with suppress(Timeout):
-                between_writes.enter_context(turn_lock(snapshot.project).acquire(_PATIENCE))
+                between_writes.enter_context(lock_file(snapshot.project).acquire(_PATIENCE))
             for job in at_work:
                 job.stop()
 

@@ -12,8 +12,8 @@ from hydra.errors import HydraException
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import tree_digest
 from samebits.base.yaml12 import read_yaml
+from samebits.dvc_tools.overrides import flatten
 from samebits.project.catalog import CATALOG
-from samebits.project.overrides import flatten
 
 MOST_RUNS = 10_000
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dvc.repo import Repo
 
-from samebits.project.calls import git, git_line, git_path
+from samebits.dvc_tools.calls import git, git_line, git_path
+from samebits.dvc_tools.experiments import experiment_ref, experiments
 from samebits.project.catalog import CATALOG
-from samebits.project.experiments import experiment_ref, experiments
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from samebits.commands.sweep.cluster import push_own_data, run_on_cluster
 from samebits.commands.sweep.local import run_locally
 from samebits.commands.sweep.plan import plan
 from samebits.commands.sweep.snapshot import Snapshot, data_committed
-from samebits.project.calls import dvc, git, require_git_identity
+from samebits.dvc_tools.calls import dvc, git, require_git_identity
 
 log = logging.getLogger(__name__)
 

@@ -124,7 +124,7 @@ class ColumnReader:
                 return np.asarray(text.cast(pa.float64()))
         found = NumberText(text)
         if (stray := as_mask(text.is_valid()) & ~found.is_number).any():
-            raise self.cells.fault(place, stray, f"is not a number. {self._mend(place, stray)}")
+            raise self.cells.fault(place, stray, f"is not a number. {self._fix(place, stray)}")
         if (foreign := found.needs(other_mark(mark))).any():
             flag = f"--decimal {other_mark(mark)}"
             if not self._is_new:
@@ -152,9 +152,9 @@ class ColumnReader:
                 f"is not a date in its column's format, {layout.layout}. "
                 "Correct it, or give the format of them all with --dates."
             )
-        return f"is not a date like the others. {self._mend(place, wrong)}"
+        return f"is not a date like the others. {self._fix(place, wrong)}"
 
-    def _mend(self, place: int, wrong: np.ndarray) -> str:
+    def _fix(self, place: int, wrong: np.ndarray) -> str:
         if self._is_new:
             return "Correct it, or declare it with --missing."
         is_first = self.cells.lines is not None and wrong[0] and wrong.sum() == 1

@@ -1,0 +1,77 @@
+"""What surrounds a running stage: its log, a watch on its inputs, and the lock on DVC's cache."""
+
+import logging
+import os
+import platform
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from samebits.base.errors import SamebitsError
+from samebits.dvc_tools.inputs import Inputs
+from samebits.dvc_tools.overrides import override_text, uncommitted_settings
+
+ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
+LOCAL = ROOT / ".samebits"  # ignored by git and DVC
+IN_SWEEP = "SAMEBITS_IN_SWEEP"  # set where a job takes the lock for its stages
+
+log = logging.getLogger("samebits")
+
+
+@contextmanager
+def supervised(stage: str, dataset: str) -> Iterator[None]:
+    _start_log()
+    log.info("%s %s", stage, dataset)
+    started, inputs = time.perf_counter(), Inputs(stage, dataset)
+    try:
+        yield
+    except SamebitsError as error:
+        raise SamebitsError(f"{error}{_left_over(str(error))}") from None
+    inputs.require_unchanged()
+    seconds = time.perf_counter() - started
+    log.info("%s took %.1f s (Python %s)", stage, seconds, platform.python_version())
+    if not ROOT.samefile(".") and IN_SWEEP not in os.environ:
+        from samebits.dvc_tools.cache_lock import wait_to_exit
+
+        wait_to_exit(ROOT, reusable=stage not in ("train", "evaluate"))
+
+
+def _left_over(message: str) -> str:
+    """How to undo the `-S` values that `message` speaks of. They outlast the run they were for."""
+    try:
+        changed = uncommitted_settings(Path())
+    except SamebitsError:  # no git, or no commit yet
+        return ""
+    named = {
+        key: change
+        for key, change in changed.items()
+        if key != "dataset" and re.search(rf"(?<![\w.]){re.escape(key)}\b", message)
+    }
+    if not named:
+        return ""
+    now = ", ".join(f"{key}={override_text(change.now)}" for key, change in named.items())
+    undo = " ".join(f"-S {shlex.quote(change.undoing(key))}" for key, change in named.items())
+    return (
+        f"\nparams.yaml has {now}: a value given with -S stays there for later runs. "
+        f"If it is left over, clear it with {undo}, or all with `git checkout HEAD params.yaml`."
+    )
+
+
+def _start_log() -> None:
+    log.setLevel(logging.INFO)
+    progress, notices = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    progress.addFilter(lambda record: record.levelno < logging.WARNING)
+    notices.setLevel(logging.WARNING)
+    notices.setFormatter(logging.Formatter("notice: %(message)s"))
+    log.addHandler(progress)
+    log.addHandler(notices)
+    logging.raiseExceptions = False  # a full disk must not turn a log line into a traceback
+    with suppress(OSError):
+        LOCAL.mkdir(exist_ok=True)
+        file = logging.FileHandler(LOCAL / "log.txt", encoding="utf-8")
+        file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        log.addHandler(file)

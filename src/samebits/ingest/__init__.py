@@ -1,0 +1,1 @@
+"""What `add`, `load` and the estimators infer from a user's data."""

@@ -1,0 +1,123 @@
+"""Bring what a user points at (a file, a folder, a URL, openml:ID) into one local file."""
+
+import logging
+import shutil
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pyarrow.parquet
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import atomic, file_digest
+from samebits.fetch.description import PrivateError, describe, server_url
+from samebits.fetch.download import Check, UnavailableError, download, is_offline
+from samebits.fetch.places import is_url
+from samebits.fetch.store import Checksum, is_web_page, locked
+from samebits.readers.formats import format_of, parquet
+from samebits.readers.image_files import composed, images_in
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Acquired:
+    path: Path  # under the name that the user knows it by, since messages use that
+    source: dict[str, Any]  # the content of source.yaml
+    checksum: Checksum | None = None  # for a download; a local file is tracked by DVC instead
+    targets: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def stored_name(self) -> str:
+        return str(self.source["files"][0]["name"])
+
+
+def acquire(origin: str, name: str, scratch: Path) -> Acquired:
+    """The data as one file, in `scratch` unless it is one already. `name` is the dataset's."""
+    if origin.startswith("openml:"):
+        return _from_openml(origin.removeprefix("openml:"), name, scratch)
+    if is_url(origin):
+        return _from_url(origin, name, scratch)
+    path = Path(origin).expanduser()
+    if not path.exists():
+        raise SamebitsError(f"{origin} does not exist. Give a file, a folder, a URL or openml:ID.")
+    kind, ending = format_of(path), path.suffix.lower()
+    if path.is_dir():
+        folder, path = path, scratch / (path.resolve().name or name)
+        if kind == "parquet":
+            ending = ".parquet"
+            pyarrow.parquet.write_table(parquet.joined(folder), path)
+        else:
+            ending = ".zip"
+            _pack_images(folder, path)
+    return Acquired(path, {"format": kind, "files": [{"name": name + ending}]})
+
+
+def keep_in_store(path: Path, checksum: Checksum) -> None:
+    """Move a download to the store, so that the pipeline need not repeat it."""
+    with locked(checksum.stored), atomic(checksum.stored) as partial:
+        shutil.move(path, partial)
+
+
+def _from_url(url: str, name: str, scratch: Path) -> Acquired:
+    path = scratch / Path(unquote(urlsplit(url).path)).name
+    if path.is_dir():
+        raise SamebitsError(f"{url} names no file. Give an address that ends like data.csv.")
+    kind = format_of(path)
+    _download(url, path, lambda file: "it is a web page" if is_web_page(file) else None)
+    digest = file_digest(path)
+    entry = {"name": name + path.suffix.lower(), "sha256": digest, "urls": [url]}
+    return Acquired(path, {"format": kind, "files": [entry]}, Checksum("sha256", digest))
+
+
+def _from_openml(number: str, name: str, scratch: Path) -> Acquired:
+    if not number.isdecimal():
+        raise SamebitsError(f"openml:{number} has no dataset number. Write it like openml:61.")
+    try:
+        found = describe(int(number))
+    except UnavailableError as error:
+        fix = "" if isinstance(error, PrivateError) else " Check the number and the network."
+        raise SamebitsError(f"{server_url()}/data/{number}: {error}.{fix}") from None
+    checksum, path = Checksum("md5", found.md5), scratch / f"OpenML {number}"
+    _download(found.url, path, checksum.mismatch)
+    source = {
+        "format": "arff",
+        "openml": int(number),
+        "files": [{"name": f"{name}.arff", "md5": found.md5, "urls": [found.url]}],
+        "licence": found.licence or "not stated",
+        "citation": found.citation or f"OpenML {number}.",
+    }
+    return Acquired(path, source, checksum, found.targets, found.left_out)
+
+
+def _download(url: str, path: Path, check: Check) -> None:
+    if is_offline():
+        raise SamebitsError(f"SAMEBITS_OFFLINE is set, so {url} was not tried. Unset it.")
+    try:
+        download(url, path, check)
+    except UnavailableError as error:
+        raise SamebitsError(f"{url}: {error}. Check the address, or add a local copy.") from None
+
+
+def _pack_images(folder: Path, archive_path: Path) -> None:
+    """One file in place of thousands, with bytes that depend only on names and contents."""
+    found = images_in(folder)
+    images = {composed(name): name for name in found if "/" in name}
+    if not images:
+        raise SamebitsError(f"{folder} has no images in sub-folders. Make a sub-folder per class.")
+    if loose := [name for name in found if "/" not in name]:
+        log.warning(
+            "%s: skipped %d images that lie in no class's folder, such as %s",
+            *(folder.name, len(loose), loose[0]),
+        )
+    if len(images) + len(loose) < len(found):
+        twin = next(name for name in found if images.get(composed(name), name) != name)
+        raise SamebitsError(f"{folder} has two files that are both spelled {twin}. Rename one.")
+    with zipfile.ZipFile(archive_path, "w") as archive:
+        for stored, name in images.items():
+            entry = zipfile.ZipInfo(stored)
+            entry.create_system = 3
+            archive.writestr(entry, (folder / name).read_bytes())

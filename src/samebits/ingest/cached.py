@@ -1,0 +1,66 @@
+"""Catalog folders in the cache, for data that `samebits.load` is pointed at directly."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from samebits.base.cache import cache_folder
+from samebits.base.storage import file_digest
+from samebits.base.validation import validate
+from samebits.fetch.description import server_url
+from samebits.fetch.places import is_url
+from samebits.fetch.store import locked
+from samebits.ingest.code import code_digest
+from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.infer import Roles
+from samebits.project.catalog import datasets
+from samebits.project.settings import Settings
+from samebits.readers.image_files import files_under
+from samebits.readers.settings import TableSettings
+from samebits.split.settings import SplitSettings
+
+READING = {
+    *("types", "formats", "missing", "decimal", "dates"),
+    *("encoding", "sheet", "header_rows", "totals"),
+}
+
+
+def is_source(name: str | Path) -> bool:
+    """Whether `name` points at data, and not at a catalog folder."""
+    if str(name).startswith("openml:") or is_url(str(name)):
+        return True
+    path = Path(name).expanduser()
+    if str(name) in datasets() or (path / "defaults.yaml").is_file():
+        return False
+    return path.exists() or bool(path.suffix)
+
+
+def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -> Path:
+    """What `add` would write. It is made anew when the data, the arguments or the code change."""
+    given = Settings({}, params)
+    split = SplitSettings.of(given)
+    stated = {"columns" if key == "types" else key: value for key, value in reading.items()}
+    asked = AddOptions(
+        Roles(given.target(), split.group, split.column), validate(TableSettings, stated, "")
+    )
+    inputs = (_identity(origin), asked, code_digest(draft.__module__))
+    home = cache_folder() / "entries" / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+    with locked(home):
+        if not (home / "data").is_dir():
+            home.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=home) as scratch:
+                draft("data", origin, asked, Path(scratch)).folder.rename(home / "data")
+    return home / "data"
+
+
+def _identity(origin: str) -> object:
+    if origin.startswith("openml:"):
+        return server_url(), origin
+    path = Path(origin).expanduser()
+    if is_url(origin) or not path.exists():
+        return origin
+    if path.is_file():
+        return path.suffix.lower(), file_digest(path)
+    names = sorted(files_under(path))
+    return [(name, (path / name).is_file() and file_digest(path / name)) for name in names]

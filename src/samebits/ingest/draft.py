@@ -1,0 +1,110 @@
+"""Make a catalog folder for a user's data, and prove it by running the data through to filter."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from samebits.base.errors import SamebitsError
+from samebits.base.source import read_source
+from samebits.base.storage import FORMAT_VERSION
+from samebits.base.yaml12 import write_yaml
+from samebits.data.decoded import Decoded
+from samebits.decode.stage import decode_files
+from samebits.ingest import infer
+from samebits.ingest.acquire import Acquired, acquire, keep_in_store
+from samebits.ingest.recipes import completed
+from samebits.project.settings import Settings
+from samebits.readers.settings import TableSettings
+
+
+@dataclass(frozen=True)
+class AddOptions:
+    """What the user said about the data. The rest is inferred."""
+
+    roles: infer.Roles = field(default_factory=infer.Roles)
+    table: TableSettings = field(default_factory=TableSettings)
+    task: str | None = None
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    folder: Path  # the catalog folder
+    decoded: Decoded
+    defaults: dict[str, Any]
+    local_file: str | None  # its name in source/, unless the data is a download
+
+
+def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
+    """Everything is written under `scratch`, but for a download, which goes to the store."""
+    folder, incoming = scratch / "catalog" / name, scratch / "incoming"
+    (folder / "source").mkdir(parents=True)
+    incoming.mkdir()
+    with _each_notice_once():
+        data = acquire(origin, name, incoming)
+        defaults, options = _first_defaults(data, asked)
+        source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
+        source |= data.source | ({"options": options} if options else {})
+        write_yaml(folder / "source/source.yaml", source)
+        card = read_source(folder / "source")
+        decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
+
+    decoded = Decoded(scratch / "decoded")
+    decoded.require(defaults["target"], "--target")
+    defaults["task"] = asked.task or infer.likely_task(decoded, defaults["target"])
+    defaults = completed(defaults, decoded)
+    write_yaml(folder / "defaults.yaml", defaults)
+    if data.checksum:
+        keep_in_store(data.path, data.checksum)
+    else:
+        place = shutil.move if data.path.parent == incoming else shutil.copyfile
+        place(data.path, folder / "source" / data.stored_name)
+    return Draft(folder, decoded, defaults, None if data.checksum else data.stored_name)
+
+
+def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    """defaults.yaml as far as decoding needs it, and source.yaml's options."""
+    roles, options = asked.roles, {}
+    if data.source["format"] == "image_folders":
+        if roles.target not in (None, "class"):
+            raise SamebitsError("a folder of images has one target, `class`. Leave out --target.")
+        roles = infer.Roles("class", roles.group, roles.split_column)
+        decoding, rendering = infer.image_settings(data.path)
+        options = rendering.model_dump(exclude_defaults=True)
+    else:
+        given = asked.table.model_copy(update={"format_version": 2})
+        roles, schema = infer.table_settings(data, roles, given)
+        decoding = {"table": schema}
+    by = {"group": roles.group, "column": roles.split_column}
+    defaults = {
+        "target": roles.target,
+        "task": None,
+        "decode": decoding | ({"size": asked.size} if asked.size else {}),
+        "split": {key: name for key, name in by.items() if name},
+    }
+    return defaults, options
+
+
+@contextmanager
+def _each_notice_once() -> Iterator[None]:
+    """The data is read twice: to learn about it, and to decode it."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        known = record.getMessage() in said
+        said.add(record.getMessage())
+        return not known
+
+    modules = "image_files", "tables.contents", "formats.csv", "formats.xlsx"
+    names = [f"samebits.readers.{module}" for module in modules]
+    for name in names:
+        logging.getLogger(name).addFilter(is_new)
+    try:
+        yield
+    finally:
+        for name in names:
+            logging.getLogger(name).removeFilter(is_new)

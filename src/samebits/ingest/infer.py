@@ -1,0 +1,193 @@
+"""Work out a new dataset's defaults.yaml from its data."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from PIL import Image
+
+from samebits.base.errors import SamebitsError, choices
+from samebits.data.decoded import Decoded
+from samebits.data.tasks import CLASSIFY, REGRESS
+from samebits.ingest.acquire import Acquired
+from samebits.readers.formats import format_named
+from samebits.readers.formats.image_folders import glances
+from samebits.readers.images import Rendering
+from samebits.readers.settings import ColumnType, TableSettings
+from samebits.readers.tables.cells import Cells, matches
+from samebits.readers.tables.contents import data_rows
+from samebits.readers.tables.dates import ORDERS
+from samebits.readers.tables.header import names_are_data
+from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type, content_type
+from samebits.readers.tables.learning import learn
+from samebits.readers.tables.reader import ColumnReader
+
+log = logging.getLogger(__name__)
+
+_MOST_NUMBERED_CLASSES = 12
+_WITH_UNIT = r"^\s*(-?\d[\d.,' ]*\pZ?[\pL°][\pL/²³.]{0,5}|\pL{1,3}\$?\pZ-?\d[\d.,' ]*)\s*$"
+_LARGEST_KEPT_SIDE, _USUAL_SIDE = 64, 32
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user named."""
+
+    target: str | None = None
+    group: str | None = None
+    split_column: str | None = None
+
+
+def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
+    """Small square images of one size keep it. Grey ones stay grey."""
+    sizes, modes = set[int](), set[str]()
+
+    def noted() -> Iterator[Image.Image]:
+        for image in glances(archive_path):
+            sizes.update(image.size)
+            modes.add(Image.getmodebase(image.mode))
+            yield image
+
+    rendering = Rendering.fitting(noted())
+    keeps = len(sizes) == 1 and max(sizes) <= _LARGEST_KEPT_SIDE
+    size = max(sizes) if keeps else _USUAL_SIDE
+    return {"size": size, "mode": "grey" if modes == {"L"} else "rgb"}, rendering
+
+
+def table_settings(
+    data: Acquired, roles: Roles, given: TableSettings
+) -> tuple[Roles, dict[str, Any]]:
+    """The roles under the file's own spelling, and the table's whole schema."""
+    named = [name for name in (roles.target, roles.group, roles.split_column) if name]
+    known = given.model_copy(update={"columns": dict.fromkeys(named, "label") | given.columns})
+    cells: Cells = format_named(data.source["format"]).cells(data.path, known)
+    if (
+        cells.lines is not None
+        and given.header_rows is None
+        and names_are_data(cells, given.missing)
+    ):
+        raise SamebitsError(
+            f"{cells.origin} seems to have no header: its first row is like the others. Pass "
+            f"--no-header, and the columns are column_1 to column_{len(cells.names)}. "
+            "If that row does name them, pass --header-rows 1."
+        )
+    return cell_settings(data_rows(cells, given), roles, given, data.targets, data.left_out)
+
+
+def cell_settings(
+    cells: Cells,
+    roles: Roles,
+    given: TableSettings,
+    targets: Sequence[str] = (),
+    not_inputs: Sequence[str] = (),
+) -> tuple[Roles, dict[str, Any]]:
+    """`targets` and `not_inputs` are what the source says of its own columns."""
+
+    def spelled(name: str, flag: str) -> str:
+        place = cells.find(name)
+        if place is None and given.header_rows == 0:
+            place = cells.find(f"column_{name}")
+        if place is None:
+            raise SamebitsError(
+                f"{flag}: {cells.origin} has no column {name!r}. {choices(cells.names, name)}"
+            )
+        return cells.names[place]
+
+    listed = _listed(targets, cells)
+    if not (target := roles.target or next(iter(listed), None)):
+        raise SamebitsError(f"name the column to predict with --target. {choices(cells.names)}")
+    target = spelled(target, "--target")
+    group = roles.group and spelled(roles.group, "--group")
+    split_column = roles.split_column and spelled(roles.split_column, "--split-column")
+    stated = {spelled(name, "--type"): kind for name, kind in given.columns.items()}
+    formats = {spelled(name, "--format"): text for name, text in given.formats.items()}
+    cells.require_unrepeated([name for name in (target, group, split_column) if name], stated)
+    for numbered, name in cells.renamed.items():
+        log.warning("%s repeats the name %r; that column is now %r", cells.origin, name, numbered)
+
+    others = [name for name in listed if name != target] if len(listed) > 1 else []
+    if others:
+        log.warning("OpenML lists %d more targets. They are labels, and not inputs", len(others))
+    reader, left_out = ColumnReader(cells, given.missing), _listed(not_inputs, cells)
+
+    def inferred(place: int, name: str) -> ColumnType:
+        if "%" in formats.get(name, "") or formats.get(name, "")[:3] in ORDERS:
+            return "date"
+        if name == target:
+            return _target_type(reader, place)
+        if name in (group, split_column, *others):
+            return "label"
+        if name in left_out:
+            return "ignore"
+        kind = column_type(reader, place)
+        if kind != "number" and _all_have_units(reader, place):
+            log.warning(
+                "%s is read as text (%s), not as numbers: its cells hold a unit or a currency's "
+                "name. To use the numbers, take that out.",
+                *(name, kind),
+            )
+        if kind == "category" and (pair := _told_apart_by_case(reader, place)):
+            log.warning(
+                "%s: %r and %r count as one level. If case matters, its type is cased_category",
+                *(name, *pair),
+            )
+        return kind
+
+    types = {name: stated.get(name) or inferred(at, name) for at, name in enumerate(cells.names)}
+    schema = learn(cells, given.model_copy(update={"columns": types, "formats": formats}))
+    return Roles(target, group, split_column), schema.model_dump(
+        exclude_defaults=True, exclude={"order"}
+    )
+
+
+def _told_apart_by_case(reader: ColumnReader, place: int) -> tuple[str, str] | None:
+    """Two common spellings that differ only in case, as the genotypes Aa and aa do."""
+    counts = Counter(reader.text(place, most=SAMPLE_ROWS).drop_null().to_pylist())
+    commonest: dict[str, str] = {}
+    for text, count in counts.most_common():
+        first = commonest.setdefault(text.casefold(), text)
+        if first != text and count >= max(10, counts[first] / 3):
+            return first, text
+    return None
+
+
+def _all_have_units(reader: ColumnReader, place: int) -> bool:
+    if reader.cells.columns[place].unreadable:
+        return False
+    values = pc.unique(reader.text(place, most=SAMPLE_ROWS).drop_null())
+    return len(values) > _MOST_NUMBERED_CLASSES and bool(matches(values, _WITH_UNIT).all())
+
+
+def _target_type(reader: ColumnReader, place: int) -> ColumnType:
+    """A few numbered classes that the file stores as text stay text."""
+    if reader.cells.columns[place].format == "text":
+        values = pc.unique(reader.text(place).drop_null())
+        if len(values) <= _MOST_NUMBERED_CLASSES and matches(values, r"^-?\d+$").all():
+            return "category"
+    return content_type(reader, place)
+
+
+def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
+    """OpenML joins several names with commas, but a name may hold a comma too."""
+    names = (
+        part
+        for entry in entries
+        for part in ([entry] if cells.find(entry) is not None else entry.split(","))
+    )
+    places = ((name, cells.find(name.strip("\"' "))) for name in names)
+    return [name if place is None else cells.names[place] for name, place in places]
+
+
+def likely_task(decoded: Decoded, target: str) -> str:
+    """A few whole numbers, each repeated, are classes."""
+    if target in decoded.factors and not decoded.factors[target].is_numeric:
+        return CLASSIFY.name
+    values = np.unique(decoded.numbers(target))
+    values = values[~np.isnan(values)]
+    few = len(values) <= max(2, min(_MOST_NUMBERED_CLASSES, len(decoded) // 10))
+    return CLASSIFY.name if few and (values == values.round()).all() else REGRESS.name

@@ -1,0 +1,79 @@
+"""The split, filter and train defaults of a user's data. docs/tables.md gives the reasons."""
+
+from collections.abc import Sized
+from typing import Any
+
+from samebits.base.errors import SamebitsError
+from samebits.data.decoded import Decoded
+from samebits.data.tasks import task_named
+from samebits.project.settings import Settings
+from samebits.split.stage import partition
+
+_MOST_BINS = 2048
+_MOST_EMBEDDED_VALUES = 2**28  # a gigabyte
+_FEW_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 1500, 20_000, 200_000
+
+
+def completed(
+    defaults: dict[str, Any], decoded: Decoded, *, to_test: bool = True
+) -> dict[str, Any]:
+    """`defaults` has the target, the task, how to decode, and any columns to split by."""
+    task, split = task_named(defaults["task"]), defaults["split"]
+    if task.has_classes and defaults["target"] in decoded.factors and not split:
+        split = {"stratify": True}
+    defaults = defaults | {"split": split}
+    if decoded.is_images or not task.has_target:
+        normalize = "none" if decoded.is_images else "standard"
+        return defaults | {"filter": {"normalize": normalize}, "train": _one_network(decoded)}
+    rows = len(decoded) - len(_test_rows(decoded, defaults) if to_test else ())
+    numbers = len(
+        [name for name in decoded.columns if name not in (defaults["target"], *split.values())]
+    )
+    recipe = table_recipe(rows, numbers, classifies=task.has_classes)
+    if recipe["members"] == 1:  # it cannot train on its val rows
+        defaults["split"] = split | {"val": 0.05}
+    return defaults | {"filter": {"normalize": "robust", "pool": True}, "train": recipe}
+
+
+def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
+    try:
+        return partition(decoded, Settings(defaults, {})).rows["test"]
+    except SamebitsError:  # the split stage will say so, unless other settings fix it
+        return ()
+
+
+def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]:
+    """For `rows` to train and validate on, with that many columns of numbers."""
+    bins = min(16, _MOST_BINS // max(numbers, 1), _MOST_EMBEDDED_VALUES // max(rows * numbers, 1))
+    return {
+        "hidden": [128, 128, 128],
+        "dropout": [0.0, *[0.15 if classifies else 0.02] * 3],
+        "members": 5 if rows < _VERY_MANY_ROWS else 1,
+        "bins": bins if bins > 1 and numbers else 0,
+        "blend": bins > 1 and numbers > 0,
+        "optimizer": "adamw",
+        "lr": 0.005,
+        "weight_decay": 0.2,
+        "label_smoothing": 0.05 if classifies else 0.0,
+        "schedule": "cosine",
+        "batch_size": 32 if rows < _FEW_ROWS else 128 if rows < _MANY_ROWS else 512,
+        "epochs": min(100, max(12, 3_000_000 // rows)),
+        "patience": 20 if rows < _FEW_ROWS else 40,
+    }
+
+
+def _one_network(decoded: Decoded) -> dict[str, Any]:
+    """A starting point that takes seconds on a few rows, and minutes on a million."""
+    rows = len(decoded)
+    batch_size = 32 if rows < 5_000 else 128 if rows < 100_000 else 512
+    return {
+        "hidden": [256, 256] if decoded.is_images else [128, 128],
+        "dropout": 0.1,
+        "optimizer": "adamw",
+        "lr": 0.001 if decoded.is_images else 0.003,
+        "weight_decay": 0.01,
+        "schedule": "cosine",
+        "batch_size": batch_size,
+        "epochs": min(100, max(10, 5000 * batch_size // rows)),
+        "patience": 20,
+    }

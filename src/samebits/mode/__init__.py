@@ -1,0 +1,18 @@
+"""The exact mode: ordinary PyTorch, with the same bits on every machine. See docs/exact.md.
+
+A call passes through these in turn:
+
+    calls/       above autograd: calls for which devices would choose different operations
+    dispatch.py  below autograd: sorts each operation into safe, ruled, broken down or refused
+    safe.py      the operations that torch may run as they are
+    rules/       the exact form of the others, by family
+    numerics/    the sums, products and functions that the rules are built from
+
+backward.py, generator.py, initialisers.py and optimizers.py settle what torch shows to no mode.
+"""
+
+from samebits.mode.block import exact
+from samebits.mode.digests import digest
+from samebits.mode.safe import is_safe
+
+__all__ = ["digest", "exact", "is_safe"]

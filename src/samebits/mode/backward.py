@@ -1,0 +1,55 @@
+"""One order for the backward pass, and so for the sum of a tensor's gradients.
+
+Autograd runs the newest node first. But which of `f(x) + g(x)` is the newer, inside one of torch's
+C++ functions, is the compiler's choice: the builds for x86 and ARM disagree in `kl_div`. So the
+nodes are numbered anew, from the graph's shape alone.
+"""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge
+
+from samebits.mode.scope import THREAD, open_block
+
+_NUMBERS = itertools.count(1 << 48)  # beyond autograd's own, so that no two nodes tie
+
+
+def _renumber(roots: Iterable[Any]) -> None:
+    """Depth first, arguments from left to right, and each node after its arguments."""
+    seen: set[Any] = {None}
+    pending = [(node, False) for node in roots][::-1]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            node._set_sequence_nr(next(_NUMBERS))
+        elif node not in seen:
+            seen.add(node)
+            if edges := node.next_functions:  # a leaf keeps its number, which makes it run at once
+                pending.append((node, True))
+                pending += [(source, False) for source, _ in reversed(edges)]
+
+
+def order_backward_passes() -> None:
+    """Wrap the call in which `backward` and `grad` end. Outside a block it runs as before."""
+    run = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+
+    @wraps(run)
+    def run_in_order(outputs: Sequence[Tensor | GradientEdge], *args: Any, **kwargs: Any) -> Any:
+        roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
+        if open_block():
+            _renumber(roots)
+        elif any(root and root._sequence_nr() in made for root in roots for made in THREAD.nodes):
+            warnings.warn(
+                "this backward pass starts from a result of samebits.exact, but runs outside the "
+                "block, so its gradients may differ between machines. Move it inside.",
+                stacklevel=3,
+            )
+        return run(outputs, *args, **kwargs)
+
+    torch.autograd._engine_run_backward = run_in_order  # type: ignore[attr-defined,assignment]

@@ -1,0 +1,92 @@
+"""`exact`, which puts the parts of the mode in place."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from numbers import Integral
+
+import torch
+
+from samebits.base.errors import SamebitsError
+from samebits.mode.backward import order_backward_passes
+from samebits.mode.calls import ExactCalls
+from samebits.mode.dispatch import ExactOperations, pushed
+from samebits.mode.generator import redirect_seeding
+from samebits.mode.initialisers import replace_initialisers
+from samebits.mode.optimizers import watch_optimizers
+from samebits.mode.refusal import refusal
+from samebits.mode.scope import THREAD, Block, Scope, open_block
+
+
+@contextmanager
+def exact(seed: int = 0) -> Iterator[None]:
+    """Within this block, torch code gives the same bits on every machine.
+
+    An operation for which that cannot be promised raises `SamebitsError`. An inner block has its
+    own draws, after which those of the outer block carry on.
+
+    Args:
+        seed: Random draws follow from it, as if after `torch.manual_seed(seed)`. They leave torch's
+            own generator untouched.
+    """
+    if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
+        raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")
+    block = Block(torch.Generator().manual_seed(int(seed)))
+    _check_denormals("to start")
+    _install_hooks()
+    with ExitStack() as stack:
+        scope = THREAD.scope or stack.enter_context(_modes(Scope()))
+        scope.own.append(block)
+        first = torch.autograd._get_sequence_nr()
+        try:
+            yield
+        finally:
+            block.is_open = False
+            scope.own.remove(block)
+            made = range(first, torch.autograd._get_sequence_nr())
+            THREAD.nodes = (*THREAD.nodes[-15:], made)
+    _check_denormals("the results of this block")
+
+
+def _check_denormals(what: str) -> None:
+    if sys.float_info.min / 2 == 0:
+        raise refusal(what, "denormals are flushed. Call torch.set_flush_denormal(False)")
+
+
+@contextmanager
+def _modes(scope: Scope) -> Iterator[Scope]:
+    operations = ExactOperations(scope)
+    with (
+        # A GPU's own backward thread would add gradients up in an order that the timing decides.
+        torch.autograd.set_multithreading_enabled(False),
+        # TorchScript's fused kernels bypass the dispatcher.
+        torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+        ExactCalls(scope),
+        pushed(operations) if scope.inherited else operations,
+    ):
+        THREAD.scope = scope
+        try:
+            yield scope
+        finally:
+            THREAD.scope = None
+
+
+@cache
+def _install_hooks() -> None:
+    """Once for the process. None of them does anything outside a block."""
+    order_backward_passes()
+    redirect_seeding()
+    replace_initialisers()
+    watch_optimizers()
+    start = threading.Thread.start
+
+    @wraps(start)
+    def start_within_block(thread: threading.Thread) -> None:
+        # torch's modes belong to one thread, and a new one would compute unchecked.
+        if block := open_block():
+            thread.run = _modes(Scope(inherited=block))(thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = start_within_block  # type: ignore[assignment,method-assign]

@@ -1,0 +1,53 @@
+"""Functions for which torch's formula of the gradient has changed between its versions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.mode.calls.table import replaces
+from samebits.mode.numerics.exponential import LN10
+
+
+def _needs_gradient(x: Tensor) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+@replaces(torch.cumprod, Tensor.cumprod)
+def cumprod(input: Tensor, dim: int | None = None, **options: Any) -> Tensor:
+    """The steps of `sums.scan`, in a form that autograd can follow."""
+    dim = options.pop("axis") if dim is None else dim  # numpy's name, which torch accepts
+    if not _needs_gradient(input) or input.ndim == 0 or options.get("out") is not None:
+        with torch._C.DisableTorchFunction():
+            return torch.cumprod(input, dim, **options)
+    x = input.to(options.get("dtype") or input.dtype)
+    result, size, stride = x.double(), x.size(dim), 1
+    while stride < size:
+        later = result.narrow(dim, 0, size - stride) * result.narrow(dim, stride, size - stride)
+        result = torch.cat([result.narrow(dim, 0, stride), later], dim)
+        stride *= 2
+    return result.to(x.dtype, copy=True)
+
+
+class _Log10(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return torch.ops.aten.log10(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad / (ctx.saved_tensors[0] * LN10)
+
+
+@replaces(torch.log10, Tensor.log10)
+def log10(input: Tensor, **options: Any) -> Tensor:
+    if _needs_gradient(input) and not options:
+        return _Log10.apply(input)
+    with torch._C.DisableTorchFunction():
+        return torch.log10(input, **options)

@@ -1,0 +1,59 @@
+"""`grid_sample` and `affine_grid`, on which spatial transformers and image rotations rest."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from samebits.mode.calls.table import replaces
+from samebits.mode.refusal import refusal
+
+_LINEAR, _NEAREST = 0, 1  # ATen's codes
+_ZEROS, _REFLECTION = 0, 2
+
+
+@replaces(torch.affine_grid_generator)
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    lines = []
+    for n in size[2:]:
+        end = 0.0 if n == 1 else 1.0 if align_corners else (n - 1) / n
+        lines.append(torch.linspace(-end, end, n, dtype=theta.dtype, device=theta.device))
+    axes = torch.meshgrid(*lines, indexing="ij")
+    points = torch.stack([*reversed(axes), torch.ones_like(axes[0])], -1).flatten(0, -2)
+    return (points.expand(len(theta), -1, -1) @ theta.mT).unflatten(1, size[2:])
+
+
+def _in_pixels(where: Tensor, size: int, padding: int, corners: bool) -> Tensor:
+    low, span = (0.0, size - 1) if corners else (-0.5, size)
+    where = (where + 1) * (span / 2)
+    if padding == _REFLECTION and span:
+        where = span - (where.abs().remainder(2 * span) - span).abs()
+    return where + low if padding == _ZEROS else (where + low).clamp(0, size - 1)
+
+
+def _neighbours(where: Tensor, mode: int) -> list[tuple[Tensor, Tensor]]:
+    if mode == _NEAREST:
+        return [(where.round().long(), where * 0 + 1)]
+    below = where.detach().floor()
+    return [(below.long(), below + 1 - where), (below.long() + 1, where - below)]
+
+
+@replaces(torch.grid_sampler)
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    if mode not in (_LINEAR, _NEAREST):
+        raise refusal("grid_sample", "mode='bicubic' has no exact form")
+    space, pixels = x.shape[2:], x.flatten(2)
+    axes = [
+        _neighbours(_in_pixels(where, size, padding, corners), mode)
+        for where, size in zip(grid.flatten(1, -2).unbind(-1)[::-1], space, strict=True)
+    ]
+    result = x.new_zeros(())
+    for corner in itertools.product(*axes):
+        place, share = torch.zeros_like(corner[0][0]), x.new_ones(())
+        for (index, weight), size in zip(corner, space, strict=True):
+            place = place * size + index.clamp(0, size - 1)
+            share = share * weight.masked_fill((index < 0) | (index >= size), 0.0)
+        values = pixels.gather(2, place.unsqueeze(1).expand(-1, x.size(1), -1))
+        result = result + values * share.unsqueeze(1)
+    return result.unflatten(2, grid.shape[1:-1])

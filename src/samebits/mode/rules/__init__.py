@@ -1,0 +1,23 @@
+"""The exact form of each operation that is not safe as torch runs it, one family a file."""
+
+from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
+    activations,
+    arithmetic,
+    convolution,
+    creation,
+    factorisations,
+    foreach,
+    functions,
+    indexing,
+    linear,
+    losses,
+    norms,
+    ordering,
+    pooling,
+    random,
+    reductions,
+    resizing,
+)
+from samebits.mode.rules.table import Rule, rule_for
+
+__all__ = ["Rule", "rule_for"]

@@ -1,0 +1,197 @@
+"""Compound arithmetic, spelled out so that no processor can fuse or reorder it, and casts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.mode.numerics.basic import divide, floating, sqrt
+from samebits.mode.refusal import UnsupportedError
+from samebits.mode.rules.table import rule, stored
+from samebits.mode.safe import is_defined_cast
+
+Operand = Tensor | float
+
+
+def promoted(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor, Tensor]:
+    """Both as tensors of their common type, on the device of the operation."""
+    dtype = torch.result_type(a, b)
+    if to_float and not dtype.is_floating_point:
+        dtype = torch.get_default_dtype()
+    devices = [x.device for x in (a, b) if isinstance(x, Tensor) and not x.is_cpu]
+    device = devices[0] if devices else torch.device("cpu")
+
+    def convert(x: Operand) -> Tensor:
+        if not isinstance(x, Tensor):
+            return torch.tensor(x, dtype=dtype, device=device)
+        return x.to(dtype) if x.ndim else x.to(device, dtype)
+
+    return convert(a), convert(b)
+
+
+def _scaled(x: Operand, factor: float, other: Operand) -> Operand:
+    """`x * factor`, at the precision of its sum with `other`."""
+    if factor == 1:
+        return x
+    if isinstance(x, Tensor) and getattr(other, "dtype", None) != x.dtype:
+        x = x.to(torch.result_type(x, other))
+    return x * factor
+
+
+@rule("add")
+def add(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
+    return torch.add(a, _scaled(b, alpha, a))
+
+
+@rule("add_")
+def add_(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
+    return a.add_(_scaled(b, alpha, a))
+
+
+@rule("sub")
+def sub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
+    return torch.sub(a, _scaled(b, alpha, a))
+
+
+@rule("rsub")
+def rsub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
+    return torch.sub(b, _scaled(a, alpha, b))
+
+
+def _term(x: Tensor, a: Tensor, value: float) -> Tensor:
+    return (a if a.dtype == x.dtype else a.to(torch.result_type(a, x))) * value
+
+
+def _reusing(operation: Callable[..., Tensor], spare: Tensor, other: Tensor) -> Tensor:
+    """`operation(spare, other)`, over `spare` if it fits there, which keeps a step in cache."""
+    fits = spare.shape == other.shape and spare.dtype == other.dtype and spare.ndim > 0
+    return operation(spare, other, out=spare) if fits else operation(spare, other)
+
+
+@rule("addcmul")
+def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return x + _term(x, a, value) * b
+
+
+@rule("addcmul_")
+def addcmul_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return x.add_(_reusing(torch.mul, _term(x, a, value), b))
+
+
+@rule("addcdiv")
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return x + _term(x, a, value) / b.to(x.device)
+
+
+@rule("addcdiv_")
+def addcdiv_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return x.add_(_reusing(torch.div, _term(x, a, value), b.to(x.device)))
+
+
+@rule("lerp")
+def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    # Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
+    gap = end - start
+    if isinstance(weight, Tensor):
+        return torch.where(weight.abs() < 0.5, start + gap * weight, end + gap * (weight - 1))
+    return gap.mul_(weight).add_(start) if abs(weight) < 0.5 else gap.mul_(weight - 1).add_(end)
+
+
+@rule("lerp_")
+def lerp_(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    if isinstance(weight, Tensor) or abs(weight) >= 0.5:
+        return stored(start, lerp(start, end, weight))
+    return start.add_((end - start).mul_(weight))
+
+
+@rule("div_")
+def div_(a: Tensor, b: Operand, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None and a.is_floating_point() and not isinstance(b, Tensor):
+        return a.div_(a.new_full((), b))
+    return stored(a, div(a, b, rounding_mode))
+
+
+@rule("div")
+def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode == "floor":
+        return floor_divide(a, b)
+    if rounding_mode is None and isinstance(a, Tensor) and not isinstance(b, Tensor):
+        return divide(floating(a), b)
+    quotient = torch.div(*promoted(a, b, to_float=True))
+    return quotient.trunc_() if rounding_mode else quotient
+
+
+@rule("fmod")
+def fmod(a: Operand, b: Operand) -> Tensor:
+    # Always exact. In float64 no quotient of float32 numbers overflows, which vector code needs.
+    x, y = promoted(a, b)
+    if x.dtype == torch.float64 and ((x.abs() * 1e-290 > y.abs()) & x.isfinite() & (y != 0)).any():
+        raise UnsupportedError("its quotient is beyond 1e290")
+    return torch.fmod(x.double(), y.double()).to(x.dtype).add_(0.0)
+
+
+@rule("remainder")
+def remainder(a: Operand, b: Operand) -> Tensor:
+    x, y = promoted(a, b)
+    rest = fmod(x, y)
+    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
+@rule("floor_divide")
+def floor_divide(a: Operand, b: Operand) -> Tensor:
+    x, y = promoted(a, b)
+    rest = fmod(x, y)
+    whole = ((x - rest) / y).round_() - ((rest != 0) & ((rest < 0) != (y < 0))).to(x.dtype)
+    return torch.where(y == 0, x / y, whole)
+
+
+@rule("round")
+def round_(x: Tensor, decimals: int = 0) -> Tensor:
+    scale = float(10 ** abs(decimals))
+    return (
+        divide((x * scale).round_(), scale) if decimals > 0 else divide(x, scale).round_() * scale
+    )
+
+
+@rule("hypot")
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    x, y = promoted(a, b)
+    large, small = torch.maximum(x.abs(), y.abs()).double(), torch.minimum(x.abs(), y.abs())
+    ratio = (small / large).nan_to_num_(0.0)
+    result = (large * sqrt(ratio * ratio + 1.0)).to(x.dtype)
+    return result.masked_fill_(x.isinf() | y.isinf(), math.inf)
+
+
+@rule("signbit")
+def signbit(x: Tensor) -> Tensor:
+    return x.signbit() & ~x.isnan()  # x86 makes negative NaNs, and ARM positive ones
+
+
+@rule("copysign")
+def copysign(a: Tensor, b: Operand) -> Tensor:
+    x, y = promoted(a, b, to_float=True)
+    return torch.where(signbit(y), -x.abs(), x.abs())
+
+
+@rule("frexp")
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    fraction, exponent = torch.frexp(x)
+    return fraction, exponent.masked_fill_(~x.isfinite(), 0)
+
+
+def saturated(x: Tensor) -> Tensor:
+    """Floats cut to int64, with NaN as 0. A narrower integer type then keeps the low bits."""
+    bound = math.ldexp(1, 63)
+    return x.double().nan_to_num(0.0).clamp_(-bound, bound - 1024).long()
+
+
+@rule("_to_copy")
+def to_copy(x: Tensor, **options: Any) -> Tensor:
+    return torch.ops.aten._to_copy(saturated(x), **options)
+
+
+@rule("copy_")
+def copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    return target.copy_(source if is_defined_cast(source, target.dtype) else saturated(source))

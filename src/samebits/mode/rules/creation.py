@@ -1,0 +1,85 @@
+"""New tensors: ranges of floats, and memory that torch would leave uninitialised."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.mode.numerics.exponential import power
+from samebits.mode.rules.arithmetic import saturated
+from samebits.mode.rules.table import rule
+
+aten = torch.ops.aten
+Type = torch.dtype | None
+
+
+def _zeroed(op: Any, *args: Any, **kwargs: Any) -> Tensor:
+    result: Tensor = op(*args, **kwargs)
+    _memory(result).zero_()
+    return result
+
+
+def _memory(x: Tensor) -> Tensor:
+    """All of the storage under `x`, whatever its strides."""
+    return x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
+
+
+for _name in ("empty", "empty_like", "empty_permuted", "empty_strided"):
+    rule(_name)(partial(_zeroed, getattr(aten, _name)))
+for _name in ("new_empty", "new_empty_strided"):
+    rule(_name)(partial(_zeroed, getattr(aten, _name)))
+rule("_efficientzerotensor")(aten.zeros)
+
+
+def _resized(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    before = len(_memory(x))
+    _memory(op(x, *args, **kwargs))[before:].zero_()
+    return x
+
+
+for _name in ("resize_", "resize_as_"):
+    rule(_name)(partial(_resized, getattr(aten, _name)))
+
+
+def _finished(values: Tensor, dtype: Type, options: dict[str, Any]) -> Tensor:
+    dtype = dtype or torch.get_default_dtype()
+    result = torch.empty(len(values), dtype=dtype, **options)
+    return result.copy_(values if dtype.is_floating_point else saturated(values))
+
+
+def _counting(steps: int) -> Tensor:
+    return torch.arange(steps, device="cpu").double()
+
+
+@rule("arange")
+def arange(*bounds: float, dtype: Type = None, **options: Any) -> Tensor:
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"arange cannot go from {start} to {end} in steps of {step}")
+    if dtype is not None and not dtype.is_floating_point:
+        return torch.arange(start, end, step, dtype=dtype, **options)
+    return _finished(_counting(math.ceil((end - start) / step)) * step + start, dtype, options)
+
+
+def _evenly(start: float, end: float, steps: int, dtype: Type) -> Tensor:
+    """Each half is measured from its own end, so that both ends are exact."""
+    number = float if dtype is None or dtype.is_floating_point else int  # as torch cuts the ends
+    start, end = float(number(start)), float(number(end))
+    index, step = _counting(steps), (end - start) / max(steps - 1, 1)
+    from_end = (index - (steps - 1)) * step + end
+    return torch.where(index < max(steps // 2, 1), index * step + start, from_end)
+
+
+@rule("linspace")
+def linspace(start: float, end: float, steps: int, dtype: Type = None, **options: Any) -> Tensor:
+    return _finished(_evenly(start, end, steps, dtype), dtype, options)
+
+
+@rule("logspace")
+def logspace(
+    start: float, end: float, steps: int, base: float = 10.0, dtype: Type = None, **options: Any
+) -> Tensor:
+    exponents = _evenly(start, end, steps, dtype)
+    return _finished(power(exponents.new_full((), base), exponents), dtype, options)

@@ -1,0 +1,136 @@
+"""Elementary and special functions."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from samebits.mode.numerics import basic, exponential, special, trigonometric
+from samebits.mode.numerics.basic import Function, floating
+from samebits.mode.refusal import UnsupportedError
+from samebits.mode.rules.arithmetic import Operand, promoted
+from samebits.mode.rules.table import rule
+
+_IN_OWN_TYPE: dict[str, Function] = {
+    "sqrt": basic.sqrt,
+    "rsqrt": basic.rsqrt,
+    "exp": exponential.exp,
+    "exp2": exponential.exp2,
+    "expm1": exponential.expm1,
+    "log": exponential.log,
+    "log2": exponential.log2,
+    "log10": exponential.log10,
+    "log1p": exponential.log1p,
+    "sigmoid": exponential.sigmoid,
+    "tanh": exponential.tanh,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+}
+_IN_FLOAT64: dict[str, Function] = {
+    "sin": lambda x: trigonometric.sin_cos(x)[0],
+    "cos": lambda x: trigonometric.sin_cos(x)[1],
+    "tan": lambda x: torch.div(*trigonometric.sin_cos(x)),
+    "sinc": lambda x: (trigonometric.sin_cos(x * math.pi)[0] / (x * math.pi)).where(x != 0, 1.0),
+    "asin": trigonometric.asin,
+    "acos": trigonometric.acos,
+    "atan": trigonometric.atan,
+    "sinh": trigonometric.sinh,
+    "cosh": trigonometric.cosh,
+    "asinh": trigonometric.asinh,
+    "acosh": trigonometric.acosh,
+    "atanh": trigonometric.atanh,
+    "erfinv": special.erfinv,
+    "lgamma": special.lgamma,
+    "digamma": special.digamma,
+}
+
+
+def _in_own_type(function: Function, x: Tensor) -> Tensor:
+    return function(floating(x))
+
+
+def _in_float64(function: Function, x: Tensor) -> Tensor:
+    x = floating(x)
+    return function(x.double()).to(x.dtype)
+
+
+for _name, _function in _IN_OWN_TYPE.items():
+    rule(_name)(partial(_in_own_type, _function))
+for _name, _function in _IN_FLOAT64.items():
+    rule(_name)(partial(_in_float64, _function))
+
+
+@rule("pow")
+def power(base: Operand, exponent: Operand) -> Tensor:
+    if isinstance(base, Tensor) and not isinstance(exponent, Tensor):
+        x = floating(base)
+        if exponent in (0.5, -0.5):
+            return basic.sqrt(x) if exponent > 0 else basic.rsqrt(x)
+        if exponent in (-2, -1, 0, 1, 2, 3, 4):
+            return basic.whole_power(x, int(exponent))
+        return exponential.power(x, x.new_full((), exponent, dtype=torch.float64)).to(x.dtype)
+    x, y = promoted(base, exponent)
+    return exponential.power(x, y).to(x.dtype)
+
+
+@rule("ldexp")
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    dtype = promoted(x, exponent, to_float=True)[0].dtype
+    return (x.double() * exponential.exp2(exponent.double())).to(dtype)
+
+
+@rule("atan2")
+def atan2(a: Tensor, b: Tensor) -> Tensor:
+    y, x = promoted(a, b, to_float=True)
+    return trigonometric.atan2(y.double(), x.double()).to(x.dtype)
+
+
+@rule("polygamma")
+def polygamma(order: int, x: Tensor) -> Tensor:
+    if order > 1:
+        raise UnsupportedError("only orders 0 and 1 have an exact form")
+    return _in_float64(special.trigamma if order else special.digamma, x)
+
+
+@rule("polygamma_")
+def polygamma_(x: Tensor, order: int) -> Tensor:
+    return x.copy_(polygamma(order, x))
+
+
+@rule("logaddexp")
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    gap = (a - b).abs().masked_fill_(a == b, 0.0)  # equal infinities have no difference
+    return exponential.log1p(exponential.exp(-gap)) + torch.maximum(a, b) + 0.0
+
+
+@rule("xlogy")
+def xlogy(a: Operand, b: Operand) -> Tensor:
+    x, y = promoted(a, b, to_float=True)
+    return (x * exponential.log(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
+
+
+@rule("special_xlog1py")
+def xlog1py(a: Operand, b: Operand) -> Tensor:
+    x, y = promoted(a, b, to_float=True)
+    return (x * exponential.log1p(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
+
+
+@rule("special_entr")
+def entr(x: Tensor) -> Tensor:
+    return xlogy(x, x).neg_().masked_fill_(x < 0, -math.inf)
+
+
+@rule("logit")
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = floating(x)
+    wide = (x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps)).double()
+    return exponential.log(wide / (-wide + 1.0)).to(x.dtype)
+
+
+@rule("logit_backward")
+def logit_backward(grad: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
+    low, outside = (0.0, math.nan) if eps is None else (eps, 0.0)
+    return (grad / (x * (-x + 1.0))).masked_fill_((x < low) | (x > 1 - low), outside)

@@ -1,0 +1,221 @@
+"""Random tensors. Each call takes one new stream, whatever its size and device."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.arithmetic.portable import streams
+from samebits.mode.generator import next_stream
+from samebits.mode.numerics import draws
+from samebits.mode.numerics.basic import divide
+from samebits.mode.numerics.exponential import exp, log, log1p
+from samebits.mode.numerics.sums import total
+from samebits.mode.numerics.trigonometric import sin_cos
+from samebits.mode.rules.arithmetic import Operand, copy_
+from samebits.mode.rules.ordering import sort, topk
+from samebits.mode.rules.table import Rule, rule
+from samebits.mode.workers import check_workers, note_new_workers
+
+Source = torch.Generator | None
+Type = torch.dtype | None
+
+_SIGNIFICAND = {torch.float32: 24, torch.float64: 53}
+_INT64_MAX = (1 << 63) - 1
+
+
+def _require(holds: object, message: str) -> None:
+    if not holds:
+        raise RuntimeError(message)
+
+
+def _in_type(x: Tensor, *numbers: float) -> list[float]:
+    """Rounded as `x` is. That hides the C library's last bit in a scale such as `n ** -0.5`."""
+    return torch.tensor(numbers, dtype=x.dtype, device="cpu").tolist()
+
+
+@rule("uniform_")
+def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source = None) -> Tensor:
+    _require(x.is_floating_point() and low <= high, "uniform_ expects floats, and from <= to")
+    low, high = _in_type(x, low, high)
+    x.copy_(
+        draws.uniform(next_stream(generator), x, _SIGNIFICAND[x.dtype]).mul_(high - low).add_(low)
+    )
+    return x.masked_fill_(x >= high, low)  # rounding can reach the excluded end
+
+
+@rule("normal_")
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None) -> Tensor:
+    _require(x.is_floating_point() and std >= 0, "normal expects floats, and std >= 0.0")
+    mean, std = _in_type(x, mean, std)
+    return x.copy_(draws.normal(next_stream(generator), x).mul_(std).add_(mean))
+
+
+@rule("normal")
+def normal(
+    mean: Operand,
+    std: Operand = 1.0,
+    size: Sequence[int] | None = None,
+    generator: Source = None,
+    **options: Any,
+) -> Tensor:
+    _require(torch.as_tensor(std >= 0).all(), "normal expects all elements of std >= 0.0")
+    like = torch.empty(size, **options) if size is not None else torch.add(mean, std)
+    return like.copy_(draws.normal(next_stream(generator), like).mul_(std).add_(mean))
+
+
+@rule("log_normal_")
+def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Source = None) -> Tensor:
+    return x.copy_(exp(normal_(torch.empty_like(x).double(), mean, std, generator)))
+
+
+@rule("exponential_")
+def exponential_(x: Tensor, rate: float = 1.0, generator: Source = None) -> Tensor:
+    _require(x.is_floating_point() and rate > 0, "exponential_ expects floats, and lambda > 0.0")
+    return x.copy_(divide(log(draws.open_uniform(next_stream(generator), x)), -rate))
+
+
+@rule("cauchy_")
+def cauchy_(x: Tensor, median: float = 0.0, sigma: float = 1.0, generator: Source = None) -> Tensor:
+    _require(x.is_floating_point() and sigma > 0, "cauchy_ expects floats, and sigma > 0.0")
+    sine, cosine = sin_cos((draws.open_uniform(next_stream(generator), x) - 0.5) * math.pi)
+    return x.copy_(sine / cosine * sigma + median)
+
+
+@rule("geometric_")
+def geometric_(x: Tensor, p: float, generator: Source = None) -> Tensor:
+    _require(0 < p < 1, "geometric_ expects p to be in (0, 1)")
+    logs = log(draws.open_uniform(next_stream(generator), x))
+    return copy_(x, (logs / log1p(logs.new_full((), -p))).ceil_())
+
+
+def _gamma(shape: Tensor, generator: Source) -> Tensor:
+    _require(((shape > 0) & shape.isfinite()).all(), "gamma expects a positive concentration")
+    found = draws.gamma(next_stream(generator), shape.double())
+    return found.clamp_(min=torch.finfo(torch.float64).tiny)
+
+
+@rule("_standard_gamma")
+def gamma(shape: Tensor, generator: Source = None) -> Tensor:
+    return _gamma(shape, generator).to(shape.dtype).clamp_(min=torch.finfo(shape.dtype).tiny)
+
+
+@rule("_sample_dirichlet")
+def dirichlet(concentration: Tensor, generator: Source = None) -> Tensor:
+    parts, limits = _gamma(concentration, generator), torch.finfo(concentration.dtype)
+    shares = (parts / total(parts, -1, True)).to(concentration.dtype)
+    return shares.clamp_(limits.tiny, 1 - limits.eps / 2)
+
+
+@rule("bernoulli_")
+def bernoulli_(x: Tensor, p: Operand = 0.5, generator: Source = None) -> Tensor:
+    is_number = not isinstance(p, Tensor)
+    in_range = (p >= 0) & (p <= 1)
+    holds = in_range.all() if isinstance(in_range, Tensor) else in_range
+    _require(holds, "bernoulli expects p to be in [0, 1]")
+    if is_number and 0.01 <= p <= 0.99 and x.is_floating_point():  # dropout must be quick
+        return x.copy_(draws.coarse_flags(next_stream(generator), x, float(p)))
+    return x.copy_(draws.uniform(next_stream(generator), x) < p)
+
+
+@rule("bernoulli")
+def bernoulli(x: Tensor, p: Operand | None = None, generator: Source = None) -> Tensor:
+    return bernoulli_(x.new_empty(x.shape), x if p is None else p, generator)
+
+
+@rule("random_")
+def random_(x: Tensor, *bounds: int | None, generator: Source = None) -> Tensor:
+    note_new_workers()
+    if x.is_floating_point():
+        least, most = -(1 << _SIGNIFICAND[x.dtype]), 1 << _SIGNIFICAND[x.dtype]
+    else:
+        least, most = (
+            (0, 1)
+            if x.dtype == torch.bool
+            else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
+        )
+    low, high = (0, None, *bounds)[-2:] if len(bounds) != 1 else (0, *bounds)
+    low, high = low or 0, most + 1 if high is None else high
+    _require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
+    return x.copy_(_below(high - low, x, generator) + low)
+
+
+@rule("profiler::_record_function_enter_new")
+def batch_from_workers(*label: str | None) -> Any:
+    check_workers()
+    return torch.ops.profiler._record_function_enter_new(*label)
+
+
+def _below(span: int, like: Tensor, generator: Source) -> Tensor:
+    """Uniform in [0, span), modulo 2**64. A draw that would bias the result is made again."""
+    if span == 1 << 64:
+        return draws.integers(next_stream(generator), like)
+    mask = (1 << (span - 1).bit_length()) - 1
+    result = torch.zeros(like.shape, dtype=torch.int64, device=like.device)
+    stream, missing = next_stream(generator), torch.ones_like(result, dtype=torch.bool)
+    while missing.any():
+        values = draws.integers(stream, like)
+        if mask > _INT64_MAX:
+            fits, values = values < span - (1 << 63), values ^ -(1 << 63)
+        else:
+            values &= mask
+            fits = values <= span - 1
+        result = torch.where(missing, values, result)
+        missing &= ~fits
+        stream = streams.key(stream, "again")
+    return result
+
+
+def _new(fill: Rule, size: Sequence[int], generator: Source = None, **options: Any) -> Tensor:
+    return fill(torch.empty(size, **options), generator=generator)
+
+
+def _new_like(fill: Rule, x: Tensor, generator: Source = None, **options: Any) -> Tensor:
+    return fill(torch.empty_like(x, **options), generator=generator)
+
+
+for _name, _fill in (("rand", uniform_), ("randn", normal_)):
+    rule(_name)(partial(_new, _fill))
+    rule(f"{_name}_like")(partial(_new_like, _fill))
+
+
+@rule("randint")
+def randint(*args: Any, generator: Source = None, dtype: Type = None, **options: Any) -> Tensor:
+    *bounds, size = args
+    result = torch.empty(size, dtype=dtype or torch.int64, **options)
+    return random_(result, *bounds, generator=generator)
+
+
+@rule("randint_like")
+def randint_like(x: Tensor, *bounds: int, generator: Source = None, **options: Any) -> Tensor:
+    return random_(torch.empty_like(x, **options), *map(int, bounds), generator=generator)
+
+
+@rule("randperm")
+def randperm(n: int, generator: Source = None, dtype: Type = None, **options: Any) -> Tensor:
+    result = torch.empty(n, dtype=dtype or torch.int64, **options)
+    return result.copy_(sort(draws.integers(next_stream(generator), result))[1])
+
+
+@rule("multinomial")
+def multinomial(
+    weights: Tensor, n: int, replacement: bool = False, generator: Source = None
+) -> Tensor:
+    _require(weights.ndim in (1, 2) and n > 0, "multinomial expects 1 or 2 dimensions, and n > 0")
+    _require(
+        (weights.isfinite() & (weights >= 0)).all() and (weights > 0).any(-1).all(),
+        "probability tensor contains either `inf`, `nan` or element < 0, or sums to 0",
+    )
+    wide, stream = weights.double(), next_stream(generator)
+    if not replacement:  # a race of exponential clocks
+        _require(n <= weights.shape[-1], "cannot sample n > prob_dist.size(-1) without replacement")
+        return topk(wide / -log(draws.open_uniform(stream, wide)), n)[1]
+    # As integers, the running totals cannot fall, and a weight of zero is never drawn.
+    most = math.ldexp(1, 62 - weights.shape[-1].bit_length())
+    edges = (wide / wide.amax(-1, keepdim=True) * most).long().cumsum(-1).contiguous()
+    fractions = draws.uniform(stream, wide.new_empty(*weights.shape[:-1], n))
+    points = torch.minimum((fractions * edges[..., -1:]).long(), edges[..., -1:] - 1)
+    return torch.searchsorted(edges, points, right=True)

@@ -1,0 +1,167 @@
+"""Sums, products, moments, norms and running totals."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from samebits.mode.numerics import sums
+from samebits.mode.numerics.basic import divide, floating, sqrt
+from samebits.mode.numerics.exponential import exp, log
+from samebits.mode.numerics.sums import Dims, total
+from samebits.mode.rules.arithmetic import saturated
+from samebits.mode.rules.functions import logaddexp, power
+from samebits.mode.rules.table import rule
+from samebits.mode.safe import is_defined_cast
+
+Type = torch.dtype | None
+
+
+def _cast(x: Tensor, dtype: Type) -> Tensor:
+    if dtype is None:
+        return x
+    return (x if is_defined_cast(x, dtype) else saturated(x)).to(dtype)
+
+
+@rule("sum")
+def sum_(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Type = None) -> Tensor:
+    return total(_cast(x, dtype), dim, keepdim)
+
+
+@rule("nansum")
+def nansum(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Type = None) -> Tensor:
+    return sum_(x.masked_fill(x.isnan(), 0), dim, keepdim, dtype)
+
+
+@rule("mean")
+def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Type = None) -> Tensor:
+    x = _cast(x, dtype)
+    if not x.is_floating_point():
+        raise RuntimeError(f"mean(): Input dtype must be a floating point type. Got: {x.dtype}")
+    return sums.mean(x, dim, keepdim)
+
+
+@rule("prod")
+def prod(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Type = None) -> Tensor:
+    return sums.fold(_cast(x, dtype), dim, keepdim, torch.mul, 1.0)
+
+
+@rule("trace")
+def trace(x: Tensor) -> Tensor:
+    if x.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {x.ndim}")
+    return total(x.diagonal())
+
+
+@rule("cumsum")
+def cumsum(x: Tensor, dim: int, dtype: Type = None) -> Tensor:
+    x = _cast(x, dtype)
+    return sums.scan(x, dim, torch.add) if x.is_floating_point() else x.cumsum(dim, dtype=dtype)
+
+
+@rule("cumprod")
+def cumprod(x: Tensor, dim: int, dtype: Type = None) -> Tensor:
+    x = _cast(x, dtype)
+    return sums.scan(x, dim, torch.mul) if x.is_floating_point() else x.cumprod(dim, dtype=dtype)
+
+
+@rule("logcumsumexp", "_logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    return sums.scan(x, dim, logaddexp)
+
+
+@rule("logsumexp")
+def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    x = floating(x)
+    found = sums.axes(x, dim)
+    peak = x.amax(found, keepdim=True).nan_to_num_(0.0, 0.0, 0.0).add_(0.0) if x.numel() else 0.0
+    result = log(total(exp(x - peak), dim, True)).add_(peak)
+    return result if keepdim else result.squeeze(found)
+
+
+@rule("var_mean")
+def var_mean(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    wide = _widened(x)
+    centre = sums.mean(wide, dim, True)
+    deviation = wide - centre
+    freedom = max(0, sums.count(x, dim) - (1 if correction is None else correction))
+    variance = divide(total(deviation.mul_(deviation), dim, keepdim), freedom)
+    return variance.to(x.dtype), centre.view(variance.shape).to(x.dtype)
+
+
+@rule("std_mean")
+def std_mean(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    variance, centre = var_mean(_widened(x), dim, correction, keepdim)
+    return sqrt(variance).to(x.dtype), centre.to(x.dtype)
+
+
+@rule("var")
+def var(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> Tensor:
+    return var_mean(x, dim, correction, keepdim)[0]
+
+
+@rule("std")
+def std(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> Tensor:
+    return std_mean(x, dim, correction, keepdim)[0]
+
+
+def _widened(x: Tensor) -> Tensor:
+    """In float64, where the squares of float32 numbers neither overflow nor vanish."""
+    if not x.is_floating_point():
+        raise RuntimeError(f"Expected a floating point tensor as input. Got {x.dtype}")
+    return x.double()
+
+
+@rule("linalg_vector_norm", "norm")
+def norm(
+    x: Tensor, order: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: Type = None
+) -> Tensor:
+    x = _cast(x, dtype)
+    wide = _widened(x)
+    if order is None or order == 2:
+        result = sqrt(total(wide * wide, dim, keepdim))
+    elif math.isinf(order):
+        result = (torch.amax if order > 0 else torch.amin)(wide.abs(), sums.axes(x, dim), keepdim)
+    elif order == 0:
+        result = total((wide != 0).double(), dim, keepdim)
+    else:
+        result = power(total(power(wide.abs(), order), dim, keepdim), 1 / order)
+    return result.to(x.dtype)
+
+
+@rule("dist")
+def dist(a: Tensor, b: Tensor, order: float = 2) -> Tensor:
+    return norm(a - b, order)
+
+
+@rule("renorm")
+def renorm(x: Tensor, order: float, dim: int, largest: float) -> Tensor:
+    norms = norm(x, order, [axis for axis in range(x.ndim) if axis != dim % x.ndim], True)
+    return x * torch.where(norms > largest, (norms + 1e-7).reciprocal() * largest, 1.0)
+
+
+@rule("histc")
+def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    wide = x.double().flatten()
+    if low == high and x.numel():
+        low, high = float(wide.amin()), float(wide.amax())
+    low, high = (low - 1, high + 1) if low == high else (low, high)
+    if bins < 1 or not 0 < high - low < math.inf:
+        raise RuntimeError(f"histc cannot cut [{low}, {high}] into {bins} bins")
+    places = divide((wide[(wide >= low) & (wide <= high)] - low) * bins, high - low)
+    return torch.bincount(places.long().clamp_(max=bins - 1), minlength=bins).to(x.dtype)
+
+
+@rule("allclose")
+def allclose(
+    a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(torch.isclose(a, b, rtol, atol, equal_nan).all())

@@ -1,0 +1,87 @@
+"""The table of rules. One rule serves an operation's plain, in-place and `out=` forms."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from samebits.mode.safe import plain_name
+
+Rule = Callable[..., Any]
+Registered = TypeVar("Registered", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Registered], Registered]:
+    """Register a function that takes the arguments of ATen's schema, and returns new tensors.
+
+    A name such as `add` covers `add_` too, unless that has a rule of its own. `normal.Tensor_float`
+    names one overload.
+    """
+
+    def register(function: Registered) -> Registered:
+        for name in names:
+            assert name not in RULES, f"{name} has two rules"
+            RULES[name] = function
+        return function
+
+    return register
+
+
+def named(name: str) -> Rule | None:
+    """The rule for `add` or for `add_`."""
+    if name in RULES or not name.endswith("_"):
+        return RULES.get(name)
+    function = RULES.get(name[:-1])
+    return None if function is None else _in_place(function)
+
+
+def rule_for(op: OpOverload) -> Rule | None:
+    """A function to call in place of `op`, if there is one."""
+    name = op._schema.name.removeprefix("aten::")
+    overload = op._schema.overload_name.removesuffix("_out")
+    function = RULES.get(f"{plain_name(op)}.{overload}") or named(name)
+    outs = [argument.name for argument in op._schema.arguments if argument.is_out]
+    return _into(function, outs) if function and outs else function
+
+
+def same_type(*tensors: Tensor | None) -> None:
+    """Raise as torch does for operands that it will not promote."""
+    found = {tensor.dtype for tensor in tensors if tensor is not None}
+    if len(found) > 1:
+        raise RuntimeError(f"expected one dtype, but got {' and '.join(sorted(map(str, found)))}")
+
+
+def stored(target: Tensor, result: Tensor) -> Tensor:
+    """`target`, overwritten, after the checks that torch makes of an operation in place."""
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match the shape {list(result.shape)}"
+        )
+    return target.copy_(result)
+
+
+def _in_place(function: Rule) -> Rule:
+    return lambda x, *args, **kwargs: stored(x, function(x, *args, **kwargs))
+
+
+def _into(function: Rule, outs: list[str]) -> Rule:
+    takes_dtype = "dtype" in getattr(getattr(function, "__code__", None), "co_varnames", ())
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        targets = [kwargs.pop(name) for name in outs]
+        if takes_dtype and kwargs.get("dtype") is None:
+            kwargs["dtype"] = targets[0].dtype
+        results = function(*args, **kwargs)
+        for target, result in zip(targets, results if outs[1:] else [results], strict=True):
+            stored(target if target.shape == result.shape else target.resize_(result.shape), result)
+        return tuple(targets) if outs[1:] else targets[0]
+
+    return write

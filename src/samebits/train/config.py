@@ -1,0 +1,126 @@
+"""Resolve the train settings against the data."""
+
+import logging
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from samebits.base.errors import SamebitsError, choices
+from samebits.data.decoded import Decoded
+from samebits.data.model_inputs import Examples
+from samebits.data.preprocessing import Preprocessing
+from samebits.data.row_use import RowUse
+from samebits.mlp.recipe import Recipe
+from samebits.nn.architecture import Architecture, built_in_code
+from samebits.nn.model_file import ModelFile
+from samebits.nn.seeding import seeded
+from samebits.project.catalog import MODELS
+from samebits.project.settings import Settings
+from samebits.train.settings import MLP_ONLY, TrainSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    decoded: Decoded
+    preprocessing: Preprocessing
+    rows: dict[str, np.ndarray]  # of train and val
+    use: RowUse
+
+    def examples(self, rows: np.ndarray) -> Examples:
+        return self.preprocessing.examples(self.decoded, rows)
+
+
+@dataclass(frozen=True)
+class Config:
+    architecture: Architecture  # what to build
+    recipe: Recipe  # how to train each network of it
+    device: str  # as asked for: auto, cpu, cuda or mps
+    members: int
+    bins: int
+
+
+def resolve(settings: Settings, data: TrainingData) -> Config:
+    """A dataset's default that cannot apply gives way. The user's own setting is an error."""
+    chosen, given = TrainSettings.of(settings), settings.given("train")
+    values: dict[str, Any] = chosen.model_dump(exclude={"device"})
+    fitted, task, path = data.preprocessing, data.preprocessing.kind, chosen.model_file(given)
+    code, has_own_loss = built_in_code(), False
+    if path:
+        code = ModelFile.read(path)
+        code.require_self_contained(path.parents[len(MODELS.parts)])
+        code.require_no_set_order()
+        with seeded(0):
+            has_own_loss = getattr(code.run(), "loss", None) is not None
+
+    def require(key: str, applies: object, needs: str) -> None:
+        default = TrainSettings.model_fields[key].default
+        if not applies and values[key] != default:
+            if key in given:
+                raise SamebitsError(f"train.{key} cannot apply: it needs {needs}. Unset it.")
+            values[key] = default
+
+    for key in ("label_smoothing", "class_weight"):
+        require(key, task.has_classes, "classification")
+        require(key, not has_own_loss, f"the usual loss, and {chosen.model} has its own loss")
+    require("shift", fitted.pixels and task.has_target, "images, and a label as the target")
+    require("members", not path and task.has_target, "a target to classify or regress")
+    require("bins", not path and task.has_target and not fitted.pixels, "a table and a target")
+    require("blend", values["bins"], "train.bins above 0")
+    members = _members(values["members"], data, is_given="members" in given)
+    if chosen.patience and not len(data.rows["val"]) and members == 1:
+        if "patience" in given:
+            raise SamebitsError(
+                "train.patience needs validation rows, and there are none. "
+                "Set split.val=0.2, or train.patience=0."
+            )
+        log.warning("no validation rows, so no early stopping: the last epoch's weights are kept")
+        values["patience"] = 0
+    values.update(task=fitted.task, members=members, hidden=tuple(chosen.hidden))
+    values["dropout"] = () if path else chosen.dropout_rates(given)
+
+    recipe = Recipe(
+        **{field.name: values[field.name] for field in fields(Recipe) if field.name in values},
+        loss_weights=_loss_weights(values["class_weight"], data, is_pooled=members > 1),
+    )
+    used = {k: v for k, v in values.items() if k not in (MLP_ONLY if path else ["options"])}
+    architecture = Architecture.of(code, tuple(fitted.shape), fitted.outputs, used)
+    return Config(architecture, recipe, chosen.device, members, values["bins"])
+
+
+def _members(wanted: int, data: TrainingData, *, is_given: bool) -> int:
+    """Each member must have a row, or a group, to hold out."""
+    if wanted == 1:
+        return 1
+    rows = data.use.fitted_on(data.rows)
+    groups = data.use.groups(data.decoded, rows)
+    count, unit = (len(rows), "rows") if groups is None else (len(set(groups)), "groups")
+    if wanted > count and is_given:
+        raise SamebitsError(
+            f"train.members is {wanted}, and there are only {count} {unit} for them to hold out. "
+            "Lower it."
+        )
+    return min(wanted, count)
+
+
+def _loss_weights(
+    wanted: str | dict[str, float], data: TrainingData, *, is_pooled: bool
+) -> tuple[float, ...]:
+    """Each class's weight, scaled so that those of the training rows have a mean of 1."""
+    if wanted == "none":
+        return ()
+    fitted = data.preprocessing
+    rows = data.use.fitted_on(data.rows) if is_pooled else data.rows["train"]
+    labels = np.asarray(fitted.targets(data.decoded, rows))
+    counts, names = np.bincount(labels, None, fitted.outputs).tolist(), [*map(str, fitted.classes)]
+    if isinstance(wanted, str):
+        weights = [1 / (count or max(counts)) for count in counts]
+    else:
+        for name in wanted.keys() - set(names):
+            raise SamebitsError(f"train.class_weight names {name!r}. {choices(names, name)}")
+        weights = [wanted.get(name, 1.0) for name in names]
+    mean = math.fsum(w * count for w, count in zip(weights, counts, strict=True)) / sum(counts)
+    return tuple(weight / mean for weight in weights)
