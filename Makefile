@@ -7,30 +7,21 @@ COMPILE := $(if $(PYTHONDONTWRITEBYTECODE),--compile,--no-compile)
 # The lock is a constraints file, so each platform installs only the packages it needs.
 INSTALL := $(BIN)/python -m pip install --quiet $(COMPILE) --constraint requirements.lock
 
-.PHONY: repro test lint setup setup-dev
+.PHONY: repro setup
 
 repro: setup
 	$(BIN)/dvc repro
 
-test: setup-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
-
-lint: setup-dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
-
 setup: $(VENV)/.installed
-setup-dev: $(VENV)/.installed-dev
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"error: samebits needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed-dev: EXTRAS := [dev]
 $(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	@echo "Installing into $(VENV). With PyTorch, the first time takes a few minutes."
 	$(INSTALL) --editable '.$(EXTRAS)'
 	@touch $(VENV)/.installed $@
+
+-include development.mk

@@ -1,5 +1,5 @@
 # Blank means "this dataset's default", from data/catalog/NAME/defaults.yaml.
-# docs/settings.md explains every key.
+# samebits's docs/settings.md explains every key.
 dataset: digits
 target:               # a column or a factor
 decode:

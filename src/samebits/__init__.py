@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from samebits.base.errors import SamebitsError
+from samebits.base.errors import NotInstalledError, SamebitsError
 
 if TYPE_CHECKING:
     from samebits.api.dataset import Split, loader
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from samebits.api.loading import load, load_outputs
     from samebits.api.model import TrainedModel, load_model
     from samebits.mode import digest, exact
+
+__version__ = "0.3.0"
 
 __all__ = [
     "Classifier",
@@ -36,12 +38,15 @@ _HOMES = {
     "load_outputs": "api.loading",
     "TrainedModel": "api.model",
     "load_model": "api.model",
-    "exact": "arithmetic.mode",
-    "digest": "arithmetic.mode",
+    "exact": "mode",
+    "digest": "mode",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'samebits' has no attribute {name!r}")
-    return getattr(import_module(f"samebits.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"samebits.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise NotInstalledError(error) from None

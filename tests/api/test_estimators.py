@@ -36,6 +36,7 @@ def table():
 
 
 @parametrize_with_checks([Classifier(**SMALL), Regressor(**SMALL)])
+@pytest.mark.extended
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -76,6 +77,7 @@ def test_probabilities_follow_classes_whatever_their_names(names):
     assert fitted.classes_[fitted.predict_proba(x).argmax(1)].tolist() == y.tolist()
 
 
+@pytest.mark.extended
 def test_in_scikit_learns_tools_with_parallel_jobs():
     x, y = table()
     alone, shared = (cross_val_score(Regressor(**SMALL), x, y, cv=2, n_jobs=n) for n in (1, 2))

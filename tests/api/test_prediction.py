@@ -185,6 +185,7 @@ def tables(draw):
 
 @settings(max_examples=25)
 @given(tables(), st.sampled_from([(",", "."), (";", ","), ("\t", ".")]))
+@pytest.mark.extended
 def test_a_file_its_frame_and_its_rows_give_the_same_bits(tmp_path, table, style):
     (kinds, old, new), (delimiter, mark) = table, style
 

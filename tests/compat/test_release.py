@@ -62,6 +62,7 @@ def test_decoded_data_trains_to_the_same_weights(stored_run, tmp_path):
 
 
 @pytest.mark.parametrize("release", RUNS)
+@pytest.mark.extended
 def test_a_program_sees_what_it_saw(files_of, release, project, tmp_path):
     files, program = files_of(release), HERE / f"program_{release}.py"
     run(project.root, sys.executable, program, files, tmp_path / "seen.json")

@@ -37,6 +37,7 @@ def test_many_more_runs(case):
     check(case)
 
 
+@pytest.mark.extended
 def test_so_does_code_for_a_generic_processor():
     command = sys.executable, "-m", "tests.compiled.agreement", 40
     assert "generic" in run(CHECKOUT, *command, env={"NUMBA_CPU_NAME": "generic"})

@@ -75,6 +75,7 @@ def test_any_factor_is_a_target_and_images_can_be_reconstructed(tmp_path, params
     assert json.loads((tmp_path / "results/model/model.json").read_text())["widths"] == widths
 
 
+@pytest.mark.extended
 def test_every_stage_gives_the_same_bytes_on_an_imitated_machine(tmp_path):
     datasets = [str(small_copy(name, tmp_path)) for name in NAMES]
     code = (
@@ -101,6 +102,7 @@ def test_the_sample_sheet_is_an_uncompressed_png_of_the_test_images(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "least"), [("digits", 0.97), ("ionosphere", 0.90)])
+@pytest.mark.extended
 def test_defaults_reach_their_accuracy(tmp_path, name, least):
     runs = [run_stages(CATALOG / name, tmp_path, train={"seed": seed}) for seed in range(5)]
     assert np.mean([found["test"]["accuracy"] for found in runs]) >= least

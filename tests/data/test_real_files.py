@@ -97,6 +97,7 @@ def test_real_norb_labels_cover_every_combination_once(beside, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["ionosphere", "diabetes", "liver", "cholesterol", "yacht"])
+@pytest.mark.extended
 def test_over_five_folds_a_table_beats_the_constant(mirror, tmp_path, caplog, name):
     runs = [run_stages(CATALOG / name, tmp_path, split={"fold": fold}) for fold in range(5)]
     metric = "roc_auc" if "roc_auc" in runs[0]["test"] else "rmse"

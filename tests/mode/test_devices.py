@@ -46,6 +46,7 @@ def forward_trace(name, device, calls):
 
 
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.extended
 def test_fake_cuda_tensors_take_the_cpus_operations():
     calls = partial(ExactCalls, Scope([Block(torch.Generator())]))
     for name in [*sorted(set(TABLE) - NEED_VALUES), *EXAMPLES]:
@@ -67,6 +68,7 @@ def cuda_without_a_driver(monkeypatch):
     torch._C._set_only_lift_cpu_tensors(False)
 
 
+@pytest.mark.extended
 def test_each_rule_gives_the_cpus_bits_on_a_pretended_gpu(cuda_without_a_driver, monkeypatch):
     on_cpu, seen = ExactOperations.unsafe, set()
 

@@ -23,6 +23,7 @@ def differing(found, mode):
     return {name for name in found[0][mode] if len({one[mode][name] for one in found}) > 1}
 
 
+@pytest.mark.extended
 def test_every_operation_probe_and_architecture_has_one_digest():
     command = sys.executable, "-m", "tests.mode.machine"
     path = {"PYTHONPATH": str(CHECKOUT / "src")}

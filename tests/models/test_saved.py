@@ -25,6 +25,7 @@ def outputs(folder, **options):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.extended
 def test_an_example_learns_predicts_and_exports(shop, name):
     rate = {"lr": 0.01, "batch_size": 64, "shift": 0}
     metrics = shop.train("digits", model=name, options=SMALL[name], epochs=3, **rate)

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.projects import ALL_AT_ONCE, CHECKOUT, OTHER_MACHINES, STAGES, stages_run
 
+pytestmark = pytest.mark.extended
+
 WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
 RELEASE = "583f6a2"
 

@@ -2,10 +2,13 @@ import inspect
 import re
 import sys
 
+import pytest
+
 import samebits
 from tests.support.projects import CHECKOUT, run
 
 
+@pytest.mark.extended
 def test_the_python_examples_run(project):
     pages = [
         (CHECKOUT / name).read_text(encoding="utf-8") for name in ("README.md", "docs/python.md")
@@ -22,6 +25,7 @@ def test_links_lead_somewhere():
             assert not heading or f"# {heading.replace('-', ' ')}" in text, (page, name)
 
 
+@pytest.mark.extended
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     page = (CHECKOUT / "docs/tutorial.md").read_text(encoding="utf-8")
     commands, shown = (re.findall(rf"```{kind}\n(.*?)```", page, re.S) for kind in ("sh", "text"))

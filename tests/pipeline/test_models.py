@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.projects import ALL_AT_ONCE, run, stages_run
 
+pytestmark = pytest.mark.extended
+
 
 def edit(path, old, new):
     text = path.read_text()

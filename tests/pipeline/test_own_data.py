@@ -17,6 +17,8 @@ from samebits.base.yaml12 import read_yaml
 from tests.support.datasets import noise
 from tests.support.projects import STAGES, run, stages_run
 
+pytestmark = pytest.mark.extended
+
 LABELS = ["<b>bold</b>", "=1+1", "Grüner"]
 
 

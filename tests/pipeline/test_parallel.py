@@ -14,6 +14,8 @@ import builtins, os, time
 from contextlib import suppress
 from pathlib import Path
 
+pytestmark = pytest.mark.extended
+
 def slow_open(file, mode="r", *arguments, plain=open, **options):
     opened = plain(file, mode, *arguments, **options)
     if "/runs/" in str(file) and "w" in mode:

@@ -12,6 +12,8 @@ from samebits.commands.recover.repository import BACKUP
 from tests.support.crashes import changes, kill_at
 from tests.support.projects import CHECKOUT, Project, kill
 
+pytestmark = pytest.mark.extended
+
 FILES = {
     "dvc.yaml": "stages: {copy: {cmd: mkdir out && cat params.yaml code > out/both, "
     "deps: [code], params: [p], outs: [out]}}",

@@ -28,6 +28,7 @@ def test_a_fresh_clone_rebuilds_the_committed_lock(tmp_path, machine):
     assert clone.git("status", "--porcelain") == "", clone.git("diff")
 
 
+@pytest.mark.extended
 def test_native_is_the_control_that_differs(project):
     project.set({"train.arithmetic": "native"})
     found = []
@@ -37,6 +38,7 @@ def test_native_is_the_control_that_differs(project):
     assert found[0] == found[1] != found[2]
 
 
+@pytest.mark.extended
 def test_only_what_changed_runs(project):
     start = project.locked()
     assert stages_run(project.dvc("repro")) == []
@@ -60,6 +62,7 @@ def test_only_what_changed_runs(project):
     assert project.locked() == start
 
 
+@pytest.mark.extended
 def test_results_reach_dvc_and_the_python_api(project):
     project.set({"split.val": 0})
     project.dvc("repro")
@@ -73,6 +76,7 @@ def test_results_reach_dvc_and_the_python_api(project):
     assert np.array_equal(current.x, samebits.load("ionosphere", "test", val=0).x)
 
 
+@pytest.mark.extended
 def test_a_queued_experiment_runs_its_own_snapshot_of_the_code(project):
     code = project / "src/samebits/split/stage.py"
     code.write_text(code.read_text() + "print('the snapshot was imported')\n")
@@ -92,6 +96,7 @@ def test_a_queued_experiment_runs_its_own_snapshot_of_the_code(project):
         ("dataset=mnist", "could not get train-images"),
     ],
 )
+@pytest.mark.extended
 def test_a_failure_is_one_message(project, override, message):
     output = project.dvc("exp", "run", "-S", override, fails=True)
     (line,) = re.findall(r"^error: .*", output, re.MULTILINE)

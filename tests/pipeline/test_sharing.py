@@ -7,6 +7,8 @@ import pytest
 from tests.support.datasets import small_copy
 from tests.support.projects import follow, stages_run
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def origin(project, tmp_path):

@@ -27,6 +27,8 @@ from samebits.commands.sweep.local import job_environments
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.projects import folder_hash, kill, stages_run
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.parametrize("seeds", [2, pytest.param(5, marks=pytest.mark.slow)])
 def test_an_interrupted_sweep_finishes_and_equals_single_runs(project, tmp_path, seeds):

@@ -12,6 +12,15 @@ class SamebitsError(Exception):
     """Bad input. The message gives the cause and the fix."""
 
 
+class NotInstalledError(SamebitsError, ImportError):
+    def __init__(self, error: ModuleNotFoundError) -> None:
+        super().__init__(
+            f"this needs {error.name}, which is not installed. samebits-skinny brings only what "
+            "samebits.exact and samebits.digest need. For the rest, install samebits itself: "
+            "`pip install .` in a clone, or `pip install git+URL`."
+        )
+
+
 def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> str:
     """A sentence that lists `names`, led by the one nearest to a mistyped `wanted`."""
     texts = [str(name) for name in names]
@@ -29,6 +38,8 @@ def explained() -> Iterator[None]:
         yield
     except SamebitsError as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {NotInstalledError(error)}")
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:

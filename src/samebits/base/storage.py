@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -58,6 +58,12 @@ def remove(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_bytes(text.encode())
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

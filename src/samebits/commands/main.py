@@ -4,44 +4,42 @@ import atexit
 import gc
 import logging
 import os
-from importlib import import_module, metadata
-from typing import Annotated
+import sys
+from importlib import import_module
 
-import typer
-
+from samebits import __version__
 from samebits.base.errors import explained
 from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
 
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
-    *("init", "datasets", "add", "predict", "export", "report"),
+    *("init", "upgrade", "datasets", "add", "predict", "export", "report"),
     *("sweep", "compare", "recover", "audit", "verify"),
 )
 
-app = typer.Typer(
-    help="Datasets and models that give the same bytes on every machine. "
-    "The pipeline itself runs with `dvc repro` or `dvc exp run -S dataset=NAME`.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for _name in _COMMANDS:
-    app.command(_name)(import_module(f"samebits.commands.{_name}").command)
 
+def _dispatch() -> None:
+    if sys.argv[1:2] == ["--version"]:  # samebits-skinny has no typer
+        return print("samebits", __version__)
+    import typer
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print("samebits", metadata.version("samebits"))
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None: ...
+    app = typer.Typer(
+        help="Datasets and models that give the same bytes on every machine. "
+        "The pipeline itself runs with `dvc repro` or `dvc exp run -S dataset=NAME`.",
+        epilog="`samebits --version` prints the version.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in _COMMANDS:
+        app.command(name)(import_module(f"samebits.commands.{name}").command)
+    try:
+        app()
+    except SystemExit as end:
+        if end.code == 130:  # typer's silent answer to Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
 
 
 def main() -> None:
@@ -53,9 +51,4 @@ def main() -> None:
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
     with explained():
-        try:
-            app()
-        except SystemExit as end:
-            if end.code == 130:  # typer's silent answer to Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
+        _dispatch()

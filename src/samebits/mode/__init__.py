@@ -11,8 +11,15 @@ A call passes through these in turn:
 backward.py, generator.py, initialisers.py and optimizers.py settle what torch shows to no mode.
 """
 
-from samebits.mode.block import exact
-from samebits.mode.digests import digest
-from samebits.mode.safe import is_safe
+from samebits.mode.versions import incompatible
+
+try:
+    from samebits.mode.block import exact
+    from samebits.mode.digests import digest
+    from samebits.mode.safe import is_safe
+except (ImportError, AttributeError) as error:
+    if "torch" not in str(error):
+        raise
+    raise incompatible(f"an interface that it uses ({error})") from error
 
 __all__ = ["digest", "exact", "is_safe"]

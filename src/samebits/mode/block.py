@@ -18,6 +18,10 @@ from samebits.mode.initialisers import replace_initialisers
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
+from samebits.mode.self_check import failed_probe
+from samebits.mode.versions import incompatible, is_tested
+
+_CHECKING = threading.Lock()
 
 
 @contextmanager
@@ -33,21 +37,37 @@ def exact(seed: int = 0) -> Iterator[None]:
     """
     if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
         raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")
-    block = Block(torch.Generator().manual_seed(int(seed)))
     _check_denormals("to start")
+    if not is_tested() and not open_block():
+        with _CHECKING:
+            if failed := check_hooks():
+                raise incompatible(failed)
+    with _block(int(seed)):
+        yield
+    _check_denormals("the results of this block")
+
+
+@cache
+def check_hooks() -> str | None:
+    """What does not work on this torch, if anything."""
+    return failed_probe(_block)
+
+
+@contextmanager
+def _block(seed: int) -> Iterator[None]:
+    block = Block(torch.Generator().manual_seed(seed))
     _install_hooks()
     with ExitStack() as stack:
         scope = THREAD.scope or stack.enter_context(_modes(Scope()))
         scope.own.append(block)
-        first = torch.autograd._get_sequence_nr()
+        first = torch._C._autograd._get_sequence_nr()
         try:
             yield
         finally:
             block.is_open = False
             scope.own.remove(block)
-            made = range(first, torch.autograd._get_sequence_nr())
+            made = range(first, torch._C._autograd._get_sequence_nr())
             THREAD.nodes = (*THREAD.nodes[-15:], made)
-    _check_denormals("the results of this block")
 
 
 def _check_denormals(what: str) -> None:

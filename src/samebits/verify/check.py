@@ -9,6 +9,7 @@ import torch
 
 from samebits.base.errors import SamebitsError
 from samebits.mlp.compiled import UnavailableError, trainer_class
+from samebits.mode.block import check_hooks
 from samebits.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
 from samebits.verify.probes import Probes, probes, training_probes
@@ -42,6 +43,10 @@ def verify() -> None:
         where = f"{describe_device(device)}, torch {torch.__version__}"
         with torch.cuda.device(device if device.type == "cuda" else -1):
             faults += _compare(digests(device), reference, where)
+    if failed := check_hooks():
+        faults.append(f"on torch {torch.__version__}, {failed} failed its check.")
+    else:
+        print("ok: the mode's hooks into torch work")
     try:
         compiled = _digests(training_probes(trainer_class()))
         faults += _compare(compiled, reference, "the compiled step")

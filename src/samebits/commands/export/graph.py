@@ -103,7 +103,7 @@ class _Portable(nn.Module):
 def export_onnx(model_folder: Path, output: Path, trust_code: bool = False) -> str:
     """Returns the type of the graph's input."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise SamebitsError("export needs the onnx extra. In the project: pip install '.[onnx]'")
+        raise SamebitsError("export needs the onnx extra. Run: pip install onnx onnxscript")
     if output.is_dir():
         raise SamebitsError(f"--onnx {output} is a folder. Name a file.")
     saved = load_model(model_folder, trust_code=trust_code).saved

@@ -70,7 +70,7 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise SamebitsError(
-            "--scheduler needs the dask extra. In the project: pip install '.[dask]'"
+            "--scheduler needs the dask extra. Run: pip install distributed"
         ) from None
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

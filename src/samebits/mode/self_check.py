@@ -1,0 +1,121 @@
+"""The mode hooks into torch's private interfaces. On an untested torch, it first tries each hook.
+
+A hook that torch no longer calls raises nothing, and would leave results silently unprotected.
+"""
+
+import multiprocessing
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from samebits.base.errors import SamebitsError
+from samebits.mode.digests import digest
+
+Exact = Callable[[int], AbstractContextManager[None]]
+
+
+def failed_probe(exact: Exact) -> str | None:
+    """What does not work on this torch, if anything. The caller's draws and settings stay."""
+    for name, (probe, expected) in PROBES.items():
+        with ThreadPoolExecutor(1) as pool:  # whose grad mode, autocast and device are the defaults
+            try:
+                found = pool.submit(probe, exact).result()
+            except Exception as error:
+                return f"{name} ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+        if digest({"found": found})[:16] != expected:
+            return name
+    return None
+
+
+def _is_refused(call: Callable[[], object]) -> bool:
+    try:
+        call()
+    except SamebitsError:
+        return True
+    return False
+
+
+def _draw(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, dtype=torch.float32)
+
+
+def _generators(exact: Exact) -> object:
+    before = torch.default_generator.get_state()
+    with exact(1):
+        state, first = torch.get_rng_state(), _draw(5)
+        torch.set_rng_state(state)
+        again = _draw(5)
+        torch.manual_seed(2)
+        reseeded = nn.init.trunc_normal_(_draw(99), b=0.5)
+    return first, again, reseeded, torch.equal(before, torch.default_generator.get_state())
+
+
+def _threads(exact: Exact) -> object:
+    with exact(1), ThreadPoolExecutor(1) as pool:
+        x = _draw(9, 300)
+        return pool.submit(torch.mm, x, x.T).result(), _is_refused(pool.submit(_draw, 1).result)
+
+
+def _backward(exact: Exact) -> object:
+    """The older branch's gradient comes first only if the nodes were numbered anew."""
+    with exact(1):
+        x, order = _draw(3).requires_grad_(), list[int]()
+        branches = [x * 2, x * 3]
+        for place, branch in enumerate(branches):
+            branch.register_hook(lambda _, place=place: order.append(place))
+        torch.autograd.grad((branches[1] + branches[0]).sum(), x)
+    return order
+
+
+def _training(exact: Exact) -> object:
+    with exact(1):
+        x, weight = _draw(4, 2, 6, 6), _draw(3, 2, 3, 3).requires_grad_()
+        optimizer, seen = torch.optim.AdamW([weight], 0.1), []
+        optimizer.register_step_pre_hook(lambda o, *_: seen.append(o.param_groups[0]["foreach"]))
+        for _ in range(2):
+            y = nn.functional.layer_norm(nn.functional.conv2d(x, weight), [4])
+            y = nn.functional.scaled_dot_product_attention(y, y, nn.functional.gelu(y), None, 0.1)
+            nn.functional.cross_entropy(y.flatten(1), torch.arange(4)).backward()
+            optimizer.step()
+    return weight, seen
+
+
+def _loaders(exact: Exact) -> object:
+    def batches(context: str) -> Iterator[Any]:
+        loader = DataLoader[Any](
+            [5],  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=lambda _: _draw(5).tolist(),
+            num_workers=1,
+            multiprocessing_context=context,
+            generator=torch.Generator().manual_seed(1),
+        )
+        return iter(loader)
+
+    can_fork = "fork" in multiprocessing.get_all_start_methods()
+    with warnings.catch_warnings(action="ignore"):  # Python's, about forking beside threads
+        with exact(1):
+            works = _is_refused(lambda: batches("spawn"))
+        if can_fork and not multiprocessing.current_process().daemon:
+            outside = batches("fork")
+            with exact(1):
+                works &= _is_refused(lambda: next(outside))
+                works &= digest({"drawn": list(batches("fork"))})[:16] == _IN_A_WORKER
+    return works
+
+
+_IN_A_WORKER = "f21d8f59a894d639"
+
+PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
+    "the hook on generators": (_generators, "5c76948e78c398c2"),
+    "the hook on threads": (_threads, "c10856ec1c11fddc"),
+    "the order of backward passes": (_backward, "c53852a925dd44de"),
+    "the digest of two training steps": (_training, "d6527b4d364e42c0"),
+    "the hook on DataLoader": (_loaders, "b6c54f68976af20a"),
+}

@@ -1,0 +1,223 @@
+"""Projects that each release's own `init` made, brought to this one."""
+
+import json
+import shutil
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits.base.yaml12 import read_yaml
+from samebits.commands.upgrade import upgrade as upgrading
+from samebits.commands.upgrade.merging import _merge
+from tests.compat.record import OWN_MODEL, check_out, write_raw_files
+from tests.support.projects import CHECKOUT, STAGES, Project, run, stages_run
+
+WEIGHTS = "results/model/weights.npz"
+OWN_STAGE = """\
+from samebits.project.stage import RESULTS, stage
+
+with stage("size"):
+    open("size.txt", "w").write(str(len((RESULTS / "model/weights.npz").read_bytes())))
+"""
+
+
+@pytest.fixture(scope="module")
+def made_by(tmp_path_factory):
+    @cache
+    def made(release):
+        folder = tmp_path_factory.mktemp(release)
+        try:
+            env = {"PYTHONPATH": str(check_out(release, folder / "release") / "src")}
+        except subprocess.CalledProcessError:
+            pytest.skip(f"this clone does not have {release}")
+        run(folder, sys.executable, "-m", "samebits", "init", "study", env=env)
+        return Project(folder / "study")
+
+    return made
+
+
+@pytest.fixture
+def old(made_by, tmp_path):
+    return made_by("b688904").copy(tmp_path / "study")
+
+
+def edit(path, before, after):
+    assert before in path.read_text()
+    path.write_text(path.read_text().replace(before, after))
+
+
+def contents(project):
+    found = [p for p in project.root.rglob("*") if p.is_file() and ".git" not in p.parts]
+    return {p: p.read_bytes() for p in found}, project.git("status", "--porcelain")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("release", "settings"),
+    [
+        ("b688904", {"dataset": "homes", "train.model": "own"}),
+        ("583f6a2", {"dataset": "ionosphere"}),  # whose defaults changed in the next release
+    ],
+)
+def test_a_project_trains_to_the_same_weights(made_by, release, settings, tmp_path):
+    project = made_by(release).copy(tmp_path / "study")
+    write_raw_files(tmp_path / "raw")
+    own = {"PYTHONPATH": str(project / "src")}
+    project.samebits("add", "homes", tmp_path / "raw/homes.csv", "--target", "sold", env=own)
+    project.set(settings | {"train.epochs": 3})
+    if "train.model" in settings:
+        (project / "src/models/own.py").write_text(OWN_MODEL)
+        (project / "stages/size.py").write_text(OWN_STAGE)
+        stage = "-n", "size", "-d", "results/model", "-o", "size.txt", "python -m stages.size"
+        project.dvc("stage", "add", *stage)
+    project.dvc("repro")
+    project.commit()
+    weights, locked = (project / WEIGHTS).read_bytes(), project.locked()
+
+    assert "Upgraded from samebits 0." in project.samebits("upgrade")
+    assert set(stages_run(project.dvc("repro", "--force"))) >= set(STAGES)
+    assert (project / WEIGHTS).read_bytes() == weights
+    assert release == "583f6a2" or project.locked() == locked
+    project.commit()
+    assert "match" in project.samebits("audit")
+    project.dvc("exp", "run", "--dry", "-S", "train.model=resmlp", "-S", "split.fold=0")
+
+
+@pytest.mark.parametrize("release", ["583f6a2", "b688904"])
+def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by, release, tmp_path):
+    project, before = made_by(release).copy(tmp_path / "old/study"), made_by(release)
+    project.samebits("upgrade")
+    run(tmp_path, sys.executable, "-m", "samebits", "init", "study")
+    new = Project(tmp_path / "study")
+    assert project.git("ls-files") == new.git("ls-files")
+    assert not (project / "tests").exists()
+    for name in new.git("ls-files").splitlines():
+        is_users = name.startswith(("data/", "src/models", "dvc.lock")) and (before / name).exists()
+        if name != "params.yaml":
+            assert (project / name).read_bytes() == (
+                (before if is_users else new) / name
+            ).read_bytes()
+    assert (
+        read_yaml(project / "params.yaml")["train"].keys()
+        == read_yaml(new / "params.yaml")["train"].keys()
+    )
+    project.commit()
+    assert "already" in project.samebits("upgrade")
+
+
+def test_edits_are_kept_and_named(old):
+    edit(old / "src/samebits/nn/mlp.py", "torch.relu(x)", "torch.relu(x).clamp(max=6)")
+    edit(old / "src/samebits/readers/formats/idx.py", "import ", "import  ")
+    edit(old / "src/samebits/base/storage.py", "Files that appear", "My files appear")
+    edit(old / "pyproject.toml", '    "tabulate', '    "timm",\n    "tabulate')
+    edit(old / "dvc.yaml", "      - src/models\n", "      - src/models\n      - notes.txt\n")
+    edit(old / "src/models/cnn.py", "= 16", "= 24")
+    edit(old / "README.md", "# samebits", "# Mine")
+    edit(old / "docs/tables.md", "# Tables", "# My notes")
+    (old / "tests/test_mine.py").write_text("from samebits.project.calls import git\n")
+    shutil.rmtree(old / "data/catalog/norb")
+    old.commit()
+    printed = old.samebits("upgrade")
+    assert [line.split()[4].strip(",") for line in printed.splitlines() if "kept your" in line] == [
+        f"src/samebits/{name}.py" for name in ("base/storage", "nn/mlp", "readers/formats/idx")
+    ]
+    assert "tests/test_mine.py uses samebits.project.calls" in printed
+    for name, texts in {
+        "src/samebits/mlp/network.py": ["clamp(max=6)"],
+        "src/samebits/nn/mlp.py": ["A released name"],
+        "src/samebits/base/storage.py": ["My files appear", "def write_files"],
+        "pyproject.toml": ['"timm"', '"tomlkit', 'name = "study"'],
+        "dvc.yaml": ["notes.txt", "src/samebits/mlp"],
+        "src/models/cnn.py": ["= 24"],
+        "README.md": ["# Mine"],
+        "docs/tables.md": ["# My notes"],
+    }.items():
+        assert [text for text in texts if text not in (old / name).read_text()] == [], name
+    assert "spare" not in (old / "dvc.yaml").read_text()
+    assert not (old / "data/catalog/norb").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "commits", "message"),
+    [
+        ("params.yaml", "digits", "liver", False, "params.yaml has uncommitted changes"),
+        ("src/samebits/train/runner.py", "1 << 26", "1 << 20", True, "runner.py: you edited it"),
+        ("src/samebits/nn/layers.py", "2**16", "2**15", True, "layers.py: you and the release"),
+        ("stages/train.py", "spare.leave_for", "spare.x", True, "train.py: you and the release"),
+        ("src/samebits/mlp/grid.py", None, "mine = 1", False, "a new file of this name"),
+        ("src/samebits/mlp/network.py", None, "mine = 1", True, "a new file of this name"),
+        ("samebits.lock", None, '{"format_version": 1}', True, "damaged"),
+        (
+            "samebits.lock",
+            None,
+            '{"format_version": 1, "release": "0.10.0", "files": {}}',
+            True,
+            "Install a newer release",
+        ),
+    ],
+)
+def test_a_conflict_or_a_dirty_tree_changes_nothing(old, name, before, after, commits, message):
+    if before:
+        edit(old / name, before, after)
+    else:
+        (old / name).parent.mkdir(exist_ok=True)
+        (old / name).write_text(after)
+    if commits:
+        old.commit()
+    start = contents(old)
+    assert message in old.samebits("upgrade", fails=True)
+    assert contents(old) == start
+
+
+def test_a_failure_part_of_the_way_is_undone(old):
+    start = contents(old)
+    (old / ".git/index.lock").touch()
+    assert "index.lock" in old.samebits("upgrade", fails=True)
+    assert contents(old) == start
+
+
+def test_a_project_with_a_record_follows_a_later_release(tmp_path, monkeypatch):
+    run(tmp_path, sys.executable, "-m", "samebits", "init", "study")
+    project, files = Project(tmp_path / "study"), upgrading.project_files("study")
+    assert "own copy" in project.samebits("upgrade", env={"PYTHONPATH": "src"}, fails=True)
+    files["params.yaml"] = files["params.yaml"].replace(b"  lr:", b"  novel: 2\n  lr: 9")
+    files["src/models/cnn.py"] = files["src/models/new.py"] = files["stages/split.py"] = b"# new\n"
+    monkeypatch.setattr(upgrading, "project_files", lambda name: files)
+    upgrading.upgrade(project.root)
+    changed = project.git("status", "--porcelain").splitlines()
+    assert changed == ["M  params.yaml", "A  src/models/new.py", "M  stages/split.py"]
+    train = read_yaml(project / "params.yaml")["train"]
+    assert (train["novel"], train["lr"]) == (None, None)
+
+
+def test_a_clone_of_samebits_is_told_to_pull(project):
+    assert "git pull" in project.samebits("upgrade", fails=True)
+
+
+@pytest.mark.parametrize(("name", "release"), [("0.1", "583f6a2"), ("0.2", "b688904")])
+def test_the_shipped_records_are_those_of_the_releases(made_by, name, release):
+    record = json.loads(
+        (CHECKOUT / f"src/samebits/commands/upgrade/releases/{name}.json").read_text()
+    )
+    for line in (
+        made_by(release).git("ls-files", "--stage", "src", "stages", "dvc.yaml").splitlines()
+    ):
+        _, blob, _, path = line.split()
+        assert record["files"][path] == blob[:16]
+
+
+TREES = st.dictionaries(
+    st.sampled_from("abc"), st.integers(1, 3) | st.lists(st.integers(1, 3), unique=True)
+)
+
+
+@given(TREES, TREES, TREES, TREES)
+def test_changes_to_different_keys_both_survive_a_merge(first, second, mine, theirs):
+    both = _merge(
+        {"x": first, "y": second}, {"x": mine, "y": dict(second)}, {"x": first, "y": theirs}
+    )
+    assert both == {"x": mine, "y": theirs}
