@@ -80,4 +80,4 @@ def test_a_releases_own_sources_stay_trusted_after_ours_change(files_of, project
     env = {"PYTHONPATH": str(project / "src")}
     assert run(project.root, sys.executable, "-c", code, *models, env=env) == ""
     own = "predict", runs / "own/results/model", files_of("b688904") / "raw/homes.csv"
-    assert "--trust-code" in project.samebits(*own, env=env, fails=True)
+    assert "--trust-code" in project.samebits(*own, "-o", "out.csv", env=env, fails=True)

@@ -10,8 +10,8 @@ from samebits.api.checking import SECTIONS
 from samebits.base.storage import CLUTTER
 from samebits.base.yaml12 import read_yaml
 from samebits.dvc_tools.overrides import flatten
-from samebits.ingest.code import imported_files
 from samebits.train import checkpoint
+from tests.support.imports import imported_files
 from tests.support.projects import CHECKOUT, STAGES, run
 
 DECLARED = read_yaml(CHECKOUT / "dvc.yaml")["stages"]
@@ -87,9 +87,12 @@ def test_params_and_files_read_are_declared(project, stage):
     assert json.loads(project.dvc("status", "--json")) == {}
 
 
-def test_a_checkpoint_is_named_by_all_the_library_that_train_depends_on():
+def test_a_checkpoint_is_named_by_all_the_library_that_train_depends_on(monkeypatch, tmp_path):
+    hashed = []
+    monkeypatch.setattr("samebits.project.catalog.tree_digest", hashed.append)
+    checkpoint.Checkpoints(tmp_path)
     library = [name for name in DECLARED["train"]["deps"] if name.startswith("src/samebits/")]
-    assert library == [f"src/samebits/{name}" for name in checkpoint.CODE]
+    assert sorted(library) == sorted(f"src/samebits/{folder.name}" for folder in hashed)
 
 
 def test_train_is_not_given_the_test_rows():

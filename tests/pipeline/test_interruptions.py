@@ -103,8 +103,9 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch, capsys, cha
 
     copy = shutil.copytree(CATALOG.parents[1] / "src/samebits", tmp_path / "samebits")
     monkeypatch.setattr(checkpoint, "Checkpoint", Eager)
+    monkeypatch.setattr("samebits.project.catalog.template", lambda: CATALOG.parents[1])
     monkeypatch.setattr(checkpoint.Checkpoints, "discard", lambda self: None)
-    monkeypatch.setattr(checkpoint, "PACKAGE", copy)
+    monkeypatch.setattr("samebits.project.catalog.PACKAGE", copy)
     run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 3})
     capsys.readouterr()
     if change is None:

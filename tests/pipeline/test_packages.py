@@ -78,9 +78,9 @@ def test_a_new_project_holds_the_pipeline_and_the_library_alone(tmp_path):
         "src",
         "stages",
     }
-    assert (made / "README.md").read_text().startswith("# my-study\n")
+    assert (made / "README.md").read_text().startswith("# My-Study\n")
     declared, ours = (tomllib.loads((p / "pyproject.toml").read_text()) for p in (made, CHECKOUT))
-    assert declared["project"]["name"] == "my-study"
+    assert declared["project"]["name"] == "My-Study"
     assert declared["project"]["dependencies"] == ours["project"]["dependencies"]
 
     record = json.loads((made / "samebits.lock").read_text())

@@ -7,14 +7,14 @@ import pytest
 from tests.support.datasets import run_stages, small_copy
 from tests.support.projects import folder_hash
 
+pytestmark = pytest.mark.extended
+
 # Loaded into DVC. The first run to look in the run cache stalls until another is halfway through
 # writing the same entry, if that ever happens. Without the cache lock, it breaks that other run.
 WORST_TIMING = """
 import builtins, os, time
 from contextlib import suppress
 from pathlib import Path
-
-pytestmark = pytest.mark.extended
 
 def slow_open(file, mode="r", *arguments, plain=open, **options):
     opened = plain(file, mode, *arguments, **options)

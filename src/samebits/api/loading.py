@@ -24,8 +24,7 @@ from samebits.fetch.store import locked
 from samebits.filter.settings import FilterSettings
 from samebits.filter.stage import select
 from samebits.ingest.cached import READING, cached_entry, is_source
-from samebits.ingest.code import code_digest
-from samebits.project.catalog import dataset_folder, require_project
+from samebits.project.catalog import dataset_folder, library_digest, require_project
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
 from samebits.split.settings import SplitSettings
@@ -148,7 +147,7 @@ def _decoded(dataset: Path, settings: Settings) -> Decoded:
     """Decoded once for each source, decode settings and version of the decoders."""
     inputs = (
         tree_digest(dataset / "source"),
-        code_digest(decode.__module__),
+        *library_digest("decode", "readers"),
         DecodeSettings.of(settings).model_dump_json(),
     )
     key = hashlib.sha256("".join(inputs).encode()).hexdigest()

@@ -11,10 +11,9 @@ from samebits.base.validation import validate
 from samebits.fetch.description import server_url
 from samebits.fetch.places import is_url
 from samebits.fetch.store import locked
-from samebits.ingest.code import code_digest
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.infer import Roles
-from samebits.project.catalog import datasets
+from samebits.project.catalog import datasets, library_digest
 from samebits.project.settings import Settings
 from samebits.readers.image_files import files_under
 from samebits.readers.settings import TableSettings
@@ -44,7 +43,7 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
     asked = AddOptions(
         Roles(given.target(), split.group, split.column), validate(TableSettings, stated, "")
     )
-    inputs = (_identity(origin), asked, code_digest(draft.__module__))
+    inputs = (_identity(origin), asked, library_digest("ingest", "decode", "readers", "split"))
     home = cache_folder() / "entries" / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     with locked(home):
         if not (home / "data").is_dir():

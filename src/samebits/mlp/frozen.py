@@ -18,10 +18,9 @@ REPEATED = {
     "mlp/grid.py": "08064fbea3820bde",
     "mlp/layers.py": "074a3bf901dce090",
     "mlp/network.py": "80fc949fc22a0ce0",
-    "mlp/on_grid.py": "7f7042b64df1fac0",
+    "mlp/on_grid.py": "efc719a5e71f73d0",
     "mlp/optimizers.py": "9984fe2820d57219",
-    "mlp/scratch.py": "b27824efe063be86",
-    "mlp/trainer.py": "8de23db5ef73dedd",
+    "mlp/trainer.py": "591c8481a6ee2ea4",
     "nn/batches.py": "b9f4e252bf0f03fc",
     "nn/layers.py": "7e495a3a29b8ace3",
 }

@@ -3,19 +3,16 @@
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from torch._ops import OpOverload
 
+from samebits.mlp import elementary, grid, on_grid
 from samebits.mode import safe
 from samebits.mode.dispatch import Checked, Plan
 from samebits.mode.refusal import UnsupportedError, users_frames
 
-_VOUCHED_FOR = {
-    str(Path(__file__).with_name(f"{name}.py"))
-    for name in ("elementary", "on_grid", "grid", "scratch")
-}
+_VOUCHED_FOR = {module.__file__ for module in (elementary, grid, on_grid)}
 
 
 class _Strict(Checked):

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from samebits.mlp.elementary import exp, log
 from samebits.mlp.grid import product, product_bits, round_to_grid, total
-from samebits.mlp.scratch import Scratch
 
 
 class _Linear(torch.autograd.Function):
@@ -15,8 +14,7 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         # One rounding of the weights serves both passes, so it must suit the longer sum.
         ctx.bits = product_bits(max(weight.shape))
-        rounded_weight = round_to_grid(weight, ctx.bits, out=Scratch.borrow(weight, torch.float64))
-        ctx.weight_grad = Scratch.borrow(weight, torch.float32)
+        rounded_weight = round_to_grid(weight, ctx.bits)
         ctx.save_for_backward(x, rounded_weight)
         # A grid for each row keeps a prediction independent of its batch.
         return product(round_to_grid(x, ctx.bits, by_row=True), rounded_weight.T).add_(bias)
@@ -28,11 +26,7 @@ class _Linear(torch.autograd.Function):
         bits = min(ctx.bits, product_bits(len(x)))
         grad, x = round_to_grid(grad, bits), round_to_grid(x, bits)
         x_grad = product(grad, rounded_weight) if ctx.needs_input_grad[0] else None
-        if ctx.weight_grad is None:
-            weight_grad = product(grad.T, x)
-        else:  # the same product, over the rounded weights, which are done with and in cache
-            weight_grad = ctx.weight_grad.copy_(torch.mm(grad.T, x, out=rounded_weight))
-        return x_grad, weight_grad, grad.sum(0).float()
+        return x_grad, product(grad.T, x), grad.sum(0).float()
 
 
 class _CrossEntropy(torch.autograd.Function):

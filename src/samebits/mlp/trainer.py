@@ -18,7 +18,6 @@ from samebits.mlp.layers import Shift
 from samebits.mlp.network import MLP
 from samebits.mlp.optimizers import OPTIMIZERS
 from samebits.mlp.recipe import Recipe
-from samebits.mlp.scratch import Scratch
 from samebits.nn.batches import Batch, example_loader
 
 STEPS_BETWEEN_ZEROING = 32
@@ -120,7 +119,7 @@ class MLPTrainer(TorchTrainer):
         self.widths = (math.prod(train.x.shape[1:]), *recipe.hidden, outputs)
         model = MLP(self.widths, recipe.dropout, recipe.arithmetic, recipe.seed)
         super().__init__(model, train, val, recipe, device)
-        self.arithmetic, self._scratch = ARITHMETICS[recipe.arithmetic], Scratch()
+        self.arithmetic = ARITHMETICS[recipe.arithmetic]
         if device.type == "cuda":
             self._graphed = GraphedStep(self.step)
 
@@ -131,8 +130,7 @@ class MLPTrainer(TorchTrainer):
 
     def gradients(self, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor | None]]:
         """A batch's loss, and each parameter's gradient."""
-        with self._scratch.reused():
-            outputs = self.model(self.shift(x))
+        outputs = self.model(self.shift(x))
         loss = self.arithmetic.mean(self.losses(outputs, y, self.recipe.label_smoothing))
         if not loss.requires_grad:
             return loss, [None] * len(self.parameters)

@@ -3,11 +3,18 @@
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.storage import tree_digest
 
 PACKAGE = Path(__file__).parents[1]
 CATALOG = Path("data/catalog")
 MODELS = Path("src/models")
 BUILT_IN = "mlp"  # the model that has no file in MODELS
+
+
+def library_digest(*packages: str) -> list[str]:
+    """For the key of a cache: digests of `packages`, and of those that every stage builds on."""
+    shared = "data", "project", "arithmetic", "base"
+    return [tree_digest(PACKAGE / name) for name in (*packages, *shared)]
 
 
 def template() -> Path:

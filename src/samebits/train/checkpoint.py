@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,19 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.base.storage import atomic, tree_digest
+from samebits.base.storage import atomic
 from samebits.data.history import History
 from samebits.data.model_inputs import Examples
 from samebits.mlp.recipe import Recipe
-from samebits.project.catalog import PACKAGE
+from samebits.project.catalog import library_digest
 from samebits.train.devices import describe_device
 
 if TYPE_CHECKING:
     from samebits.train.engine import Engine
 
 log = logging.getLogger(__name__)
-
-CODE = ("train", "nn", "mlp", "data", "project", "mode", "arithmetic", "base")  # as in dvc.yaml
 
 
 class Checkpoint:
@@ -88,6 +85,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._names = folder, list[str]()
+        self._code = library_digest("train", "nn", "mlp", "mode")
 
     def open(self, engine: "Engine", recipe: Recipe, *data: Examples) -> Checkpoint:
         """In `exact`, a run may resume on another device or engine."""
@@ -108,7 +106,3 @@ class Checkpoints:
             for path in self._folder.glob(f"{name}*"):
                 with suppress(OSError):
                     path.unlink()
-
-    @cached_property
-    def _code(self) -> list[str]:
-        return [tree_digest(PACKAGE / name) for name in CODE]

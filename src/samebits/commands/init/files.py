@@ -31,8 +31,9 @@ def project_files(name: str) -> dict[str, bytes]:
             is_own_data = inner and any((origin / inner[0]).glob("source/*.dvc"))
             if not (is_own_data or "_project" in inner or any(map(is_clutter, inner))):
                 files[Path(part, *inner).as_posix()] = path.read_bytes()
-    name = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
-    name = "study" if name in ("", "samebits") else name
+    name = re.sub("[^A-Za-z0-9_.]+", "-", name).strip("-_.") or "study"
+    if name == "samebits" or f"\n{name}==".lower() in files["requirements.lock"].decode().lower():
+        name += "-project"  # or pip would take it for that package
     readme = Path(__file__).with_name("project_readme.md").read_text("utf-8")
     files["README.md"] = readme.format(name=name).encode()
     files["pyproject.toml"] = _pyproject(name, files["pyproject.toml"].decode()).encode()

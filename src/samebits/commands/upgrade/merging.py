@@ -26,9 +26,7 @@ def merged(
     if base_id is None:
         raise ConflictError("the release has a new file of this name")
     if mine is None or theirs is None:
-        raise ConflictError(
-            "you deleted it" if theirs else "you edited it, and it has moved or gone"
-        )
+        raise ConflictError("you deleted it" if theirs else "you edited it, and it has gone")
     try:
         base = git(project, "cat-file", "blob", base_id)
     except SamebitsError:
@@ -70,9 +68,8 @@ def _merge(base: Any, mine: Any, theirs: Any, *, where: str = "") -> Any:
         for key in [key for key in base if key not in theirs and mine.get(key) == base[key]]:
             mine.pop(key, None)
         for key, new in theirs.items():
-            if (
-                value := _merge(base.get(key), mine.get(key), new, where=f"{where}.{key}")
-            ) is not mine.get(key):
+            own = mine.get(key)
+            if (value := _merge(base.get(key), own, new, where=f"{where}.{key}")) is not own:
                 mine[key] = value
         return mine
     if mine == base:

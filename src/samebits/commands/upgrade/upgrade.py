@@ -32,8 +32,8 @@ def upgrade(project: Path) -> list[str]:
             "this samebits is the project's own copy. Install the release that you want with pip, "
             "and run its `samebits upgrade` here."
         )
-    if dirty := git(project, "diff", "HEAD", "--name-only", "--relative").decode().splitlines():
-        raise SamebitsError(f"{dirty[0]} has uncommitted changes. Commit or stash them first.")
+    if dirty := git(project, "status", "--porcelain", "--untracked-files=no", ".").splitlines():
+        raise SamebitsError(f"{dirty[0][3:].decode()} has uncommitted changes. Commit them first.")
     record = _record(project)
     release, base = record["release"], record["files"]
     if Version(release) > Version(__version__):
@@ -43,27 +43,24 @@ def upgrade(project: Path) -> list[str]:
         )
     theirs = project_files(_name(project))
     mine = {path: _read(project / path) for path in sorted({*base, *theirs})}
-    edited = [p for p in base if p.startswith(_LIBRARY) and _id(mine[p]) != base[p]]
     changes = {p: new for p, new in _plan(project, record, mine, theirs).items() if new != mine[p]}
     if not changes:
-        lines = [f"This project is at samebits {__version__} already."]
-    else:
-        try:
-            _write(project, changes)
-            listed = "\n".join(changes).encode()
-            git(project, "update-index", "--add", "--remove", "--stdin", feed=listed)
-        except BaseException:
-            _write(project, {path: mine[path] for path in changes})
-            git(project, "checkout-index", "--force", "--all")  # for the files' modes
-            raise
-        lines = [
-            f"Upgraded from samebits {release} to {__version__}. The changes are staged in git.",
-            "Run `make repro`, which installs what is new and refreshes dvc.lock, and then commit.",
-        ]
-    lines += [
-        f"kept your edits to {p}{f', now in {_MLP}' * (p == _MOVED.get(release))}" for p in edited
+        return [f"This project is at samebits {__version__} already."]
+    try:
+        _write(project, changes)
+        listed = "\n".join(changes).encode()
+        git(project, "update-index", "--add", "--remove", "--stdin", feed=listed)
+    except BaseException:
+        _write(project, {path: mine[path] for path in changes})
+        git(project, "checkout-index", "--force", "--all")  # for the files' modes
+        raise
+    edited = [p for p in base if p.startswith(_LIBRARY) and _id(mine[p]) != base[p]]
+    return [
+        f"Upgraded from samebits {release} to {__version__}. The changes are staged in git.",
+        *(f"kept your edits to {p}" + f", in {_MLP}" * (p == _MOVED.get(release)) for p in edited),
+        *_broken_references(project, [path for path in changes if changes[path] is None]),
+        "Run `make repro`, which installs what is new and refreshes dvc.lock, and then commit.",
     ]
-    return [*lines, *_broken_references(project, [p for p in changes if changes[p] is None])]
 
 
 def _record(project: Path) -> dict[str, Any]:
@@ -92,9 +89,9 @@ def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Mapping[st
     base, mine = dict(record["files"]), dict(mine)
     if moved := mine[_MLP] is None and _MOVED.get(record["release"]):
         base[_MLP], mine[_MLP], mine[moved] = base.pop(moved), mine[moved], None
-    datasets = {Path(path).parts[:3] for path in base} | {
-        folder.relative_to(project).parts for folder in project.glob("data/catalog/*")
-    }
+    # The datasets and models that the user has, or has deleted.
+    known = {Path(path).parts[:3] for path in base}
+    known |= {folder.relative_to(project).parts for folder in project.glob("data/catalog/*")}
     planned: Files = {}
     conflicts = []
     for path, own in mine.items():
@@ -102,7 +99,7 @@ def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Mapping[st
         if path == "params.yaml" and own and new:
             planned[path] = with_new_keys(own, new)
         elif path.startswith(_USERS):  # only a whole new dataset or model is added
-            planned[path] = own if own is not None or Path(path).parts[:3] in datasets else new
+            planned[path] = own if own is not None or Path(path).parts[:3] in known else new
         elif _id(own) in (old, _id(new)) or path == RECORD:
             planned[path] = new
         elif _id(new) == old or path == "README.md":

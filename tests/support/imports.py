@@ -1,27 +1,14 @@
-"""A digest of the code that a module can run, for keys of caches and checkpoints."""
+"""Follow a module's imports through the library's source."""
 
 import ast
-import hashlib
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-from samebits.base.storage import file_digest
-
-_SOURCE = Path(__file__).parents[2]
+_SOURCE = Path(__file__).parents[2] / "src"
 
 
-@cache
-def code_digest(module: str) -> str:
-    digest = hashlib.sha256()
-    for file in sorted(imported_files(module)):
-        digest.update(f"{file.relative_to(_SOURCE).as_posix()}\0{file_digest(file)}".encode())
-    return digest.hexdigest()
-
-
-def imported_files(module: str) -> set[Path]:
+def imported_files(module):
     """The files of `module` and of all in samebits that it imports, inside functions too."""
-    found: set[Path] = set()
+    found = set()
     waiting = set(_files_of(module))
     while waiting:
         found.add(file := waiting.pop())
@@ -29,7 +16,7 @@ def imported_files(module: str) -> set[Path]:
     return found
 
 
-def _imports(file: Path) -> Iterator[Path]:
+def _imports(file):
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             within = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -39,7 +26,7 @@ def _imports(file: Path) -> Iterator[Path]:
             yield from file.parent.glob("*.py")  # a package that finds its modules by name
 
 
-def _files_of(name: str) -> Iterator[Path]:
+def _files_of(name):
     """What importing `name` runs, except the top `__init__`, which only lists public names."""
     top, *parts = name.split(".")
     for end in range(1, len(parts) + 1) if top == "samebits" else ():
