@@ -84,7 +84,7 @@ def test_a_project_trains_to_the_same_weights(made_by, release, settings, tmp_pa
     assert release == "583f6a2" or project.locked() == locked
     project.commit()
     assert "match" in project.samebits("audit")
-    project.dvc("exp", "run", "--dry", "-S", "train.model=resmlp", "-S", "split.fold=0")
+    project.dvc("exp", "run", "-S", "train.model=resmlp", "-S", "split.fold=0", "check")
 
 
 @pytest.mark.parametrize("release", ["583f6a2", "b688904"])

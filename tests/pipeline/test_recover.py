@@ -146,12 +146,12 @@ def test_a_cut_lock_file_is_replaced(toy):
 
 def test_the_users_own_state_is_left_alone(toy):
     toy.git("checkout", "-q", "--detach")
-    assert toy.samebits("recover") == "Nothing to fix.\n"
+    assert toy.samebits("recover") == "Nothing to mend.\n"
     toy.commit()
     edit(toy)
     toy.dvc("exp", "run", "--queue", "--name", "waiting")
     before = state(toy), toy.git("for-each-ref")
-    assert toy.samebits("recover") == "Nothing to fix.\n"
+    assert toy.samebits("recover") == "Nothing to mend.\n"
     assert (state(toy), toy.git("for-each-ref")) == before
 
 

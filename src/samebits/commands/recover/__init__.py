@@ -11,4 +11,4 @@ def command() -> None:
     for line in recover(catalog.require_project()):
         print(line)
         fixed = True
-    print("Run your command again." if fixed else "Nothing to fix.")
+    print("Run your command again." if fixed else "Nothing to mend.")  # scripts test for it
