@@ -36,8 +36,8 @@ def found(frame, folder, **options):
     frame.to_csv(folder / "table.csv", index=False)
     made = added(folder / "table.csv", **options)
     settings = Settings(made.defaults, {})
-    parted = partition(made.decoded, settings)
-    kept = select(made.decoded, parted.rows, settings, parted.used.model_dump())
+    splits, used = partition(made.decoded, settings)
+    kept = select(made.decoded, splits, settings, used)
     return pitfalls(made.decoded, kept.preprocessing, kept.rows, kept.use)
 
 

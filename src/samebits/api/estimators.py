@@ -141,13 +141,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             del self.model_
         require_aligned([x, y])
         x = validate_data(self, _checked(x), y, skip_check_array=True)[0]
-        y = check_array(
-            column_or_1d(y, warn=True),
-            ensure_2d=False,
-            ensure_min_samples=2,
-            dtype=None,
-            input_name="y",
-        )
+        y = column_or_1d(y, warn=True)
+        y = check_array(y, ensure_2d=False, ensure_min_samples=2, dtype=None, input_name="y")
         check_consistent_length(x, y)
         self._is_named = hasattr(x, "columns")
         return frame_cells(x, []), y

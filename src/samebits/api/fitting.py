@@ -34,18 +34,14 @@ def fit_cells(
             log.warning("%s is taken for an id or free text, and left out. See `types`", name)
     contents = cell_contents(cells, TableSettings(**schema))
     with tempfile.TemporaryDirectory(prefix="samebits-") as scratch:
-        write_decoded(
-            contents,
-            DecodeSettings.of(Settings({}, {})),
-            {"dataset": "X"},
-            Path(scratch) / "decoded",
-        )
-        decoded = Decoded(Path(scratch) / "decoded")
+        folder = Path(scratch) / "decoded"
+        write_decoded(contents, DecodeSettings.of(Settings({}, {})), {"dataset": "X"}, folder)
+        decoded = Decoded(folder)
         split = {"group": roles.group} if roles.group else {}
         known = {"target": roles.target, "task": task, "split": split}
         settings = Settings(completed(known, decoded, to_test=False), params)
-        parted = partition(decoded, settings, to_test=False)
-        found = select(decoded, parted.rows, settings, parted.used.model_dump())
+        splits, used = partition(decoded, settings, to_test=False)
+        found = select(decoded, splits, settings, used)
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", reworded(message))
         return fit(TrainingData(decoded, found.preprocessing, found.rows, found.use), settings)[0]

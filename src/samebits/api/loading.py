@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ from samebits.api.wording import in_python_terms, plain
 from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import read_versioned, remove, tree_digest
-from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
 from samebits.decode.stage import decode
@@ -69,9 +67,8 @@ def load(
     reading = {key: plain(settings.pop(key)) for key in READING & settings.keys()}
     params = _as_params(settings)
     if is_source(name):
-        dataset = cached_entry(
-            str(name), params, reading | params.get("decode", {}).pop("table", {})
-        )
+        reading |= params.get("decode", {}).pop("table", {})
+        dataset = cached_entry(str(name), params, reading)
         # The entry holds these now, as the file spells them.
         params["target"] = None
         params["split"] = params.get("split", {}) | {"group": None, "column": None}
@@ -85,9 +82,9 @@ def load(
     chosen = Settings.read(dataset, params)
     seed = FilterSettings.of(chosen).seed  # and so checks the section before any decoding
     decoded = _decoded(dataset, chosen)
-    parted = partition(decoded, chosen)
-    found = select(decoded, parted.rows, chosen, parted.used.model_dump(), to_train=False)
-    rows = _rows(split, found.rows.__getitem__)
+    splits, used = partition(decoded, chosen)
+    found = select(decoded, splits, chosen, used, to_train=False)
+    rows = _rows(split, found.rows)
     return Split(decoded, found.preprocessing, rows, transform, target_transform, seed)
 
 
@@ -115,13 +112,13 @@ def load_outputs(
     parted = data / "split/split.json"
     if parted.exists() and read_versioned(parted)["settings"] != used["split"]:
         raise different_runs(filtered, parted.parent)
-    opened = decoded, Preprocessing.read(filtered), _rows(split, partial(read_rows, filtered))
-    return Split(*opened, transform, target_transform, used["filter"]["seed"])
+    fitted, rows = Preprocessing.read(filtered), _rows(split, read_splits(filtered))
+    return Split(decoded, fitted, rows, transform, target_transform, used["filter"]["seed"])
 
 
-def _rows(split: str, rows_of: Callable[[str], np.ndarray]) -> np.ndarray:
+def _rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
     """`all` is every split's rows, in the data's own order."""
-    return np.sort(np.concatenate([*map(rows_of, SPLITS)])) if split == "all" else rows_of(split)
+    return np.sort(np.concatenate([*splits.values()])) if split == "all" else splits[split]
 
 
 def _check_split(split: str) -> None:

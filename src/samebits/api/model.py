@@ -37,9 +37,8 @@ class TrainedModel(nn.Module):
         """
         architecture = self.saved.architecture
         if self.training:  # it is being tuned, so its random draws are the caller's
-            return architecture.prediction(self.network(x), len(x)).reshape(
-                len(x), architecture.outputs
-            )
+            outputs = architecture.prediction(self.network(x), len(x))
+            return outputs.reshape(len(x), architecture.outputs)
         return architecture.predict(self.network, x)
 
     @in_python_terms()
@@ -86,8 +85,7 @@ class TrainedModel(nn.Module):
                 f"the model is called on preprocessed tensors, and this is a {type(x).__name__}. "
                 "For raw data, use model.predict."
             )
-        outputs: Tensor = super().__call__(x)
-        return outputs
+        return super().__call__(x)
 
 
 def _labels(fitted: Preprocessing) -> np.ndarray:

@@ -55,23 +55,23 @@ def table_inputs(
         place, kind = places[column.name], schema.columns[column.name]
         if column.levels is None:
             written = schema.format_of(column.name)
-            values[column.name] = (
-                reader.dates(place, _date_format(cells.columns[place].format, written))
-                if kind == "date"
-                else reader.numbers(place, written)
-            )
+            if kind == "date":
+                found = reader.dates(place, _date_format(cells.columns[place].format, written))
+            else:
+                found = reader.numbers(place, written)
             ticks, trained = cells.columns[place].ticks, schema.ticks.get(column.name)
             if ticks and trained and ticks != trained:  # a duration in another unit
-                values[column.name] = values[column.name] * trained / ticks
-            notices.append(_range_notice(column, values[column.name], cells, place))
-            notices.append(_gap_notice(column, values[column.name], cells))
+                found = found * trained / ticks
+            notices.append(_range_notice(column, found, cells, place))
+            notices.append(_gap_notice(column, found, cells))
             if column.name in schema.zoned and reader.has(place, WITHOUT_ZONE):
                 notices.append(
                     f"{column.name} had time zones in training. A time without one is read as UTC"
                 )
         else:
-            values[column.name] = _codes(column, reader, place, schema)
-            notices.append(_level_notice(column, values[column.name], cells, place))
+            found = _codes(column, reader, place, schema)
+            notices.append(_level_notice(column, found, cells, place))
+        values[column.name] = found
     _announce([notice for notice in notices if notice])
     return fitted.encode(len(cells), lambda column, block: values[column.name][block]), cells
 
@@ -103,9 +103,8 @@ def _cells(fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableS
         # A new file need not be saved like the old one. Only its meaning must be the same.
         is_text = name in ("csv", "arff")
         encoding = given.encoding or (encoding_of(path, schema.encoding) if is_text else None)
-        cells: Cells = format_named(name).cells(
-            path, schema.model_copy(update={"encoding": encoding})
-        )
+        reading = schema.model_copy(update={"encoding": encoding})
+        cells: Cells = format_named(name).cells(path, reading)
     else:
         cells = frame_cells(raw, inputs)
     count = len(cells.names)

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from sklearn import decomposition, ensemble, linear_model
 
-from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.decoded import Decoded, read_splits
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.data.tasks import Task
@@ -24,18 +23,15 @@ MOST_VALUES = 50_000_000  # rows times inputs to fit on; MNIST has 39 million
 _COMPONENTS = 16
 
 
-@dataclass(frozen=True)
-class Baselines:
-    scores: dict[str, dict[str, scoring.Scores]]  # by model, then split
-    cut_to: int | None  # the rows that they were fitted on, if those were not all
-
-
 def baselines(
     decoded: Decoded, filtered: Path, settings: dict[str, Any], splits: Sequence[str]
-) -> Baselines:
-    """Scores on `splits`, beside a model that has the train `settings`."""
+) -> tuple[dict[str, dict[str, scoring.Scores]], int | None]:
+    """Each model's scores on `splits`, and the number of rows fitted on if that was not all.
+
+    `settings` are the train settings of the model that they are compared with.
+    """
     fitted, use = Preprocessing.read(filtered), RowUse.read(filtered)
-    rows = {name: read_rows(filtered, name) for name in SPLITS}
+    rows = read_splits(filtered)
 
     def inputs(some: np.ndarray) -> np.ndarray:
         x = fitted.inputs(decoded, some)
@@ -76,7 +72,7 @@ def baselines(
         cut_to = len(train) if step > 1 else cut_to
         for name, model in models.items():
             scores[name][split] = score(model, rows[split])
-    return Baselines(scores, cut_to)
+    return scores, cut_to
 
 
 def _models(task: Task, components: int, *, is_one_class: bool) -> dict[str, Any]:

@@ -34,10 +34,9 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 def read_array(path: Path, *, mapped: bool = False) -> np.ndarray:
     try:
-        array: np.ndarray = np.load(path, mmap_mode="r" if mapped else None)
+        return np.load(path, mmap_mode="r" if mapped else None)
     except (FileNotFoundError, ValueError, EOFError):
         raise SamebitsError(f"{path} is missing or damaged. Run `dvc repro` to make it.") from None
-    return array
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -112,3 +112,7 @@ class Decoded:
 def read_rows(folder: Path, split: str) -> np.ndarray:
     """The row numbers of one split, from the split or filter stage's folder."""
     return read_array(folder / f"{split}.npy")
+
+
+def read_splits(folder: Path) -> dict[str, np.ndarray]:
+    return {split: read_rows(folder, split) for split in SPLITS}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import read_versioned, write_versioned
-from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.decoded import Decoded, read_splits
 
 
 def write_origin(folder: Path, decoded: Decoded) -> None:
@@ -15,7 +15,7 @@ def require_origin(folder: Path, decoded: Decoded) -> None:
     """Refuse a split or filter stage's folder that was made from other decoded data."""
     path = folder / "origin.json"  # format version 1 has neither it nor the checksum
     recorded = read_versioned(path).get("decoded") if path.exists() else None
-    last = max(int(read_rows(folder, split).max(initial=0)) for split in SPLITS)
+    last = max(int(rows.max(initial=0)) for rows in read_splits(folder).values())
     if recorded != decoded.meta.get("checksum") or last >= len(decoded):
         raise different_runs(folder, decoded.folder)
 

@@ -52,10 +52,6 @@ class Column:
         """Whether training saw no two different numbers, though it may have seen gaps."""
         return self.is_constant or (self.span is not None and self.span[0] == self.span[1])
 
-    def codes(self, values: tuple[Level, ...]) -> np.ndarray:
-        """A table that takes an index into `values` to an index into `levels`. -1 stays -1."""
-        return level_codes(values, self.levels or [])
-
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         """Write the inputs for numbers, or for codes, into `out`."""
         if self.levels is None:
@@ -130,7 +126,7 @@ class Preprocessing:
         if self.pixels:
             return np.asarray(decoded.x[rows])
         codes = {
-            column.name: column.codes(decoded.factors[column.name].values)
+            column.name: level_codes(decoded.factors[column.name].values, column.levels)
             for column in self.columns
             if column.levels is not None
         }

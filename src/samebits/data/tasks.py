@@ -1,14 +1,12 @@
 """The tasks. Other code asks a task about itself, and never tests its name."""
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.data.decoded import Decoded, Level, level_codes
 
 
-class Task(ABC):
+class Task:
     name: str
     has_target = False  # it predicts `target`; otherwise its output has the shape of its input
     has_classes = False
@@ -21,11 +19,11 @@ class Task(ABC):
             names = choices([*decoded.factors, *decoded.columns])
             raise SamebitsError(f"train.task={self.name} needs a target: set `target`. {names}")
 
-    @abstractmethod
     def targets(
         self, decoded: Decoded, rows: np.ndarray, target: str | None, classes: list[Level]
     ) -> np.ndarray | None:
         """Class numbers, a float64 matrix in the target's own units, or None for the input."""
+        return None
 
 
 class Classify(Task):
@@ -66,11 +64,6 @@ class Denoise(Task):
 
 class Reconstruct(Task):
     name, rebuilds_input = "reconstruct", True
-
-    def targets(
-        self, decoded: Decoded, rows: np.ndarray, target: str | None, classes: list[Level]
-    ) -> None:
-        return None
 
 
 CLASSIFY, REGRESS = Classify(), Regress()

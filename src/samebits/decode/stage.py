@@ -42,7 +42,13 @@ def decode_files(
 ) -> None:
     reader, chosen = format_named(source.format), DecodeSettings.of(settings)
     _check_applies(chosen, reader, dataset)
-    contents = reader.read(Request(files, source.options, chosen))
+    request = Request(files, source.options, chosen)
+    if hasattr(reader, "read"):
+        contents = reader.read(request)
+    else:
+        from samebits.readers.tables.contents import table_contents  # pyarrow is a slow import
+
+        contents = table_contents(reader.cells, request)
     about = {"dataset": dataset, "licence": source.licence, "citation": source.citation}
     write_decoded(contents, chosen, about, folder)
 

@@ -20,9 +20,8 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: Sequence[
     bottom = _TOP + side + (room if upright else 18)
     drawing = Drawing(left + side + 16, bottom + 32, "Confusion matrix, test rows")
     totals = Counter(true.tolist())
-    for (row, column), count in sorted(
-        Counter(zip(true.tolist(), predicted.tolist(), strict=True)).items()
-    ):
+    counts = Counter(zip(true.tolist(), predicted.tolist(), strict=True))
+    for (row, column), count in sorted(counts.items()):
         x, y, share = left + column * cell, _TOP + row * cell, count / totals[row]
         colour, opacity = PALETTE[0 if row == column else 3], f"{0.12 + 0.88 * share:.2f}"
         size = f"{cell:.2f}"

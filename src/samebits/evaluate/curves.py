@@ -6,7 +6,7 @@ import numpy as np
 
 from samebits.arithmetic.portable import ordered_mean
 from samebits.evaluate.class_scores import Ranking, ranked_classes
-from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes, shorten
+from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes, draw_curve, shorten
 
 _LEFT, _TOP, _SIDE = 64, 44, 300
 _MOST_CURVES = 10
@@ -25,7 +25,8 @@ def roc_curves(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence[
     for place, (k, colour) in enumerate(zip(shown, _COLOURS, strict=False)):
         found = Ranking.of(probabilities[:, k], labels == k)
         rates = np.column_stack([found.false / found.false[-1], found.true / found.true[-1]])
-        _line(drawing, x, y, np.unique(np.rint(rates * _SIDE), axis=0) / _SIDE, colour)
+        points = np.unique(np.rint(rates * _SIDE), axis=0) / _SIDE
+        draw_curve(drawing, x, y, points.tolist(), colour, dot=0)
         drawing.add("circle", cx=x.end + 20, cy=_TOP + 8 + 18 * place, r=4, fill=colour)
         drawing.text(x.end + 30, _TOP + 12 + 18 * place, f"{names[k]}: AUC {found.roc_auc:.3f}")
     return drawing.svg()
@@ -44,9 +45,7 @@ def calibration(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence
     title = f"Calibration, test rows in {bins} equal bins"
     top = next(top for top in (0.02, 0.1, 0.25, 0.5, 1.0) if means.max() <= top)  # for a rare class
     drawing, x, y = _square(title, f"probability of {name}", f"share that is {name}", 24, top)
-    _line(drawing, x, y, means, PALETTE[0])
-    for across, up in means.tolist():
-        drawing.add("circle", cx=x(across), cy=y(up), r=3, fill=PALETTE[0])
+    draw_curve(drawing, x, y, means.tolist(), PALETTE[0], dot=3)
     return drawing.svg()
 
 
@@ -59,8 +58,3 @@ def _square(
     diagonal = {"x1": x.start, "y1": y.start, "x2": x.end, "y2": y.end}
     drawing.add("line", "", **diagonal, stroke=PALETTE[7], stroke_dasharray="4 4")
     return drawing, x, y
-
-
-def _line(drawing: Drawing, x: Axis, y: Axis, points: np.ndarray, colour: str) -> None:
-    listed = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in points.tolist())
-    drawing.add("polyline", points=listed, fill="none", stroke=colour, stroke_width=2)

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from samebits.data.history import History
-from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes
+from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes, draw_curve
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 76, 64, 330, 220
 _PITCH = _LEFT + _WIDTH + 24
@@ -38,10 +38,8 @@ def learning_curves(history: History, about: dict[str, Any]) -> str:
     kept = about.get("kept_epochs", [about["kept_epoch"]])
     heading, note = "Learning curves", f"dotted: weights kept, epoch {kept[0]}"
     if len(kept) > 1:
-        heading, note = (
-            f"{heading}, the mean of {len(kept)} networks",
-            "dotted: the epochs that they kept",
-        )
+        heading += f", the mean of {len(kept)} networks"
+        note = "dotted: the epochs that they kept"
     panels = {title: [n for n in names if n in history[0]] for title, names in _PANELS.items()}
     panels = {title: names for title, names in panels.items() if names}
     drawing = Drawing(_PITCH * len(panels), _TOP + _HEIGHT + 50, heading)
@@ -56,11 +54,9 @@ def learning_curves(history: History, about: dict[str, Any]) -> str:
         drawing.text(x.end, _TOP - 10, note, "end")
         for order, name in enumerate(names):
             rows = name.partition("_")[0]
-            points = [(x(row["epoch"]), y(row[name])) for row in history]
-            _curve(drawing, points, _COLOURS[rows])
-            drawing.text(
-                left + 44 * order, _TOP - 10, rows, fill=_COLOURS[rows], font_weight="bold"
-            )
+            points, colour = [(row["epoch"], row[name]) for row in history], _COLOURS[rows]
+            draw_curve(drawing, x, y, points, colour, dot=2.5 if len(points) <= _MOST_DOTS else 0)
+            drawing.text(left + 44 * order, _TOP - 10, rows, fill=colour, font_weight="bold")
     return drawing.svg()
 
 
@@ -71,13 +67,6 @@ def _value_axis(values: list[float]) -> Axis:
     if high > _WIDE_RANGE * low > 0:
         return _LogAxis.around(_log(low), _log(high), _TOP + _HEIGHT, _TOP)
     return Axis.around(low, high, _TOP + _HEIGHT, _TOP)
-
-
-def _curve(drawing: Drawing, points: list[tuple[float, float]], colour: str) -> None:
-    listed = " ".join(f"{across:.1f},{up:.1f}" for across, up in points)
-    drawing.add("polyline", points=listed, fill="none", stroke=colour, stroke_width=2)
-    for across, up in points if len(points) <= _MOST_DOTS else ():
-        drawing.add("circle", cx=across, cy=up, r=2.5, fill=colour)
 
 
 def _log(value: float) -> float:

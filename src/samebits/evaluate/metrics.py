@@ -1,6 +1,5 @@
 """The scores of predicted values, each summed in a fixed order."""
 
-import hashlib
 import math
 
 import numpy as np
@@ -36,8 +35,3 @@ class Errors:
             "mae": float(ordered_sum(absolute)) / count,
             "r2": 1 - residual / spread if spread > 0 else float(residual == 0),
         }
-
-
-def fingerprints(x: np.ndarray) -> list[bytes]:
-    """A digest of each row, to find equal rows without holding them."""
-    return [hashlib.sha256(row.data).digest()[:12] for row in x.reshape(len(x), -1)]

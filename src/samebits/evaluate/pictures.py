@@ -33,9 +33,8 @@ def sheet(images: np.ndarray, captions: Sequence[Caption], pixel_max: int) -> by
         for line, (text, is_mistake) in enumerate(caption):
             fitted = shorten(text, (cell[0] - _GAP) // _LETTER).replace("…", "~")
             latin = fitted.encode("latin-1", "replace").decode("latin-1")
-            pen.text(
-                (x, y + height + 2 + line * _LINE), latin, "#c00" if is_mistake else "#000", font
-            )
+            colour = "#c00" if is_mistake else "#000"
+            pen.text((x, y + height + 2 + line * _LINE), latin, colour, font)
     return _png(np.asarray(canvas))
 
 

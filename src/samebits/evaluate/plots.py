@@ -34,9 +34,8 @@ def draw(
     if not fitted.kind.has_classes:
         name = str(fitted.target) if fitted.kind.has_target else "value"
         some = streams.permutation(streams.key(0, "plots"), true.size)[:_MOST_POINTS]
-        drawn["predicted.svg"] = charts.predicted_against_true(
-            true.ravel()[some], predicted.ravel()[some], name
-        )
+        pair = true.ravel()[some], predicted.ravel()[some]
+        drawn["predicted.svg"] = charts.predicted_against_true(*pair, name)
     if decoded.is_images:
         picture = _image_samples(fitted, decoded, shown, true, predicted)
         return {name: text.encode() for name, text in drawn.items()} | {"samples.png": picture}
@@ -51,20 +50,16 @@ def _named(fitted: Preprocessing, values: np.ndarray) -> list[object]:
 
 
 def _image_samples(
-    fitted: Preprocessing,
-    decoded: Decoded,
-    rows: np.ndarray,
-    true: np.ndarray,
-    predicted: np.ndarray,
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, true: np.ndarray, pred: np.ndarray
 ) -> bytes:
     images, maximum = decoded.x[rows[:_SAMPLE_IMAGES]], decoded.meta["pixel_max"]
     captions: list[Caption]
     if fitted.kind.rebuilds_input:
         images = images[: _SAMPLE_IMAGES // 2]
-        rebuilt = np.rint(predicted[: len(images)].clip(0, 1) * maximum).reshape(images.shape)
+        rebuilt = np.rint(pred[: len(images)].clip(0, 1) * maximum).reshape(images.shape)
         captions = [[("input", False)], [("reconstruction", False)]] * len(images)
         return sheet(np.stack([images, rebuilt], 1).reshape(-1, *fitted.shape), captions, maximum)
-    pairs = zip(_named(fitted, true), _named(fitted, predicted[: len(images)]), strict=False)
+    pairs = zip(_named(fitted, true), _named(fitted, pred[: len(images)]), strict=False)
     classifies = fitted.kind.has_classes
     captions = [
         [(f"true {shorten(a)}", False), (f"pred {shorten(b)}", classifies and a != b)]
@@ -74,11 +69,7 @@ def _image_samples(
 
 
 def _table_samples(
-    fitted: Preprocessing,
-    decoded: Decoded,
-    rows: np.ndarray,
-    true: np.ndarray,
-    predicted: np.ndarray,
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, true: np.ndarray, pred: np.ndarray
 ) -> str:
     rows = rows[:_SAMPLE_ROWS]
     header, columns = ["row"], [rows.tolist()]
@@ -93,7 +84,7 @@ def _table_samples(
             columns.append(["" if v != v else as_typed(v) for v in stored])
     if fitted.kind.has_target:
         header += [str(fitted.target), "predicted"]
-        known, said = (_named(fitted, values[: len(rows)]) for values in (true, predicted))
+        known, said = (_named(fitted, values[: len(rows)]) for values in (true, pred))
         columns += [[as_typed(v) if isinstance(v, float) else v for v in known], said]
     return charts.sample_table(header, list(zip(*columns, strict=True)))
 
@@ -115,10 +106,7 @@ def _points(
         title = "Test points, by predicted class"
         series = {str(fitted.classes[k]): inputs[predicted == k] for k in np.unique(predicted)}
     else:
-        title, series = (
-            "Test points, and the model's output",
-            {"input": inputs, "output": predicted},
-        )
-    return {
-        "points.svg": charts.points(title, series, names, decoded.optional("clean") is not None)
-    }
+        title = "Test points, and the model's output"
+        series = {"input": inputs, "output": predicted}
+    one_scale = decoded.optional("clean") is not None
+    return {"points.svg": charts.points(title, series, names, one_scale)}

@@ -1,5 +1,6 @@
 """Run a model over decoded rows, a block at a time, and score it."""
 
+import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -116,9 +117,8 @@ def intervals(scored: Scored, groups: np.ndarray | None) -> tuple[Scores, Scores
     """95% intervals for the accuracy or the RMSE, and for its gain over the constant's."""
     means = resampled_means(scored.by_row, groups)
     ours, theirs = (np.sqrt(means) if scored.probabilities is None else means).T
-    return interval(ours), interval(
-        theirs - ours if scored.probabilities is None else ours - theirs
-    )
+    gain = theirs - ours if scored.probabilities is None else ours - theirs
+    return interval(ours), interval(gain)
 
 
 def trained_rows(
@@ -133,8 +133,10 @@ def duplicated(fitted: Preprocessing, decoded: Decoded, train: np.ndarray, test:
     """How many test rows have the very inputs of a training row."""
 
     def fingerprints(rows: np.ndarray) -> Iterator[bytes]:
+        """A digest of each row, to find equal rows without holding them."""
         for block in blocks(fitted, np.sort(rows)):
-            yield from metrics.fingerprints(fitted.inputs(decoded, block))
+            for row in fitted.inputs(decoded, block).reshape(len(block), -1):
+                yield hashlib.sha256(row.data).digest()[:12]
 
     tested = list(fingerprints(test))
     shared = set(tested).intersection(fingerprints(train))

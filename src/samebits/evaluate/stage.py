@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from samebits.base.storage import atomic_folder, read_versioned, write_json
-from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.base.storage import atomic_folder, read_versioned, write_files, write_json
+from samebits.data.decoded import Decoded, read_splits
 from samebits.data.history import read_history
 from samebits.data.row_use import RowUse
 from samebits.evaluate import plots, scoring
@@ -23,7 +23,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     """Write `plots/`, `settings.json` and `metrics.json` beside `results/model`."""
     decoded = Decoded(decoded_folder)
     model = SavedModel.load(results / "model", trust_code=True)  # the stage before wrote it
-    fitted, rows = model.preprocessing, {name: read_rows(filtered, name) for name in SPLITS}
+    fitted, rows = model.preprocessing, read_splits(filtered)
     use, trained = RowUse.read(filtered), model.architecture.settings
     metrics: dict[str, Any] = {"constant": {}}
     for name, members in (("val", model.held_out), ("test", None)):
@@ -50,8 +50,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
         log.warning("%s", message)
 
     with atomic_folder(results / "plots") as folder:
-        for name, content in plots.draw(model, decoded, rows["test"], scored.probabilities).items():
-            (folder / name).write_bytes(content)
+        write_files(folder, plots.draw(model, decoded, rows["test"], scored.probabilities))
         curves = learning_curves(read_history(results / "history.csv"), model.about)
         (folder / "learning.svg").write_bytes(curves.encode())
     used = {

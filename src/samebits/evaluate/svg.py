@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -100,3 +100,13 @@ def draw_axes(drawing: Drawing, x: Axis, y: Axis, x_name: str, y_name: str) -> N
         drawing.text(x.start - 6, y(tick) + 4, f"{tick:.9g}", "end")
     drawing.text((x.start + x.end) / 2, y.start + 36, x_name, "middle")
     drawing.upright_text(max(20, x.start - 64), (y.start + y.end) / 2, y_name)
+
+
+def draw_curve(
+    drawing: Drawing, x: Axis, y: Axis, points: Sequence[Sequence[float]], colour: str, dot: float
+) -> None:
+    """A line through `points`, with a circle of radius `dot` at each unless that is 0."""
+    listed = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in points)
+    drawing.add("polyline", points=listed, fill="none", stroke=colour, stroke_width=2)
+    for a, b in points if dot else ():
+        drawing.add("circle", cx=x(a), cy=y(b), r=dot, fill=colour)

@@ -11,14 +11,8 @@ from xml.parsers.expat import ExpatError
 
 import xmltodict
 
-from samebits.fetch.download import (
-    TransientError,
-    UnavailableError,
-    is_offline,
-    requested,
-    status_of,
-    with_retries,
-)
+from samebits.fetch import download
+from samebits.fetch.download import TransientError, UnavailableError
 
 _LONGEST_REPLY = 10**7  # bytes
 _DATABASE_BUSY, _NO_ACCESS = "107", "112"  # OpenML's error codes
@@ -48,14 +42,14 @@ def server_url() -> str:
 
 
 def describe(dataset_id: int) -> Description:
-    if is_offline():
+    if download.is_offline():
         raise UnavailableError("not asked, as SAMEBITS_OFFLINE is set")
     url = f"{server_url()}/data/{dataset_id}"
-    return with_retries(url, lambda: _ask(url))
+    return download.with_retries(url, lambda: _ask(url))
 
 
 def _ask(url: str) -> Description:
-    with requested(url, {}) as reply:
+    with download.requested(url, {}) as reply:
         body = reply.raw.read(_LONGEST_REPLY, decode_content=True)
     try:
         content = xmltodict.parse(body)
@@ -68,11 +62,10 @@ def _ask(url: str) -> Description:
                 f"this dataset is private ({said}). Ask its owner to publish it, or download it "
                 "while signed in and add the file"
             )
-        raise (TransientError if error.get("oml:code") == _DATABASE_BUSY else UnavailableError)(
-            said
-        )
+        is_busy = error.get("oml:code") == _DATABASE_BUSY
+        raise TransientError(said) if is_busy else UnavailableError(said)
     if reply.status_code != 200:
-        raise UnavailableError(status_of(reply))
+        raise UnavailableError(download.status_of(reply))
     try:
         return _read(content["oml:data_set_description"])
     except (KeyError, TypeError, ValueError):

@@ -18,6 +18,7 @@ import urllib3
 from tqdm import tqdm
 
 from samebits.base.errors import SamebitsError
+from samebits.base.storage import atomic
 
 log = logging.getLogger(__name__)
 
@@ -177,20 +178,15 @@ def _save_body(reply: requests.Response, part: Path, start: int) -> None:
 
 def _retry_after(reply: requests.Response) -> float:
     try:
-        parser = urllib3.Retry()
-        return parser.parse_retry_after(reply.headers.get("Retry-After", "0"))
+        return urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
     except urllib3.exceptions.InvalidHeader:
         return 0
 
 
 def _unpack(part: Path) -> bool:
-    unpacked = part.with_suffix(".unpacked")
     try:
-        with gzip.open(part) as packed, unpacked.open("wb") as file:
+        with atomic(part) as unpacked, gzip.open(part) as packed, unpacked.open("wb") as file:
             shutil.copyfileobj(packed, file)
-        unpacked.replace(part)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         return False
-    finally:
-        unpacked.unlink(missing_ok=True)
     return True

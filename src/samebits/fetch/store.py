@@ -1,8 +1,7 @@
 """The download store: verified files named by checksum, shared by every project of a user."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,20 +43,15 @@ class Checksum:
         return cache_folder() / "downloads" / f"{self.algorithm}-{self.value}"
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the lock of `path`. The system releases it if the process is killed."""
+def locked(path: Path) -> AbstractContextManager[object]:
+    """Hold the lock of `path` for a `with` block. The system frees it if the process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{path}.lock")
     try:
-        lock.acquire(timeout=2)
+        return lock.acquire(timeout=2)
     except Timeout:
         log.warning("waiting for another process that is writing %s", path)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()
 
 
 def holds(checksum: Checksum) -> bool:

@@ -24,7 +24,6 @@ def fit(
     decoded: Decoded,
     rows: np.ndarray,
     normalize: Normalize,
-    *,
     task: Task,
     target: str | None,
     classes: list[Level],

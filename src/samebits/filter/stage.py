@@ -11,7 +11,7 @@ from samebits.arithmetic.portable import streams
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic_folder, read_versioned, write_versioned
 from samebits.data.arrays import write_array
-from samebits.data.decoded import SPLITS, Decoded, Level, read_rows
+from samebits.data.decoded import Decoded, Level, read_splits
 from samebits.data.origins import require_origin, write_origin
 from samebits.data.preprocessing import FORMAT_VERSION, Preprocessing
 from samebits.data.row_use import RowUse
@@ -38,14 +38,12 @@ def filter_rows(decoded_folder: Path, split_folder: Path, settings: Settings, fo
     split_settings = read_versioned(split_folder / "split.json")["settings"]
     decoded = Decoded(decoded_folder)
     require_origin(split_folder, decoded)
-    splits = {name: read_rows(split_folder, name) for name in SPLITS}
-    found = select(decoded, splits, settings, split_settings)
+    found = select(decoded, read_splits(split_folder), settings, split_settings)
     with atomic_folder(folder) as partial:
         for name, rows in found.rows.items():
             write_array(partial / f"{name}.npy", rows)
-        write_versioned(
-            partial / "preprocessing.json", found.preprocessing.to_json(), FORMAT_VERSION
-        )
+        fitted = found.preprocessing.to_json()
+        write_versioned(partial / "preprocessing.json", fitted, FORMAT_VERSION)
         write_versioned(partial / "row_use.json", asdict(found.use))
         write_origin(partial, decoded)
         used = {"split": split_settings, "filter": found.used.model_dump()}
@@ -92,16 +90,9 @@ def select(
     use = RowUse(split["group"], chosen.pool)
     # As inputs, the columns that decided the split would leak it.
     left_out = {split["group"], split["column"], None if task.may_see_target else target}
-    preprocessing = fit(
-        decoded,
-        # The other scalings are promised to give what they gave before there was a pool.
-        use.fitted_on(rows) if chosen.normalize == "robust" else rows["train"],
-        chosen.normalize,
-        task=task,
-        target=target,
-        classes=classes,
-        left_out=left_out,
-    )
+    # The other scalings are promised to give what they gave before there was a pool.
+    fitted_on = use.fitted_on(rows) if chosen.normalize == "robust" else rows["train"]
+    preprocessing = fit(decoded, fitted_on, chosen.normalize, task, target, classes, left_out)
     return Selection(rows, preprocessing, use, chosen)
 
 

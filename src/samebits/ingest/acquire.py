@@ -30,10 +30,6 @@ class Acquired:
     targets: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
-    @property
-    def stored_name(self) -> str:
-        return str(self.source["files"][0]["name"])
-
 
 def acquire(origin: str, name: str, scratch: Path) -> Acquired:
     """The data as one file, in `scratch` unless it is one already. `name` is the dataset's."""

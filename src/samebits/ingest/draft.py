@@ -60,10 +60,10 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     write_yaml(folder / "defaults.yaml", defaults)
     if data.checksum:
         keep_in_store(data.path, data.checksum)
-    else:
-        place = shutil.move if data.path.parent == incoming else shutil.copyfile
-        place(data.path, folder / "source" / data.stored_name)
-    return Draft(folder, decoded, defaults, None if data.checksum else data.stored_name)
+        return Draft(folder, decoded, defaults, None)
+    place = shutil.move if data.path.parent == incoming else shutil.copyfile
+    place(data.path, folder / "source" / card.files[0].name)
+    return Draft(folder, decoded, defaults, card.files[0].name)
 
 
 def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -66,11 +66,8 @@ def table_settings(
     named = [name for name in (roles.target, roles.group, roles.split_column) if name]
     known = given.model_copy(update={"columns": dict.fromkeys(named, "label") | given.columns})
     cells: Cells = format_named(data.source["format"]).cells(data.path, known)
-    if (
-        cells.lines is not None
-        and given.header_rows is None
-        and names_are_data(cells, given.missing)
-    ):
+    header_is_guessed = cells.lines is not None and given.header_rows is None
+    if header_is_guessed and names_are_data(cells, given.missing):
         raise SamebitsError(
             f"{cells.origin} seems to have no header: its first row is like the others. Pass "
             f"--no-header, and the columns are column_1 to column_{len(cells.names)}. "
@@ -140,9 +137,8 @@ def cell_settings(
 
     types = {name: stated.get(name) or inferred(at, name) for at, name in enumerate(cells.names)}
     schema = learn(cells, given.model_copy(update={"columns": types, "formats": formats}))
-    return Roles(target, group, split_column), schema.model_dump(
-        exclude_defaults=True, exclude={"order"}
-    )
+    stored = schema.model_dump(exclude_defaults=True, exclude={"order"})
+    return Roles(target, group, split_column), stored
 
 
 def _told_apart_by_case(reader: ColumnReader, place: int) -> tuple[str, str] | None:

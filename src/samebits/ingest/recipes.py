@@ -26,9 +26,8 @@ def completed(
         normalize = "none" if decoded.is_images else "standard"
         return defaults | {"filter": {"normalize": normalize}, "train": _one_network(decoded)}
     rows = len(decoded) - len(_test_rows(decoded, defaults) if to_test else ())
-    numbers = len(
-        [name for name in decoded.columns if name not in (defaults["target"], *split.values())]
-    )
+    not_inputs = (defaults["target"], *split.values())
+    numbers = sum(name not in not_inputs for name in decoded.columns)
     recipe = table_recipe(rows, numbers, classifies=task.has_classes)
     if recipe["members"] == 1:  # it cannot train on its val rows
         defaults["split"] = split | {"val": 0.05}
@@ -37,9 +36,10 @@ def completed(
 
 def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
     try:
-        return partition(decoded, Settings(defaults, {})).rows["test"]
+        splits, _ = partition(decoded, Settings(defaults, {}))
     except SamebitsError:  # the split stage will say so, unless other settings fix it
         return ()
+    return splits["test"]
 
 
 def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]:

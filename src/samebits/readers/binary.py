@@ -3,6 +3,7 @@
 import gzip
 import math
 import struct
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,15 @@ def open_packed(path: Path) -> Iterator[IO[bytes]]:
         with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
             yield cast("IO[bytes]", file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise damaged(path, error) from None
+
+
+@contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
         raise damaged(path, error) from None
 
 

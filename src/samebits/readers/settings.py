@@ -37,9 +37,8 @@ class TableSettings(Schema):
 
     def format_of(self, name: str) -> str | None:
         """The decimal mark of a column of numbers, or the format of a column of dates."""
-        return self.formats.get(name) or (
-            self.dates if self.columns.get(name) == "date" else self.decimal
-        )
+        shared = self.dates if self.columns.get(name) == "date" else self.decimal
+        return self.formats.get(name) or shared
 
 
 class DecodeSettings(Section):

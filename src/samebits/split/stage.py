@@ -1,15 +1,15 @@
 """The split stage: row numbers for train, val and test, with no copy of the data."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic_folder, write_versioned
 from samebits.data.arrays import write_array
-from samebits.data.decoded import MISSING, PART_NAMES, SPLITS, Decoded
+from samebits.data.decoded import MISSING, PART_NAMES, Decoded
 from samebits.data.origins import write_origin
 from samebits.project.settings import Settings
 from samebits.split import holdout
@@ -20,25 +20,21 @@ log = logging.getLogger(__name__)
 _DEFAULT_SHARE = 0.2
 
 
-@dataclass(frozen=True)
-class Partition:
-    rows: dict[str, np.ndarray]
-    used: SplitSettings  # with the blanks filled in
-
-
 def split(decoded_folder: Path, settings: Settings, folder: Path) -> None:
     decoded = Decoded(decoded_folder)
-    found = partition(decoded, settings)
+    splits, used = partition(decoded, settings)
     with atomic_folder(folder) as partial:
-        for name, rows in found.rows.items():
+        for name, rows in splits.items():
             write_array(partial / f"{name}.npy", rows.astype(np.int64))
-        write_versioned(partial / "split.json", {"settings": found.used.model_dump()})
+        write_versioned(partial / "split.json", {"settings": used})
         write_origin(partial, decoded)
-    log.info("split: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in found.rows.items()))
+    log.info("split: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()))
 
 
-def partition(decoded: Decoded, settings: Settings, *, to_test: bool = True) -> Partition:
-    """Unless a model is `to_test` on some of them, all rows go to train and val."""
+def partition(
+    decoded: Decoded, settings: Settings, *, to_test: bool = True
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Each split's rows, and the settings as used. Without `to_test`, no test rows are drawn."""
     chosen = SplitSettings.of(settings)
     labels = _labels(decoded, settings.target()) if chosen.stratify else None
     groups = _groups(decoded, chosen.group) if chosen.group else None
@@ -51,9 +47,9 @@ def partition(decoded: Decoded, settings: Settings, *, to_test: bool = True) -> 
         count = holdout.held_count(amount, len(rows), key)
         if labels is not None:
             return holdout.stratified(rows, labels, count, chosen.seed)
-        return (
-            (rows[:-count], rows[-count:]) if last else holdout.at_random(rows, count, chosen.seed)
-        )
+        if last:
+            return rows[:-count], rows[-count:]
+        return holdout.at_random(rows, count, chosen.seed)
 
     parts = _given_parts(decoded, chosen.column) if chosen.column else decoded.optional("parts")
     if parts is None:
@@ -92,10 +88,8 @@ def partition(decoded: Decoded, settings: Settings, *, to_test: bool = True) -> 
             "keep those together",
             *(len(shared), chosen.group),
         )
-    return Partition(
-        dict(zip(SPLITS, (train, val, test), strict=True)),
-        chosen.model_copy(update={"test": test_amount, "val": val_amount}),
-    )
+    used = chosen.model_dump() | {"test": test_amount, "val": val_amount}
+    return {"train": train, "val": val, "test": test}, used
 
 
 def _labels(decoded: Decoded, target: str | None) -> np.ndarray:

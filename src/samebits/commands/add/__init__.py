@@ -5,17 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from samebits.base.errors import SamebitsError
-from samebits.commands.options import (
-    Dates,
-    Decimal,
-    Encoding,
-    HeaderRows,
-    Missing,
-    NoHeader,
-    Sheet,
-    flag,
-    header_of,
-)
+from samebits.commands import options
+from samebits.commands.options import flag, header_of
 from samebits.project import catalog
 
 
@@ -36,17 +27,17 @@ def command(
         list[str] | None,
         flag("number, date, category, cased_category, label or ignore.", "COLUMN=TYPE", "--type"),
     ] = None,
-    missing: Missing = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
+    missing: options.Missing = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     formats: Annotated[
         list[str] | None,
         flag("One column's decimal mark or date format.", "COLUMN=FORMAT", "--format"),
     ] = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    no_header: NoHeader = False,
-    header_rows: HeaderRows = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
+    header_rows: options.HeaderRows = None,
     totals: Annotated[str | None, flag("For rows that sum up others.", "drop|keep")] = None,
     size: Annotated[int | None, flag("The side to resize images to.", "PIXELS")] = None,
     force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,

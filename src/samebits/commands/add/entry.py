@@ -40,8 +40,8 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch:
         made = draft(name, origin, asked, Path(scratch))
         settings = Settings(made.defaults, {})
-        parted = partition(made.decoded, settings)
-        found = select(made.decoded, parted.rows, settings, parted.used.model_dump())
+        splits, used = partition(made.decoded, settings)
+        found = select(made.decoded, splits, settings, used)
         said = "\n".join(summary(made.decoded, found, made.defaults))
         warnings = pitfalls(made.decoded, found.preprocessing, found.rows, found.use)
         _install(project, made.folder, final, made.local_file)
@@ -63,16 +63,10 @@ def _install(project: Path, made: Path, final: Path, data: str | None) -> None:
     try:
         shutil.move(made, final)
         if data:
+            file = str(final / "source" / data)
             # DVC refuses a file that git tracks, as it does a bundled dataset's.
-            git(
-                project,
-                "rm",
-                "--cached",
-                "--quiet",
-                "--ignore-unmatch",
-                str(final / "source" / data),
-            )
-            dvc(project, "add", "--quiet", str(final / "source" / data))
+            git(project, "rm", "--cached", "--quiet", "--ignore-unmatch", file)
+            dvc(project, "add", "--quiet", file)
         git(project, "add", "--", str(final))
     except BaseException:
         remove(final)

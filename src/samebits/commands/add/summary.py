@@ -37,9 +37,8 @@ def summary(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Ite
         if kind == "ignore":
             lines.append([name, kind, "left out", "", ""])
         elif factor := decoded.factors.get(name):
-            lines.append(
-                [name, kind, use, int((decoded.stored(name) < 0).sum()), len(factor.values)]
-            )
+            missing = int((decoded.stored(name) < 0).sum())
+            lines.append([name, kind, use, missing, len(factor.values)])
         else:
             lines.append([name, kind, use, int(np.isnan(decoded.stored(name)).sum()), ""])
     shown = [line for place, line in enumerate(lines) if place < _MOST_LISTED or line[2] != "input"]

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from contextlib import chdir, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from dvc.exceptions import DvcException
@@ -65,38 +66,35 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
     return finding
 
 
+@dataclass
 class _Audit:
-    def __init__(
-        self,
-        finding: Finding,
-        project: Path,
-        copy: Path,
-        scratch: Path,
-        stores: Stores,
-        stop_early: bool,
-    ) -> None:
-        self._finding, self._project, self._copy, self._scratch = finding, project, copy, scratch
-        self._stores, self._stop_early = stores, stop_early
-        self._variables = environment(project, copy, scratch)
+    finding: Finding
+    project: Path
+    copy: Path
+    scratch: Path
+    stores: Stores
+    stop_early: bool
+
+    def __post_init__(self) -> None:
+        self.variables = environment(self.project, self.copy, self.scratch)
 
     def run(self, pipeline: Pipeline) -> None:
-        finding = self._finding
+        finding = self.finding
         for stage, name in pipeline.unmade_claims():
-            self._mismatch(
-                stage, [Difference(name, ["dvc.lock records it, but no stage makes it"])]
-            )
+            unmade = Difference(name, ["dvc.lock records it, but no stage makes it"])
+            self._mismatch(stage, [unmade])
             finding.causes.append(f"dvc.lock is stale: {stage} in dvc.yaml has no such output.")
             return
         for name in (WEIGHTS, METRICS):
             if not pipeline.makes(name):
                 raise SamebitsError(f"no stage of this revision makes {name}.")
         for source in pipeline.sources:
-            self._stores.restore(source)
+            self.stores.restore(source)
             finding.sources.append(source.name)
         if not all(map(self._holds, pipeline.stages)):
             return
-        finding.scores = read_json(self._copy / METRICS)
-        finding.weights_sha256 = file_digest(self._copy / WEIGHTS)
+        finding.scores = read_json(self.copy / METRICS)
+        finding.weights_sha256 = file_digest(self.copy / WEIGHTS)
         finding.notices += [notice for name in (WEIGHTS, METRICS) for notice in self._altered(name)]
         finding.notices += [
             f"no stage makes the metrics in {name}, so they were not checked."
@@ -105,12 +103,12 @@ class _Audit:
         finding.verdict = "match"
 
     def _holds(self, stage: Stage) -> bool:
-        finding, stale = self._finding, causes.stale_lock(stage)
+        finding, stale = self.finding, causes.stale_lock(stage)
         try:
             found = self._recompute(stage)
         except StageError as error:
             finding.stage = stage.name
-            finding.causes += stale + causes.other_versions(self._copy)
+            finding.causes += stale + causes.other_versions(self.copy)
             # Fetch checks a file that the revision itself holds against the revision's checksum.
             if altered := re.match(r"(data/catalog/.*?): (wrong checksum \(.*?\))", str(error)):
                 self._mismatch(stage.name, [Difference(altered[1], [altered[2]])])
@@ -128,57 +126,54 @@ class _Audit:
     def _recompute(self, stage: Stage) -> list[Difference]:
         in_git = {out.name: self._set_aside(out) for out in stage.outputs if out.path.exists()}
         history, params = self._claimed_history(stage), Path("params.yaml").read_bytes()
-        if stage.name == "train" and causes.train_setting(self._copy, "device") in ("cuda", "mps"):
+        if stage.name == "train" and causes.train_setting(self.copy, "device") in ("cuda", "mps"):
             apply_overrides("params.yaml", ["train.device=auto"])  # any device must give its bits
         try:
-            printed = run_stage(
-                stage, self._variables, self._scratch, history, stops=self._stop_early
-            )
+            printed = run_stage(stage, self.variables, self.scratch, history, stops=self.stop_early)
         except EpochDiffersError as error:
-            self._finding.first_epoch = error.epoch
+            self.finding.first_epoch = error.epoch
             stopped = f"epoch {error.epoch} is the first that differs, so training was stopped"
             return [Difference(HISTORY, [stopped, str(error)])]
         finally:
             Path("params.yaml").write_bytes(params)
         if device := re.search(r"^training .*?, on (.*), torch ", printed, re.MULTILINE):
-            self._finding.machine["device"] = device[1]
-        if history and (self._copy / HISTORY).exists():
-            self._finding.first_epoch = first_epoch(history, read_history(self._copy / HISTORY))
+            self.finding.machine["device"] = device[1]
+        if history and (self.copy / HISTORY).exists():
+            self.finding.first_epoch = first_epoch(history, read_history(self.copy / HISTORY))
         wrong = [out for out in stage.outputs if not out.claimed or out.found() != out.claimed]
-        found = [entry for output in wrong for entry in differences(output, self._stores)]
+        found = [entry for output in wrong for entry in differences(output, self.stores)]
         for name, path in in_git.items():
             if path and not wrong:  # the lock is true, but people read the copy in git
-                how = describe(name, path, self._copy / name) if path.is_file() else []
-                found.append(
-                    Difference(name, ["git holds a copy that dvc.lock does not record", *how])
-                )
+                how = describe(name, path, self.copy / name) if path.is_file() else []
+                details = ["git holds a copy that dvc.lock does not record", *how]
+                found.append(Difference(name, details))
         return sorted(found, key=lambda entry: entry.file not in (WEIGHTS, METRICS))
 
     def _set_aside(self, output: Output) -> Path | None:
         """Move an output that git holds out of the way. Returns where, unless it is as claimed."""
         is_claimed = output.found() == output.claimed
-        moved = output.path.rename(Path(tempfile.mkdtemp(dir=self._scratch), "output"))
+        moved = output.path.rename(Path(tempfile.mkdtemp(dir=self.scratch), "output"))
         return None if is_claimed else moved
 
     def _claimed_history(self, stage: Stage) -> History:
         for output in stage.outputs:
             if output.name == HISTORY and output.claimed:
                 with suppress(UnavailableError, ValueError):
-                    return read_history(self._stores.get(output.claimed))
+                    return read_history(self.stores.get(output.claimed))
         return []
 
     def _mismatch(self, stage: str, found: list[Difference]) -> None:
-        self._finding.verdict, self._finding.stage = "mismatch", stage
-        self._finding.differences = found
+        self.finding.verdict, self.finding.stage = "mismatch", stage
+        self.finding.differences = found
 
     def _look_for_causes(self, stage: Stage, stale: list[str]) -> None:
-        found, files = self._finding.causes, [entry.file for entry in self._finding.differences]
+        found, files = self.finding.causes, [entry.file for entry in self.finding.differences]
         found += stale
         if stage.name in ("train", "evaluate"):
-            found += causes.native_arithmetic(self._copy) + causes.failing_verify(self._copy)
+            found += causes.native_arithmetic(self.copy) + causes.failing_verify(self.copy)
         if not found:  # or else the run cache may well be true, for other code or another machine
-            found += causes.poisoned_run_cache(stage, self._stores, self._project)
-        found += causes.other_versions(self._copy)
+            found += causes.poisoned_run_cache(stage, self.stores, self.project)
+        found += causes.other_versions(self.copy)
         if WEIGHTS in files and HISTORY not in files:
             found.append("the weights were changed after training: every epoch is as claimed.")
         if not found:
@@ -189,10 +184,10 @@ class _Audit:
 
     def _altered(self, name: str) -> list[str]:
         """DVC hands out a stored file unhashed, so a true claim can come with a false copy."""
-        md5 = file_digest(self._copy / name, "md5")
-        copies, lock = [self._stores.cached(md5)], self._project / "dvc.lock"
-        if lock.exists() and lock.read_bytes() == (self._copy / "dvc.lock").read_bytes():
-            copies.append(self._project / name)
+        md5 = file_digest(self.copy / name, "md5")
+        copies, lock = [self.stores.cached(md5)], self.project / "dvc.lock"
+        if lock.exists() and lock.read_bytes() == (self.copy / "dvc.lock").read_bytes():
+            copies.append(self.project / name)
         return [
             f"{path} is not the {name} that dvc.lock records. Delete it, and get it again."
             for path in copies

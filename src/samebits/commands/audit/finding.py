@@ -8,6 +8,7 @@ from samebits.evaluate.svg import figures
 
 _EXIT_CODES = {"match": 0, "mismatch": 1, "could not check": 3}  # 2 is a mistyped command
 _MOST_SHOWN = 8
+_MACHINE = "{processor}, {system}, Python {python}, torch {torch}"
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,7 @@ class Finding:
             *(("source", source) for source in self.sources if self.verdict == "match"),
             *((name, figures((self.scores or {}).get(name, {}))) for name in ("val", "test")),
             ("weights", self.weights_sha256 and f"sha256 {self.weights_sha256}"),
-            (
-                "machine",
-                "{processor}, {system}, Python {python}, torch {torch}".format(**self.machine),
-            ),
+            ("machine", _MACHINE.format(**self.machine)),
             ("trained on", self.machine.get("device")),
             *(("likely cause", cause) for cause in self.causes),
             *(("notice", notice) for notice in self.notices),

@@ -60,11 +60,8 @@ class Pipeline:
     """Every dvc.yaml's stages in `root`, the working directory. DVC writes to `scratch`."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
-        config = {
-            "core": {"site_cache_dir": str(scratch)},
-            "cache": {"dir": str(scratch / "cache")},
-        }
-        self._repo, self._root = Repo(str(root), config=config), root
+        core, cache = {"site_cache_dir": str(scratch)}, {"dir": str(scratch / "cache")}
+        self._repo = Repo(str(root), config={"core": core, "cache": cache})
         index = self._repo.index
         ordered = plan_repro(index.graph, [s for s in index.stages if isinstance(s, PipelineStage)])
         self.stages = [Stage(s, root) for s in ordered if isinstance(s, PipelineStage)]
@@ -93,7 +90,5 @@ class Pipeline:
     def unmade_metrics(self) -> list[str]:
         """Files that `dvc metrics show` prints, though no stage makes them."""
         listed = self._repo.index._metrics.items()
-        names = (
-            os.path.relpath(Path(file).parent / name) for file, some in listed for name in some
-        )
-        return [name for name in names if not self.makes(name)]
+        paths = (Path(file).parent / name for file, names in listed for name in names)
+        return [name for name in map(os.path.relpath, paths) if not self.makes(name)]

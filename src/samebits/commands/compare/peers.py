@@ -26,14 +26,10 @@ def peer_scores(project: Path, experiments: Iterable[Experiment]) -> dict[str, d
     found = {}
     for rows, experiment in tqdm(distinct.items(), "baselines", disable=None, leave=False):
         with tempfile.TemporaryDirectory(prefix="samebits-") as scratch:
-            decoded, filtered = (
-                _output(project, experiment, name, Path(scratch))
-                for name in ("decoded", "filtered")
-            )
-            scores = baselines(Decoded(decoded), filtered, experiment.train, ["test"]).scores
-        found[rows] = {
-            _COLUMNS.get(name, name): by_split["test"] for name, by_split in scores.items()
-        }
+            decoded = Decoded(_output(project, experiment, "decoded", Path(scratch)))
+            filtered = _output(project, experiment, "filtered", Path(scratch))
+            scores, _ = baselines(decoded, filtered, experiment.train, ["test"])
+        found[rows] = {_COLUMNS.get(name, name): scores[name]["test"] for name in scores}
     return found
 
 

@@ -19,14 +19,8 @@ from samebits.evaluate.measures import MEASURES, headline
 log = logging.getLogger(__name__)
 
 _CODE, _DATA = "code", "data"
-_CHOOSE_ROWS = (
-    "split.",
-    "filter.classes",
-    "filter.factors",
-    "filter.n_val",
-    "filter.n_test",
-    _DATA,
-)
+_ROW_FILTERS = ("filter.classes", "filter.factors", "filter.n_val", "filter.n_test")
+_CHOOSE_ROWS = ("split.", *_ROW_FILTERS, _DATA)
 
 Scores = dict[str, float]
 
@@ -44,10 +38,6 @@ class Experiment:
 class Spread:
     mean: float
     deviation: float | None  # the sample standard deviation; None for a single run
-
-    @classmethod
-    def of(cls, values: list[float]) -> "Spread":
-        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -88,9 +78,8 @@ def read_experiments(project: Path, all_commits: bool) -> list[Experiment]:
         hashes = [data["outs"][f"data/{name}"]["hash"] for name in ("decoded", "filtered")]
         sizes = task_named(used["train"]["task"]).rebuilds_input and used["train"].get("hidden")
         rows = repr((hashes, used["train"].get("members", 1) > 1, sizes))
-        found.append(
-            Experiment(settings, metrics, experiment["revs"][0]["rev"], used["train"], rows)
-        )
+        revision = experiment["revs"][0]["rev"]
+        found.append(Experiment(settings, metrics, revision, used["train"], rows))
     if unreadable:
         log.warning("%d experiments have no results here; `dvc exp pull` gets them", unreadable)
     if not found:
@@ -193,4 +182,6 @@ def _summarise(settings: dict[str, str], runs: list[Experiment], wanted: str | N
 def _spread(scores: Sequence[Scores | None], metric: str) -> Spread | None:
     """None unless every run has that score."""
     values = [found[metric] for found in scores if found and metric in found]
-    return Spread.of(values) if len(values) == len(scores) else None
+    if len(values) < len(scores):
+        return None
+    return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)

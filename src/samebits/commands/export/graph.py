@@ -41,9 +41,8 @@ class _TableEncoder(nn.Module):
             fixed = column.is_constant
             if column.levels is None:
                 kind = _FIXED if column.has_one_number else _NUMBER
-                entries.append(
-                    (place, kind, (column.fill - column.mean) / column.std, column.mean, column.std)
-                )
+                filled = (column.fill - column.mean) / column.std
+                entries.append((place, kind, filled, column.mean, column.std))
             levels = range(len(column.levels or []))
             entries += [(place, _FIXED if fixed else _LEVEL, 1, level, 1) for level in levels]
             entries += [(place, _FIXED if fixed else _FLAG, 1, 0, 1)] * column.flagged
@@ -53,16 +52,14 @@ class _TableEncoder(nn.Module):
             if c.levels is None and not c.has_one_number
         )
         self.dtype = torch.float64 if is_wide else torch.float32
-        origin, kinds, usual, centre, std = torch.tensor(
-            entries, dtype=torch.float64
-        ).T.contiguous()
+        table = torch.tensor(entries, dtype=torch.float64)
+        origin, kinds, usual, centre, std = table.T.contiguous()
         self.origin, self.usual, self.std = origin.long(), usual.float(), std.to(self.dtype)
         self.is_squashed = any(column.is_squashed for column in columns)  # all numbers, or none
         self.centre = centre.to(self.dtype)
         self.rest = (centre - self.centre).to(self.dtype)  # what rounding took from the centre
-        self.is_number, self.is_level, self.is_fixed = (
-            kinds == k for k in (_NUMBER, _LEVEL, _FIXED)
-        )
+        self.is_number, self.is_level = kinds == _NUMBER, kinds == _LEVEL
+        self.is_fixed = kinds == _FIXED
 
     def forward(self, rows: Tensor) -> Tensor:
         values = rows.index_select(1, self.origin)

@@ -5,36 +5,25 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from samebits.commands.options import (
-    Dates,
-    Decimal,
-    Encoding,
-    HeaderRows,
-    Missing,
-    Model,
-    NoHeader,
-    Sheet,
-    TrustCode,
-    flag,
-    header_of,
-)
+from samebits.commands import options
+from samebits.commands.options import flag, header_of
 
 
 def command(
-    model: Model,
+    model: options.Model,
     source: Annotated[
         Path, Argument(metavar="INPUT", help="A table, an image, a folder of images, or an .npz.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
     keep: Annotated[list[str] | None, flag("Copy it to the output.", "COLUMN")] = None,
-    missing: Missing = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    no_header: NoHeader = False,
-    header_rows: HeaderRows = None,
-    trust_code: TrustCode = False,
+    missing: options.Missing = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
+    header_rows: options.HeaderRows = None,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Predict for new rows or images."""
     from samebits.commands.predict.output import predict

@@ -7,12 +7,10 @@ from typer import Option
 
 from samebits.project import catalog
 
+Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 
-def command(
-    output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path(
-        "report.html"
-    ),
-) -> None:
+
+def command(output: Output = Path("report.html")) -> None:
     """Write one HTML page about the current results."""
     from samebits.commands.report.page import write_report
 

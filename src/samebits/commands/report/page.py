@@ -13,7 +13,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, read_json, read_versioned, write_text
 from samebits.commands.baselines import baselines
 from samebits.commands.report import provenance
-from samebits.data.decoded import SPLITS, Decoded, read_rows
+from samebits.data.decoded import Decoded, read_splits
 from samebits.data.history import read_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
@@ -38,16 +38,15 @@ def write_report(project: Path, output: Path) -> None:
     provenance.require_up_to_date(project)
     filtered, results = project / "data/filtered", project / "results"
     decoded, fitted = Decoded(project / "data/decoded"), Preprocessing.read(filtered)
-    rows, use = {name: read_rows(filtered, name) for name in SPLITS}, RowUse.read(filtered)
-    model, metrics = (
-        read_versioned(results / "model/model.json"),
-        read_json(results / "metrics.json"),
-    )
-    name = model["settings"].get("model", BUILT_IN)
+    rows, use = read_splits(filtered), RowUse.read(filtered)
+    model = read_versioned(results / "model/model.json")
+    metrics = read_json(results / "metrics.json")
+    label = "this MLP" if model["settings"].get("model", BUILT_IN) == BUILT_IN else "this model"
     splits = [name for name in ("val", "test") if name in metrics]
-    others = baselines(decoded, filtered, model["settings"], splits)
+    others, baseline_rows = baselines(decoded, filtered, model["settings"], splits)
     commands, uncommitted = provenance.reproduction(project)
     curves = learning_curves(read_history(results / "history.csv"), model)
+    plots = sorted(results.glob("plots/*"))
     used = flatten(read_json(results / "settings.json")["used"])
 
     pages = jinja2.Environment(
@@ -68,17 +67,11 @@ def write_report(project: Path, output: Path) -> None:
         verdict=verdict(metrics),
         pitfalls=pitfalls(decoded, fitted, rows, use),
         is_pooled=use.pool and model["settings"].get("members", 1) > 1,
-        scores={
-            "this MLP" if name == BUILT_IN else "this model": metrics,
-            **others.scores,
-            "constant": metrics["constant"],
-        },
-        baseline_rows=others.cut_to,
+        scores={label: metrics, **others, "constant": metrics["constant"]},
+        baseline_rows=baseline_rows,
         duplicates=metrics["test_duplicates"],
         curves=_embedded(curves.encode(), ".svg"),
-        plots={
-            p.stem: _embedded(p.read_bytes(), p.suffix) for p in sorted(results.glob("plots/*"))
-        },
+        plots={path.stem: _embedded(path.read_bytes(), path.suffix) for path in plots},
         settings={k: override_text(v) for k, v in used.items() if v not in (None, [])},
         digests={name: file_digest(project / name) for name in _DIGESTED},
         commands=commands,
@@ -91,12 +84,8 @@ def _balance(fitted: Preprocessing, decoded: Decoded, rows: dict[str, np.ndarray
     """The largest classes, each with its count in each split and its share of training rows."""
     if not fitted.kind.has_classes:
         return []
-    counts = np.array(
-        [
-            np.bincount(true_values(fitted, decoded, r), minlength=fitted.outputs)
-            for r in rows.values()
-        ]
-    )
+    labels = (true_values(fitted, decoded, split) for split in rows.values())
+    counts = np.array([np.bincount(found, minlength=fitted.outputs) for found in labels])
     shown = np.sort(np.argsort(-counts[0], kind="stable")[:_MOST_CLASSES_SHOWN])
     return [(fitted.classes[k], counts[:, k], counts[0, k] / counts[0].max()) for k in shown]
 

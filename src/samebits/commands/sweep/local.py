@@ -29,6 +29,7 @@ from samebits.readers.parallel import cores
 Outcome = tuple[Run, str | None]  # None for a success, or else what the run printed
 
 _ENDED = "ended"
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _PATIENCE = 5  # seconds that stopping waits for a job to finish writing to DVC's cache
 
 
@@ -89,9 +90,7 @@ def job_environments(jobs: int, core_count: int, gpus: list[str]) -> list[dict[s
     shares = []
     for job in range(jobs):
         threads = str(max(1, core_count // jobs + (job < core_count % jobs)))
-        share = dict.fromkeys(
-            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads
-        )
+        share = dict.fromkeys(_THREAD_VARIABLES, threads)
         shares.append(share | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {}))
     return shares
 

@@ -43,10 +43,8 @@ class Snapshot:
         wanted = f"{tree}\n^{self.tree}\n".encode()
         pack = git(folder, "pack-objects", "--revs", "--stdout", "-q", feed=wanted)
         git(self.project, "unpack-objects", "-q", feed=pack)
-        message = f"dvc: commit experiment {name}"
-        commit = git_line(
-            self.project, "commit-tree", "--no-gpg-sign", tree, "-p", self.head, "-m", message
-        )
+        options = "--no-gpg-sign", "-p", self.head, "-m", f"dvc: commit experiment {name}"
+        commit = git_line(self.project, "commit-tree", *options, tree)
         git(self.project, "update-ref", experiment_ref(self.head, name), commit)
 
 

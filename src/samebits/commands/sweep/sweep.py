@@ -34,9 +34,8 @@ def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None)
             snapshot = Snapshot.take(project)
             runs, done = plan(project, overrides, snapshot.edits(repo)), snapshot.finished_names()
             missing = [run for run in runs if run.name not in done]
-            print(
-                f"{len(runs)} runs: {len(runs) - len(missing)} done already, {len(missing)} to run"
-            )
+            finished = len(runs) - len(missing)
+            print(f"{len(runs)} runs: {finished} done already, {len(missing)} to run")
             if not missing:
                 return
             _require_tracked(project, datasets := {run.dataset for run in missing})

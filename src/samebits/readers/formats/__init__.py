@@ -1,7 +1,8 @@
 """One module a format, named as source.yaml's `format` names it.
 
 A format has `read(request) -> Contents`, and `SETTINGS`: the decode settings that apply to it,
-besides `stride`. One with a `mode` also lists its `MODES`.
+besides `stride`. One with a `mode` also lists its `MODES`. A table's format needs only
+`cells(path, settings) -> Cells` in place of `read`.
 """
 
 import pkgutil

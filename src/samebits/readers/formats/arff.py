@@ -11,11 +11,9 @@ import pyarrow.csv
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.binary import damaged
-from samebits.readers.contents import Contents, Request
 from samebits.readers.encoding import encoding_of, unreadable
 from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, Source
-from samebits.readers.tables.contents import table_contents
 
 SETTINGS = {"table"}
 
@@ -64,10 +62,6 @@ class _Attribute:
     @property
     def arrow_type(self) -> pa.DataType:
         return pa.float64() if self.kind == "number" else pa.string()
-
-
-def read(request: Request) -> Contents:
-    return table_contents(cells, request)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:

@@ -12,12 +12,13 @@ import numpy as np
 from samebits.readers.binary import damaged
 from samebits.readers.contents import Contents, Request, train_then_test
 from samebits.readers.formats import arff
+from samebits.readers.tables.contents import table_contents
 
 SETTINGS = {"size"}
 
 
 def read(request: Request) -> Contents:
-    table = arff.read(request)
+    table = table_contents(arff.cells, request)
     (path,), (rows, width) = request.files, table.shape
     shape, test_rows = tuple(request.options.get("shape", ())), request.options.get("test_rows", 0)
     if len(shape) != 3 or math.prod(shape) != width or rows <= test_rows:

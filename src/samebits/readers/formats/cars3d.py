@@ -42,8 +42,7 @@ def read(request: Request) -> Contents:
     def views(name: str) -> np.ndarray:
         return resize(_views(path, name, members.pop(f"{name}.mat")), side, side)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # scipy warns of damage, then raises
+    with warnings.catch_warnings(action="ignore"):  # scipy warns of damage, then raises
         for place, car in enumerate(ordered_map(views, names)):
             x[:, place] = car
     factors = [

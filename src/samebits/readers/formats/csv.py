@@ -8,11 +8,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.readers.contents import Contents, Request
 from samebits.readers.encoding import encoding_of, unreadable
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.contents import table_contents
 from samebits.readers.tables.rows import HEAD_ROWS, Row, gather
 
 log = logging.getLogger(__name__)
@@ -21,10 +19,6 @@ SETTINGS = {"table"}
 
 _DELIMITERS = ",;\t|"
 _LONGEST_CELL = 1 << 24
-
-
-def read(request: Request) -> Contents:
-    return table_contents(cells, request)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:

@@ -24,9 +24,7 @@ def _circle(n: int, centre: tuple[float, float] = (0, 0), radius: float = 1) -> 
 def _spiral(n: int, centre: tuple[float, float] = (0, 0), growth: float = 0.2) -> np.ndarray:
     turns = 4 * _sweep(n)
     sine, cosine = sin_cos(turns)
-    return np.asarray(
-        np.column_stack([cosine, sine]) * (growth * 2 * np.pi * turns)[:, None] + centre
-    )
+    return np.column_stack([cosine, sine]) * (growth * 2 * np.pi * turns)[:, None] + centre
 
 
 def _square(n: int, corner: tuple[float, float] = (-1, -1), side: float = 2) -> np.ndarray:
@@ -89,6 +87,5 @@ def read(request: Request) -> Contents:
     else:
         known = choices([*_CURVES, "complex6", "multivariatenormal"], shape)
         raise SamebitsError(f"source.yaml: options.shape is {shape!r}. {known}")
-    return Contents(
-        (n, 2), np.float32, [points], factors, labels, ["x", "y"], clean.astype(np.float32)
-    )
+    clean = clean.astype(np.float32)
+    return Contents((n, 2), np.float32, [points], factors, labels, ["x", "y"], clean)

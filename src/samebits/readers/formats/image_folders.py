@@ -6,9 +6,8 @@ Options: `factor`, the name of the classes' factor; and the fields of `Rendering
 import io
 import logging
 import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -17,7 +16,7 @@ from PIL import Image
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import validate
 from samebits.data.decoded import PART_NAMES, Factor
-from samebits.readers.binary import damaged
+from samebits.readers.binary import damaged, open_zip
 from samebits.readers.contents import Contents, Request
 from samebits.readers.image_files import composed, images_among
 from samebits.readers.images import Rendering, noting_blanks, open_image
@@ -61,7 +60,7 @@ def read(request: Request) -> Contents:
 
 def image_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
     """The archive's images in order, by names that do not depend on the system that made it."""
-    with _opened(path) as archive:
+    with open_zip(path) as archive:
         files = {_name(entry): entry for entry in archive.infolist() if not entry.is_dir()}
         names = images_among(files, lambda name: archive.open(files[name]), path.name)
     return {name: files[name] for name in names}
@@ -107,18 +106,9 @@ def _labels_and_parts(path: Path, names: list[str]) -> tuple[list[str], np.ndarr
     return [parts[1] for parts in folders], np.array([tops[p[0]] for p in folders], np.int8)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
-        raise damaged(path, error) from None
-
-
 def _members(path: Path, entries: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[str, bytes]]:
     """Each entry's name for messages, and its content."""
-    with _opened(path) as archive:
+    with open_zip(path) as archive:
         for name, entry in entries.items():
             if entry.file_size > _LARGEST_IMAGE_FILE:
                 raise damaged(path, f"{name} claims {entry.file_size:,} bytes")

@@ -1,8 +1,6 @@
 """numpy arrays of one length. An array of three or four axes is images; the rest are columns."""
 
 import math
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.data.decoded import MISSING, Factor
-from samebits.readers.binary import damaged
+from samebits.readers.binary import open_zip
 from samebits.readers.contents import Contents, Request
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells
@@ -55,26 +53,23 @@ def cells(path: Path, settings: TableSettings) -> Cells:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The file's arrays, each checked against its stored size before it is allocated."""
     arrays = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for entry in archive.infolist():
-                with archive.open(entry) as file:
-                    first = np.lib.format.read_magic(file) == (1, 0)
-                    header = getattr(np.lib.format, f"read_array_header_{1 if first else 2}_0")
-                    shape, _, dtype = header(file)
-                    size = math.prod(shape) * dtype.itemsize
-                    if dtype.hasobject or dtype.names:
-                        raise SamebitsError(
-                            f"{path.name}: {entry.filename} holds Python objects or records. "
-                            "Save it as numbers, or as text with .astype(str)."
-                        )
-                    if size != entry.file_size - file.tell():
-                        raise ValueError(f"{entry.filename} claims a shape that it does not hold")
-                require_memory(size, path.name, "Use fewer rows.")
-                with archive.open(entry) as file:
-                    arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
-        raise damaged(path, error) from None
+    with open_zip(path) as archive:
+        for entry in archive.infolist():
+            with archive.open(entry) as file:
+                first = np.lib.format.read_magic(file) == (1, 0)
+                header = getattr(np.lib.format, f"read_array_header_{1 if first else 2}_0")
+                shape, _, dtype = header(file)
+                size = math.prod(shape) * dtype.itemsize
+                if dtype.hasobject or dtype.names:
+                    raise SamebitsError(
+                        f"{path.name}: {entry.filename} holds Python objects or records. "
+                        "Save it as numbers, or as text with .astype(str)."
+                    )
+                if size != entry.file_size - file.tell():
+                    raise ValueError(f"{entry.filename} claims a shape that it does not hold")
+            require_memory(size, path.name, "Use fewer rows.")
+            with archive.open(entry) as file:
+                arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
     shapes = {name: array.shape for name, array in arrays.items()}
     if len({shape[:1] for shape in shapes.values()}) != 1 or () in shapes.values():
         raise SamebitsError(

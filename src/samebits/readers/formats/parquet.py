@@ -10,18 +10,12 @@ import pyarrow.parquet
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.binary import damaged
-from samebits.readers.contents import Contents, Request
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import natural_order
 from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.contents import table_contents
 from samebits.readers.tables.typed import typed_cells
 
 SETTINGS = {"table"}
-
-
-def read(request: Request) -> Contents:
-    return table_contents(cells, request)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
@@ -47,9 +41,8 @@ def joined(folder: Path) -> pa.Table:
     tables, found = [], parts(folder)
     for path in found:
         table = _table(path).replace_schema_metadata()
-        for name, is_key, value in (
-            n.partition("=") for n in path.relative_to(folder).parent.parts
-        ):
+        for parent in path.relative_to(folder).parent.parts:
+            name, is_key, value = parent.partition("=")
             if is_key and name not in table.column_names:
                 text = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
                 table = table.append_column(name, pa.array([text] * len(table), pa.string()))

@@ -17,10 +17,8 @@ from openpyxl.xml.functions import iterparse
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.readers.binary import damaged
-from samebits.readers.contents import Contents, Request
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.contents import table_contents
 from samebits.readers.tables.rows import HEAD_ROWS, Row, gather
 from samebits.readers.tables.typed import as_text
 
@@ -29,10 +27,6 @@ log = logging.getLogger(__name__)
 SETTINGS = {"table"}
 
 _STRUCTURE = re.compile(rb"[<:](?:f|mergeCell)[\s/>]")
-
-
-def read(request: Request) -> Contents:
-    return table_contents(cells, request)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:

@@ -59,9 +59,8 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
     step = max(1, _BLOCK_CELLS // max(1, len(names)))
     blocks = (x[start : start + step] for start in range(0, rows, step))
     reading = schema.model_dump(exclude={"sheet", "totals"})
-    return Contents(
-        x.shape, np.float64, blocks, factors, np.hstack(indices), names, reading=reading
-    )
+    codes = np.hstack(indices)
+    return Contents(x.shape, np.float64, blocks, factors, codes, names, reading=reading)
 
 
 def data_rows(cells: Cells, settings: TableSettings) -> Cells:

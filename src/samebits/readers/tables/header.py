@@ -1,7 +1,6 @@
 """Find a sheet's header: below any title, of one row, several or none."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -15,25 +14,20 @@ from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.reader import MISSING_NUMBER, ColumnReader
 
 
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    rows: range  # its place among the filled rows; the data follows
-
-
-def find_header(head: list[list[str]], settings: TableSettings, delimiter: str | None) -> Header:
-    """`head` is the first filled rows."""
+def find_header(
+    head: list[list[str]], settings: TableSettings, delimiter: str | None
+) -> tuple[list[str], range]:
+    """The column names, and which rows of `head`, the first filled rows, the header takes up."""
     known = set(map(name_key, settings.columns))
     found = [len(known.intersection(map(name_key, cells))) for cells in head]
     counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
     # New rows for a model may come with the names that it gave to unnamed columns.
     if settings.header_rows == 0 and not (settings.order and found[0] > counts[0] / 2):
-        return Header(numbered_names(len(head[0]) if delimiter else max(map(len, head))), range(0))
+        return numbered_names(len(head[0]) if delimiter else max(map(len, head))), range(0)
     # The first row with the most known names, or else the first as full as the table is.
     usual = Counter(counts).most_common(1)[0][0]
-    start = max(
-        range(len(head)), key=lambda k: (found[k], counts[k] >= max(usual - 1, min(usual, 2)))
-    )
+    full = max(usual - 1, min(usual, 2))
+    start = max(range(len(head)), key=lambda k: (found[k], counts[k] >= full))
     rows = range(start, start + 1)
     if settings.subheaders:
         rows = _with_subheaders(head, start, set(map(name_key, settings.subheaders)))
@@ -42,7 +36,7 @@ def find_header(head: list[list[str]], settings: TableSettings, delimiter: str |
     names = _joined(head[rows.start : rows.stop])
     if delimiter and _has_row_names(len(names), head[rows.stop :], delimiter):
         names = ["", *names]
-    return Header(names, rows)
+    return names, rows
 
 
 def _stacked(head: list[list[str]], start: int, count: int) -> range:

@@ -122,9 +122,8 @@ class _Formats:
             return DateFormat(declared, first_year)
         if self.dates.layout and (self.flags_hold or self.dates.layout not in ORDERS):
             return self.dates
-        open_dates = pc.struct_field(
-            pc.extract_regex(self.reader.text(place), _ALL_NUMBERS), "date"
-        )
+        matched = pc.extract_regex(self.reader.text(place), _ALL_NUMBERS)
+        open_dates = pc.struct_field(matched, "date")
         if not (texts := pc.unique(open_dates).drop_null().to_pylist()):
             return DateFormat(self.dates.layout, first_year)
         readings = {

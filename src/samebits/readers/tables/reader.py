@@ -19,18 +19,8 @@ MISSING_LEVEL = (
     *("na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "missing", "\\n"),
 )
 # These are real levels in some categories, such as a sign or a kind of garage.
-MISSING_NUMBER = (
-    *MISSING_LEVEL,
-    "none",
-    "nil",
-    "nat",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "unknown",
-)
+_PLACEHOLDERS = ("none", "nil", "nat", "-", "--", "\u2013", "\u2014", ".", "unknown")
+MISSING_NUMBER = (*MISSING_LEVEL, *_PLACEHOLDERS)
 _GLANCE_ROWS = 2000
 _LARGEST = 1e100  # squares and sums of these stay finite
 
@@ -58,9 +48,8 @@ class ColumnReader:
         """The column trimmed, with null for each spelling of "missing"."""
         values = self.cells.column(place).values.slice(0, most)
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        return pc.if_else(
-            pc.is_in(pc.ascii_lower(text), _words(missing + self._missing)), None, text
-        )
+        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing))
+        return pc.if_else(is_missing, None, text)
 
     def written(self, place: int, most: int | None = None) -> pa.ChunkedArray:
         """`text`, with null also where the file holds a number, which has no decimal mark."""

@@ -33,13 +33,13 @@ def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: A
             break
     if not head:
         raise SamebitsError(f"{path.name} is empty. Check the file.")
-    header = find_header([cells for _, cells in head], settings, delimiter)
-    own = [head[place] for place in header.rows]
+    names, header_rows = find_header([cells for _, cells in head], settings, delimiter)
+    own = [head[place] for place in header_rows]
     after = own[-1][0] if own else 0
     # Files that were joined repeat their header. A row may equal one of numbers, or of one name.
     repeats = [c for _, c in own if len(c) > 1 and not NumberText.of(c).is_number.all()]
     body = chain((row for row in start if row[0] > after), rows)
-    table = _Table(path, header.names, delimiter, own[0][0] if own else head[0][0])
+    table = _Table(path, names, delimiter, own[0][0] if own else head[0][0])
     while block := list(islice(body, max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // table.width))):
         table.add([row for row in block if row[1] not in repeats])
     subheaders = [tidy(cell) for _, cells in own[1:] for cell in cells if tidy(cell)]

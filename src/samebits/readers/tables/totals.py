@@ -92,7 +92,8 @@ class _Sums:
 
     def totalled_by(self, row: np.ndarray) -> bool:
         """Whether `row` agrees with the sums by more than chance would give."""
-        is_sum, filled = _are_sums(row, self.total, self.terms, self.places), ~np.isnan(row)
+        is_sum = _are_sums(row, self.total, self.terms, self.places, _FEWEST_TERMS)
+        filled = ~np.isnan(row)
         if _is_rare(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
             return True
         dwarfs = (self.terms >= _MANY_TERMS) & (np.abs(row) > 4 * self.largest)
@@ -122,11 +123,7 @@ def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
 
 
 def _are_sums(
-    rows: np.ndarray,
-    totals: np.ndarray,
-    terms: np.ndarray,
-    places: np.ndarray,
-    fewest: int = _FEWEST_TERMS,
+    rows: np.ndarray, totals: np.ndarray, terms: np.ndarray, places: np.ndarray, fewest: int
 ) -> np.ndarray:
     """Equal, but for the rounding of each term to the places shown."""
     rounding = np.minimum(np.sqrt(terms) / 10.0**places, 5e-4 * np.abs(totals))

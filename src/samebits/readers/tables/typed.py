@@ -47,10 +47,10 @@ def _source(origin: str, name: str, values: Any) -> Source:
         return _from_objects(name, values)
     if str(getattr(getattr(values, "dtype", None), "categories", None)).startswith("Interval"):
         return replace(_from_objects(name, values), kind="cased_category")  # from pandas.cut
+    if isinstance(values, pa.ChunkedArray):
+        return _from_arrow(name, values)
     try:
-        array = (
-            values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        )
+        array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # numbers and text in one column
         return _from_objects(name, values)
     return _from_arrow(name, array if isinstance(array, pa.ChunkedArray) else _chunked(array))
