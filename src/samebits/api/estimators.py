@@ -168,7 +168,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model_ = TrainedModel(fit_cells(cells, roles, table, task, params)).eval()
 
     def _rows(self, x: Any) -> Any:
-        """A table with names is read by them, as in training. Any other goes by position."""
+        """The input for the model: matched by column name if `fit` had names, else by position."""
         check_is_fitted(self)
         if self._is_named and (hasattr(x, "columns") or isinstance(x, Mapping | str | Path)):
             return x
@@ -275,7 +275,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 def _checked(x: Any) -> Any:
-    """A frame keeps its columns' types, and a list its numbers beside its text."""
+    """A DataFrame unchanged, or else a checked array. A list may mix numbers and text."""
     if hasattr(x, "columns"):
         return x
     kind = object if isinstance(x, list | tuple) else None

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def fit_cells(
     cells: Cells, roles: Roles, table: TableSettings, task: str, params: dict[str, Any]
 ) -> SavedModel:
-    """With the defaults that `add` would write, under `params`. No row is kept for testing."""
+    """A model trained with the defaults of `add`, overridden by `params`, and no test rows."""
     roles, schema = cell_settings(cells, roles, table.model_copy(update={"format_version": 2}))
     for name, kind in schema["columns"].items():
         if kind in ("ignore", "label") and name not in (*table.columns, roles.group):

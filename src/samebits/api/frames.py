@@ -17,7 +17,7 @@ _ORIGIN = "the input"
 
 
 def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
-    """Columns that have no names get `numbered_names`. A model needs `inputs`."""
+    """`raw` as cells. `inputs` are the model's columns; unnamed ones get `numbered_names`."""
     if _is_pandas(raw) and raw.ndim == 1:
         raw = _from_series(raw, inputs)
     if isinstance(raw, Mapping) and not any(map(_is_column, raw.values())):
@@ -45,14 +45,14 @@ def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
 
 
 def _respelled(row: Any, spelled: dict[str, str]) -> dict[Any, Any]:
-    """Rows may spell a name in different ways, and each is still read as it would be alone."""
+    """The row with its keys in the model's spelling, unless two keys would then collide."""
     names = {key: spelled.get(name_key(str(key)), key) for key in row.keys()}  # noqa: SIM118
     is_clear = len(set(names.values())) == len(names)
     return {name if is_clear else key: row[key] for key, name in names.items()}
 
 
 def require_aligned(columns: Iterable[Any]) -> None:
-    """Rows are paired by position, where pandas would pair them by label."""
+    """Refuse pandas indexes that differ only in order, since rows are paired by position."""
     indexes = [column.index for column in columns if _is_pandas(column)]
     for index in indexes[1:]:
         if not index.equals(indexes[0]) and set(index) == set(indexes[0]):

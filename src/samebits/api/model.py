@@ -89,7 +89,7 @@ class TrainedModel(nn.Module):
 
 
 def _labels(fitted: Preprocessing) -> np.ndarray:
-    """The classes with the type that they had, to compare with the user's own labels."""
+    """The classes in the type of the user's own labels: text, booleans or numbers."""
     classes, schema = fitted.classes, fitted.reading
     stated = schema.get("formats", {}).get(fitted.target)
     names = [name for name in classes if isinstance(name, str)]

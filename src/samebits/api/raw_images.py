@@ -11,7 +11,7 @@ from samebits.base.validation import validate
 from samebits.data.preprocessing import Preprocessing
 from samebits.readers.formats import npz
 from samebits.readers.image_files import images_in
-from samebits.readers.images import Rendering, noting_blanks, open_image, resize
+from samebits.readers.images import Rendering, open_image, resize, warn_if_blank
 from samebits.readers.parallel import ordered_map
 
 
@@ -80,5 +80,5 @@ def _from_pictures(pictures: list[Any], fitted: Preprocessing, maximum: int) -> 
         image, name = named
         return rendering.pixels(image or open_image(Path(name), name), name, fitted.shape)
 
-    x = np.stack(list(noting_blanks(ordered_map(pixels, zip(upright, names, strict=True)), names)))
+    x = np.stack(list(warn_if_blank(ordered_map(pixels, zip(upright, names, strict=True)), names)))
     return x if maximum == 255 else ((x.astype(np.uint16) * maximum + 127) // 255).astype(np.uint8)

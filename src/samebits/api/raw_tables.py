@@ -72,7 +72,7 @@ def table_inputs(
             found = _codes(column, reader, place, schema)
             notices.append(_level_notice(column, found, cells, place))
         values[column.name] = found
-    _announce([notice for notice in notices if notice])
+    _log_notices([notice for notice in notices if notice])
     return fitted.encode(len(cells), lambda column, block: values[column.name][block]), cells
 
 
@@ -138,7 +138,7 @@ def _places(fitted: Preprocessing, cells: Cells, schema: TableSettings) -> dict[
 
 
 def _check_locale(reader: ColumnReader, schema: TableSettings, places: dict[str, int]) -> None:
-    """Semicolons go with decimal commas, so a new delimiter casts doubt on the schema's mark."""
+    """Refuse ambiguous numbers if a new delimiter suggests another decimal mark, as ; does."""
     delimiter = reader.cells.layout.get("delimiter")
     doubted = {";": ".", ",": ","}.get(str(delimiter))
     if not doubted or delimiter == schema.delimiter or len(reader.cells.columns) < 2:
@@ -150,14 +150,14 @@ def _check_locale(reader: ColumnReader, schema: TableSettings, places: dict[str,
     }
     if not any(text.needs(doubted).any() for text in texts.values()):
         for place, text in texts.items():
-            if text.two_ways.any():
+            if text.ambiguous.any():
                 raise reader.undecided(place, text)
 
 
 def _with_marks(
     reader: ColumnReader, schema: TableSettings, places: dict[str, int]
 ) -> TableSettings:
-    """The schema's decimal marks hold, unless no cell's value depends on the mark at all.
+    """The schema, with the new file's decimal marks if no cell's value depends on the choice.
 
     So 2,5 is read, or refused, and never changes what 1,250 means in another row.
     """
@@ -176,17 +176,17 @@ def _with_marks(
     foreign = {name for name, text in found.items() if text.needs(other_mark(marks[name])).any()}
     is_european = bool(foreign) or reader.cells.layout.get("delimiter") == ";"
     for name, text in found.items():
-        unsettled = is_european or (text.two_ways & text.holding(",")).any()
-        if unsettled and not schema.format_of(name) and text.two_ways.any():
+        unsettled = is_european or (text.ambiguous & text.contains(",")).any()
+        if unsettled and not schema.format_of(name) and text.ambiguous.any():
             raise reader.undecided(places[name], text)
-    if not foreign or any(text.two_ways.any() for text in (*found.values(), *dotted)):
+    if not foreign or any(text.ambiguous.any() for text in (*found.values(), *dotted)):
         return schema
     others = {name: found[name].proven_marks()[0] for name in foreign}
     return schema.model_copy(update={"formats": schema.formats | others})
 
 
 def _date_format(declared: str | None, stored: str | None) -> str | None:
-    """A pattern that the new file declares rules over the schema's."""
+    """The pattern that the new file declares, or else the schema's format."""
     if declared is None or "%" not in declared:
         return stored
     return str(DateFormat(declared, DateFormat.parse(stored).first_year))
@@ -207,7 +207,7 @@ def _empty_notice(cells: Cells) -> str | None:
 
 
 def _range_notice(column: Column, values: np.ndarray, cells: Cells, place: int) -> str | None:
-    """Far is beyond the training range by more than its width."""
+    """A warning for values outside the training range by more than its width."""
     if column.span is None:
         return None
     low, high = column.span
@@ -252,7 +252,7 @@ def _examples(cells: Cells, place: int, rows: np.ndarray) -> str:
     return ", ".join(map(repr, values[:5].to_pylist()))
 
 
-def _announce(notices: list[str]) -> None:
+def _log_notices(notices: list[str]) -> None:
     for notice in notices[:_MOST_NOTICES]:
         log.warning("%s", notice)
     if len(notices) > _MOST_NOTICES:

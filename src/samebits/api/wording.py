@@ -1,4 +1,4 @@
-"""Messages name settings and flags. A Python caller has arguments instead."""
+"""Reword messages to name Python arguments in place of settings and flags."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Row numbers mean something only beside the decoded data that they were drawn from."""
+"""Record and check which decoded data a split's row numbers refer to."""
 
 from pathlib import Path
 

@@ -26,5 +26,5 @@ class RowUse:
         return rows if len(np.unique(rows)) < len(rows) else None
 
     def fitted_on(self, rows: dict[str, np.ndarray]) -> np.ndarray:
-        """Pooled rows come in the data's order, so it does not matter which of them are val."""
+        """The rows to fit on: train, or with `pool`, train and val in the data's order."""
         return np.sort(np.concatenate([rows["train"], rows["val"]])) if self.pool else rows["train"]

@@ -62,7 +62,7 @@ def write_decoded(
     if is_images and chosen.size:
         shape = (*shape[:2], chosen.size, chosen.size)
     with atomic_folder(folder) as partial:
-        _check_room(math.prod(shape) * dtype.itemsize, partial, about["dataset"])
+        _check_disk_space(math.prod(shape) * dtype.itemsize, partial, about["dataset"])
         blocks = _strided(contents.blocks, chosen.stride)
         if shape[1:] != contents.shape[1:]:
             blocks = _resized(blocks, contents, shape[2:])
@@ -88,7 +88,7 @@ def write_decoded(
 
 
 def _checksum(folder: Path, meta: dict[str, object]) -> str:
-    """Tells one decoding from another. A CRC costs a fraction of what a hash would."""
+    """A CRC of the folder's files and `meta`. It costs a fraction of what a hash would."""
     checksum = zlib.crc32(json.dumps(meta, sort_keys=True).encode())
     for path in sorted(folder.iterdir()):
         with path.open("rb") as file:
@@ -110,12 +110,12 @@ def _check_applies(chosen: DecodeSettings, reader: ModuleType, dataset: str) -> 
         raise SamebitsError(f"decode.mode is {chosen.mode!r}. {choices(reader.MODES, chosen.mode)}")
 
 
-def _check_room(size: int, folder: Path, dataset: str) -> None:
-    room = min(LARGEST_DECODED, shutil.disk_usage(folder).free)
-    if size > room:
-        bound = "the limit is" if room == LARGEST_DECODED else "the disk has room for"
+def _check_disk_space(size: int, folder: Path, dataset: str) -> None:
+    limit = min(LARGEST_DECODED, shutil.disk_usage(folder).free)
+    if size > limit:
+        bound = "the limit is" if limit == LARGEST_DECODED else "the disk has room for"
         raise SamebitsError(
-            f"{dataset} would decode to {size / 1e6:,.1f} MB, and {bound} {room / 1e6:,.1f} MB. "
+            f"{dataset} would decode to {size / 1e6:,.1f} MB, and {bound} {limit / 1e6:,.1f} MB. "
             "Free some space, lower decode.size or raise decode.stride."
         )
 

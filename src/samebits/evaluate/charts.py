@@ -15,9 +15,9 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: Sequence[
     cell = max(34, 240 // n) if n <= 24 else 816 / n
     labelled = range(0, n, 1 if cell >= 12 else int(12 / cell) + 1)
     names = {place: shorten(classes[place]) for place in labelled}
-    room = CHARACTER_WIDTH * max(map(len, names.values())) + 8
-    upright, left, side = room > cell, room + 32, n * cell
-    bottom = _TOP + side + (room if upright else 18)
+    label_width = CHARACTER_WIDTH * max(map(len, names.values())) + 8
+    upright, left, side = label_width > cell, label_width + 32, n * cell
+    bottom = _TOP + side + (label_width if upright else 18)
     drawing = Drawing(left + side + 16, bottom + 32, "Confusion matrix, test rows")
     totals = Counter(true.tolist())
     counts = Counter(zip(true.tolist(), predicted.tolist(), strict=True))

@@ -37,7 +37,7 @@ class Ranking:
 
 
 def ranked_classes(labels: np.ndarray, classes: int) -> list[int]:
-    """None can be ranked among rows of one class."""
+    """The classes that get a ROC curve: none if the rows all have one class."""
     present = np.unique(labels).tolist()
     return [] if len(present) < 2 else [1] if classes == 2 else present
 
@@ -46,11 +46,11 @@ def class_scores(
     probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray
 ) -> dict[str, float]:
     classes = probabilities.shape[1]
-    true, said, right = (
+    true, guessed, right = (
         np.bincount(values, minlength=classes)
         for values in (labels, predicted, labels[labels == predicted])
     )
-    either = true + said
+    either = true + guessed
     scores = {
         "accuracy": int(right.sum()) / len(labels),
         "balanced_accuracy": float(ordered_mean(right[true > 0] / true[true > 0])),

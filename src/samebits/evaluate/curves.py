@@ -20,8 +20,8 @@ def roc_curves(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence[
     shown = sorted(sorted(ranked, key=lambda k: -counts[k])[:_MOST_CURVES])
     title = "ROC, test rows" + f": {len(shown)} of {len(ranked)} classes" * (shown != ranked)
     names = {k: shorten(classes[k], 14) for k in shown}
-    room = 130 + 7 * max(map(len, names.values()))
-    drawing, x, y = _square(title, "false positive rate", "true positive rate", room)
+    margin = 130 + 7 * max(map(len, names.values()))
+    drawing, x, y = _square(title, "false positive rate", "true positive rate", margin)
     for place, (k, colour) in enumerate(zip(shown, _COLOURS, strict=False)):
         found = Ranking.of(probabilities[:, k], labels == k)
         rates = np.column_stack([found.false / found.false[-1], found.true / found.true[-1]])
@@ -35,12 +35,12 @@ def roc_curves(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence[
 def calibration(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence[object]) -> str:
     """For the second of two classes, or else for each row's likeliest."""
     if len(classes) == 2:
-        said, came_true, name = probabilities[:, 1], labels == 1, shorten(classes[1])
+        confidence, came_true, name = probabilities[:, 1], labels == 1, shorten(classes[1])
     else:
-        said, came_true = probabilities.max(1), probabilities.argmax(1) == labels
+        confidence, came_true = probabilities.max(1), probabilities.argmax(1) == labels
         name = "the predicted class"
     bins = max(1, min(_MOST_BINS, len(labels) // _ROWS_A_BIN))
-    pairs = np.column_stack([said, came_true])[np.argsort(said, kind="stable")]
+    pairs = np.column_stack([confidence, came_true])[np.argsort(confidence, kind="stable")]
     means = np.array([*map(ordered_mean, np.array_split(pairs, bins))])
     title = f"Calibration, test rows in {bins} equal bins"
     top = next(top for top in (0.02, 0.1, 0.25, 0.5, 1.0) if means.max() <= top)  # for a rare class
@@ -50,10 +50,10 @@ def calibration(probabilities: np.ndarray, labels: np.ndarray, classes: Sequence
 
 
 def _square(
-    title: str, across: str, up: str, room: int, top: float = 1.0
+    title: str, across: str, up: str, margin: int, top: float = 1.0
 ) -> tuple[Drawing, Axis, Axis]:
     x, y = Axis(0, top, _LEFT, _LEFT + _SIDE), Axis(0, top, _TOP + _SIDE, _TOP)
-    drawing = Drawing(_LEFT + _SIDE + room, _TOP + _SIDE + 50, title)
+    drawing = Drawing(_LEFT + _SIDE + margin, _TOP + _SIDE + 50, title)
     draw_axes(drawing, x, y, across, up)
     diagonal = {"x1": x.start, "y1": y.start, "x2": x.end, "y2": y.end}
     drawing.add("line", "", **diagonal, stroke=PALETTE[7], stroke_dasharray="4 4")

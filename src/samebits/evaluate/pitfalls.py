@@ -1,4 +1,4 @@
-"""What, in a table, makes a score look better or worse than the model is."""
+"""Find leaks, shared ids and missing-value codes, which distort a table's scores."""
 
 import re
 import shlex
@@ -37,12 +37,12 @@ _MOST_CODES = 3  # at one end: refused, unknown and not asked, say
 def pitfalls(
     decoded: Decoded, fitted: Preprocessing, rows: dict[str, np.ndarray], use: RowUse
 ) -> list[str]:
-    """A message for each that is found, with its fix."""
+    """A warning for each pitfall found, with its fix."""
     if decoded.is_images or not fitted.kind.has_target:
         return []
     seen = np.concatenate([rows["train"], rows["val"]])
     seen = np.unique(seen)[streams.permutation(streams.key(0, "pitfalls"), len(np.unique(seen)))]
-    leaks = [*_giveaways(decoded, fitted, seen[:_SAMPLE_ROWS])]
+    leaks = [*_leaking_columns(decoded, fitted, seen[:_SAMPLE_ROWS])]
     kinds = (
         [] if use.group else [*_shared_ids(decoded, fitted, seen, rows["test"], leaks)],
         [
@@ -84,7 +84,7 @@ def _shared_ids(
 
 
 def _unnamed_id(decoded: Decoded, names: list[str], rows: np.ndarray) -> list[str]:
-    """Whole numbers or names, of which each fixes two other columns or the target, and not all.
+    """At most one likely id: it determines the target or two other columns, but not all.
 
     The target is the first of `names`.
     """
@@ -103,8 +103,8 @@ def _unnamed_id(decoded: Decoded, names: list[str], rows: np.ndarray) -> list[st
     return [max(found)[1]] if found else []
 
 
-def _giveaways(decoded: Decoded, fitted: Preprocessing, rows: np.ndarray) -> Iterator[str]:
-    """Sorted by such a column, with or without its gaps, neighbours have nearly one target."""
+def _leaking_columns(decoded: Decoded, fitted: Preprocessing, rows: np.ndarray) -> Iterator[str]:
+    """Columns that leak the target: sorted by one, neighbouring rows have nearly one target."""
     target = np.asarray(fitted.targets(decoded, rows)).reshape(-1)
     runs_smoothly = _classes_run_smoothly if fitted.kind.has_classes else _values_run_smoothly
     for name in (column.name for column in fitted.columns):

@@ -49,7 +49,7 @@ def true_values(fitted: Preprocessing, decoded: Decoded, rows: np.ndarray) -> np
 
 
 def predictions(model: SavedModel, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
-    """What the model says, in the form of `true_values`."""
+    """The model's predictions, in the form of `true_values`."""
     return model.preprocessing.interpret(_outputs(model, decoded, rows).numpy())
 
 

@@ -1,4 +1,4 @@
-"""The places a file may be had from, tried in turn."""
+"""Try a file's locations in turn: an installed package, a mirror and its URLs."""
 
 import gzip
 import importlib.util

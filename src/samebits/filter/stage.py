@@ -59,9 +59,9 @@ def select(
     *,
     to_train: bool = True,
 ) -> Selection:
-    """`split` holds the split's settings, as used.
+    """The rows kept, and the preprocessing fitted on them.
 
-    Unless the rows are `to_train` a model on, they may all be of one class.
+    `split` holds the split's settings, as used. With `to_train`, one class alone is an error.
     """
     target = settings.target()
     task = _task(decoded, target, settings.task())
@@ -99,7 +99,7 @@ def select(
 def _applicable(
     settings: Settings, task: Task, decoded: Decoded, *, val_is_given: bool
 ) -> FilterSettings:
-    """A dataset's default that does not fit gives way. The user's own setting holds or stops."""
+    """The filter settings. One that cannot apply is replaced if a default, else an error."""
     chosen, given = FilterSettings.of(settings), settings.given("filter")
     if chosen.normalize == "robust" and (decoded.is_images or not task.has_target):
         if "normalize" in given:

@@ -99,7 +99,7 @@ def _download(url: str, path: Path, check: Check) -> None:
 
 
 def _pack_images(folder: Path, archive_path: Path) -> None:
-    """One file in place of thousands, with bytes that depend only on names and contents."""
+    """Zip a folder's images, with bytes that depend only on their names and contents."""
     found = images_in(folder)
     images = {composed(name): name for name in found if "/" in name}
     if not images:

@@ -91,7 +91,7 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
 
 @contextmanager
 def _each_notice_once() -> Iterator[None]:
-    """The data is read twice: to learn about it, and to decode it."""
+    """Drop the readers' repeated warnings: the data is read to infer, and again to decode."""
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:

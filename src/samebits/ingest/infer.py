@@ -16,7 +16,7 @@ from samebits.data.decoded import Decoded
 from samebits.data.tasks import CLASSIFY, REGRESS
 from samebits.ingest.acquire import Acquired
 from samebits.readers.formats import format_named
-from samebits.readers.formats.image_folders import glances
+from samebits.readers.formats.image_folders import lazy_images
 from samebits.readers.images import Rendering
 from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, matches
@@ -44,11 +44,11 @@ class Roles:
 
 
 def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
-    """Small square images of one size keep it. Grey ones stay grey."""
+    """The decode settings and rendering. Small square images keep their size; grey stays grey."""
     sizes, modes = set[int](), set[str]()
 
     def noted() -> Iterator[Image.Image]:
-        for image in glances(archive_path):
+        for image in lazy_images(archive_path):
             sizes.update(image.size)
             modes.add(Image.getmodebase(image.mode))
             yield image
@@ -160,7 +160,7 @@ def _all_have_units(reader: ColumnReader, place: int) -> bool:
 
 
 def _target_type(reader: ColumnReader, place: int) -> ColumnType:
-    """A few numbered classes that the file stores as text stay text."""
+    """The target's type: a category if the file stores a few whole numbers as text."""
     if reader.cells.columns[place].format == "text":
         values = pc.unique(reader.text(place).drop_null())
         if len(values) <= _MOST_NUMBERED_CLASSES and matches(values, r"^-?\d+$").all():
@@ -169,7 +169,7 @@ def _target_type(reader: ColumnReader, place: int) -> ColumnType:
 
 
 def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
-    """OpenML joins several names with commas, but a name may hold a comma too."""
+    """The columns that OpenML lists. It joins names with commas, which a name may hold too."""
     names = (
         part
         for entry in entries
@@ -180,7 +180,7 @@ def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
 
 
 def likely_task(decoded: Decoded, target: str) -> str:
-    """A few whole numbers, each repeated, are classes."""
+    """Classify if the target is text, or a few repeated whole numbers. Otherwise regress."""
     if target in decoded.factors and not decoded.factors[target].is_numeric:
         return CLASSIFY.name
     values = np.unique(decoded.numbers(target))

@@ -27,7 +27,7 @@ def image_formats() -> tuple[str, ...]:
 
 
 def composed(name: str) -> str:
-    """macOS stores ü as u and a mark, where other systems store one character."""
+    """`name` in NFC. macOS stores ü as u and a mark, where others store one character."""
     return unicodedata.normalize("NFC", name)
 
 

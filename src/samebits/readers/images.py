@@ -81,7 +81,7 @@ class Rendering(Schema):
         return np.asarray(scaled.clip(0, 255), np.uint8)
 
 
-def noting_blanks(images: Iterable[np.ndarray], names: Iterable[str]) -> Iterator[np.ndarray]:
+def warn_if_blank(images: Iterable[np.ndarray], names: Iterable[str]) -> Iterator[np.ndarray]:
     """`images` (C, H, W) unchanged, and then a notice of those in which nothing can be seen."""
     blank = []
     for pixels, name in zip(images, names, strict=True):

@@ -41,7 +41,7 @@ def train_setting(copy: Path, key: str) -> object:
 
 
 def stale_lock(stage: Stage) -> list[str]:
-    """Call it before the stage runs."""
+    """A cause if dvc.lock is out of date for the stage. Call it before the stage runs."""
     if stage.outputs and not any(output.claimed for output in stage.outputs):
         return [f"dvc.lock is stale: it has no run of {stage.name}."]
     if changed := ", ".join(stage.unrecorded_inputs()):
@@ -58,7 +58,7 @@ def native_arithmetic(copy: Path) -> list[str]:
 
 
 def other_versions(copy: Path) -> list[str]:
-    """Of the libraries that the revision asks for by name."""
+    """A cause if the revision's direct dependencies are not at their pinned versions here."""
     try:
         pins = (copy / "requirements.lock").read_text("utf-8")
         wanted = tomllib.loads((copy / "pyproject.toml").read_text("utf-8"))["project"]
@@ -101,7 +101,7 @@ def failing_verify(copy: Path) -> list[str]:
 
 
 def poisoned_run_cache(stage: Stage, stores: Stores, project: Path) -> list[str]:
-    """Call it only for a stage whose inputs are as dvc.lock has them."""
+    """A cause if the run cache holds the wrong outputs. The inputs must match dvc.lock."""
     wrong = [output.claimed for output in stage.outputs if output.claimed != output.found()]
     with suppress(AssertionError):  # DVC's way to say that the stage is never cached
         for entry in stores.run_cache_entries(stage.run_cache_key()):

@@ -72,7 +72,7 @@ def _restore_files(
 
 
 def _edits_stashed_by_dvc(repository: Repository, around: int) -> str | None:
-    """Its name is like any other stash's. But libgit2 ends the message with a newline; git not."""
+    """DVC's stash of the user's edits. Unlike git, its libgit2 ends a message with a newline."""
     for place, entry in enumerate(repository.log("refs/stash")):
         if (
             abs(entry.time - around) <= _SNAPSHOT_SECONDS

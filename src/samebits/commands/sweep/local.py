@@ -30,11 +30,11 @@ Outcome = tuple[Run, str | None]  # None for a success, or else what the run pri
 
 _ENDED = "ended"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_PATIENCE = 5  # seconds that stopping waits for a job to finish writing to DVC's cache
+_STOP_TIMEOUT = 5  # seconds that stopping waits for a job to finish writing to DVC's cache
 
 
 class _Job:
-    """The near end of a process of job.py. Its answers go to `inbox`."""
+    """A handle on a process that runs job.py. Its answers go to `inbox`."""
 
     def __init__(
         self,
@@ -115,25 +115,25 @@ def run_locally(
     """`config` is DVC's, for the jobs' folders."""
     inbox: SimpleQueue[tuple[_Job, str]] = SimpleQueue()
     waiting, prepared = list(runs), set[tuple[str, ...]]()
-    at_work: dict[_Job, Run | None] = {}
+    assigned: dict[_Job, Run | None] = {}
     try:
         for share in job_environments(min(jobs, len(runs)), cores(), visible_gpus()):
-            at_work[_Job(snapshot, config, share, scratch, inbox)] = None
-        while waiting or any(at_work.values()):
-            for job in [job for job, run in at_work.items() if not run]:
-                if run := _next_run(waiting, list(filter(None, at_work.values())), prepared):
+            assigned[_Job(snapshot, config, share, scratch, inbox)] = None
+        while waiting or any(assigned.values()):
+            for job in [job for job, run in assigned.items() if not run]:
+                if run := _next_run(waiting, list(filter(None, assigned.values())), prepared):
                     waiting.remove(run)
-                    at_work[job] = run
+                    assigned[job] = run
                     job.start(run, logs / f"{run.name}.log")
             job, answer = inbox.get()
-            if run := at_work[job]:
+            if run := assigned[job]:
                 prepared.add(run.data_settings)
             if answer == protocol.PREPARED:
                 continue
-            at_work[job] = None
+            assigned[job] = None
             if answer == _ENDED:
-                del at_work[job]
-                at_work[_Job(snapshot, config, job.share, scratch, inbox)] = None
+                del assigned[job]
+                assigned[_Job(snapshot, config, job.share, scratch, inbox)] = None
             if run and answer == protocol.DONE:
                 snapshot.record(run.name, job.folder)
                 yield run, None
@@ -142,8 +142,8 @@ def run_locally(
     finally:
         with ExitStack() as between_writes:
             with suppress(Timeout):
-                between_writes.enter_context(lock_file(snapshot.project).acquire(_PATIENCE))
-            for job in at_work:
+                between_writes.enter_context(lock_file(snapshot.project).acquire(_STOP_TIMEOUT))
+            for job in assigned:
                 job.stop()
 
 

@@ -19,7 +19,7 @@ from samebits.data.decoded import PART_NAMES, Factor
 from samebits.readers.binary import damaged, open_zip
 from samebits.readers.contents import Contents, Request
 from samebits.readers.image_files import composed, images_among
-from samebits.readers.images import Rendering, noting_blanks, open_image
+from samebits.readers.images import Rendering, open_image, warn_if_blank
 from samebits.readers.parallel import ordered_map
 from samebits.readers.tables.categories import natural_order
 
@@ -46,7 +46,7 @@ def read(request: Request) -> Contents:
     def pixels(member: tuple[str, bytes]) -> np.ndarray:
         return rendering.pixels(open_image(io.BytesIO(member[1]), member[0]), member[0], shape)
 
-    images = noting_blanks(ordered_map(pixels, _members(path, entries)), entries)
+    images = warn_if_blank(ordered_map(pixels, _members(path, entries)), entries)
     return Contents(
         (len(entries), *shape),
         np.uint8,
@@ -66,7 +66,7 @@ def image_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
     return {name: files[name] for name in names}
 
 
-def glances(path: Path) -> Iterator[Image.Image]:
+def lazy_images(path: Path) -> Iterator[Image.Image]:
     """Each image, opened but not yet decoded. What cannot be opened is left for `read` to name."""
     for name, content in _members(path, image_entries(path)):
         with suppress(OSError, ValueError, RuntimeError, Image.DecompressionBombError):

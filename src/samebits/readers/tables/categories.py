@@ -66,7 +66,7 @@ def match_levels(
 
 
 def _level_key(text: str) -> str:
-    """Yes is yes, and 2.0 is 2. But 1.10 is not 1.1, and 1.000 may be a thousand."""
+    """A key under which Yes equals yes and 2.0 equals 2, but 1.10 and 1.000 stay as written."""
     return re.sub(r"^(-?[0-9]+)[.,]00?$", r"\1", name_key(text))
 
 

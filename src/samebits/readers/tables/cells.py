@@ -22,7 +22,7 @@ def tidy(text: str) -> str:
 
 
 def name_key(text: str) -> str:
-    """What two spellings of one name have in common."""
+    """A key for comparing names, which ignores case and stray spaces."""
     return tidy(text).casefold()
 
 

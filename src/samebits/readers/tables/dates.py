@@ -32,7 +32,7 @@ _MONTH_YEAR = re.compile(rf"(\d\d?(?=[-/])|[a-z]{{3,9}})[-/ ]{_YEAR}", re.ASCII)
 
 @dataclass(frozen=True)
 class DateFormat:
-    """It decides only what a date's text leaves open, so 2024-01-31 reads under any."""
+    """How to read ambiguous dates. An unambiguous one, like 2024-01-31, reads under any format."""
 
     layout: str | None = None  # one of ORDERS, or a pattern for strptime
     first_year: int | None = None  # of the hundred that a two-digit year stands for
@@ -53,7 +53,7 @@ class DateFormat:
         return f"{self.layout or ''} {f'from {self.first_year}' if self.first_year else ''}".strip()
 
     def readings(self, text: str) -> set[float]:
-        """None if `text` is no date, and several if this format leaves it open."""
+        """The days since 1970 that `text` may mean: none if no date, several if ambiguous."""
         if self._pattern and (moment := self._by_pattern(text)):
             years = self._years(f"{moment.year % 100:02}") if "%y" in self._pattern else []
             moments = [_in_year(moment, year) for year in years] or [moment]

@@ -40,7 +40,7 @@ def find_header(
 
 
 def _stacked(head: list[list[str]], start: int, count: int) -> range:
-    """Rows of group names have gaps, so the header may begin above its first full row."""
+    """The `count` header rows. Group names have gaps, so they may begin above `start`."""
 
     def is_data(place: int) -> bool:
         patterns = [NumberText.of(cells).is_number.tolist() for cells in head[place : place + 2]]
@@ -55,7 +55,7 @@ def _stacked(head: list[list[str]], start: int, count: int) -> range:
 
 
 def _with_subheaders(head: list[list[str]], start: int, subheaders: set[str]) -> range:
-    """The header takes in only rows that say what it said before, so no data is lost to it."""
+    """The header's rows: `start`, and its neighbours that hold only known `subheaders`."""
 
     def is_subheader(place: int) -> bool:
         filled = set(map(name_key, head[place])) - {""} if place < len(head) else set()
@@ -86,7 +86,7 @@ def _joined(rows: list[list[str]]) -> list[str]:
 
 
 def _has_row_names(width: int, body: list[list[str]], delimiter: str) -> bool:
-    """R writes no name above its row names. A comma left unquoted in 1,5 must not pass for that."""
+    """Whether the first column is R's row names, which have no header, and not a split 1,5."""
     firsts = [cells[0].strip() for cells in body]
     if {len(cells) for cells in body} != {width + 1} or len(set(firsts)) < len(firsts):
         return False

@@ -46,7 +46,7 @@ def with_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
     learner = _Formats(reader, given)
     found = {name: learner.of(name, kind) for name, kind in given.columns.items()}
     marks = {found[name] for name, kind in given.columns.items() if kind == "number"} - {None}
-    decimal = (learner.flags_hold and given.decimal) or (marks.pop() if len(marks) == 1 else None)
+    decimal = (learner.obeys_flags and given.decimal) or (marks.pop() if len(marks) == 1 else None)
     shared = given.model_copy(update={"format_version": 2, "decimal": decimal, "formats": {}})
     own = {name: text for name, text in found.items() if text and text != shared.format_of(name)}
     return shared.model_copy(update={"formats": own})
@@ -55,7 +55,7 @@ def with_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
 class _Formats:
     def __init__(self, reader: ColumnReader, given: TableSettings) -> None:
         self.reader, self.cells, self.given = reader, reader.cells, given
-        self.flags_hold = given.format_version > 1
+        self.obeys_flags = given.format_version > 1
         self.dates = DateFormat.parse(given.dates)
 
     def of(self, name: str, kind: ColumnType) -> str | None:
@@ -78,7 +78,7 @@ class _Formats:
         return "boolean" if {str(text).lower() for text in spellings} == set(BOOLEANS) else None
 
     def _mark(self, place: int) -> str | None:
-        if self.flags_hold and self.given.decimal:
+        if self.obeys_flags and self.given.decimal:
             return self.given.decimal
         if not self.cells.column(place).is_text:
             return None
@@ -87,7 +87,7 @@ class _Formats:
         if not self.reader.has(place, "[.,]"):
             return None
         found = self._evidence(place)
-        if (proven := found.proven_marks()) or not found.two_ways.any():
+        if (proven := found.proven_marks()) or not found.ambiguous.any():
             return proven[0] if proven else None
         if len(self._file_marks) == 1:
             return next(iter(self._file_marks))
@@ -95,16 +95,16 @@ class _Formats:
             return self.given.decimal
         if (
             self._file_marks
-            or found.holding(",").any()
+            or found.contains(",").any()
             or self.cells.layout.get("delimiter") == ";"
-            or (self.flags_hold and found.looks_grouped())
+            or (self.obeys_flags and found.looks_grouped())
         ):
             raise self.reader.undecided(place, found)
         return "."
 
     def _evidence(self, place: int, most: int | None = None) -> NumberText:
         """Version 1 also took a sheet's stored numbers as a sign of a decimal point."""
-        read = self.reader.written if self.flags_hold else self.reader.text
+        read = self.reader.written if self.obeys_flags else self.reader.text
         return NumberText(read(place, most=most).drop_null())
 
     @cached_property
@@ -117,10 +117,10 @@ class _Formats:
         return marks
 
     def _date_format(self, place: int) -> DateFormat:
-        first_year = self.dates.first_year or (None if self.flags_hold else USUAL_FIRST_YEARS[1])
+        first_year = self.dates.first_year or (None if self.obeys_flags else USUAL_FIRST_YEARS[1])
         if (declared := self.cells.column(place).format) not in (None, *_LEVEL_FORMATS):
             return DateFormat(declared, first_year)
-        if self.dates.layout and (self.flags_hold or self.dates.layout not in ORDERS):
+        if self.dates.layout and (self.obeys_flags or self.dates.layout not in ORDERS):
             return self.dates
         matched = pc.extract_regex(self.reader.text(place), _ALL_NUMBERS)
         open_dates = pc.struct_field(matched, "date")
@@ -128,7 +128,7 @@ class _Formats:
             return DateFormat(self.dates.layout, first_year)
         readings = {
             order: [DateFormat(order, 2000).readings(text) for text in texts]
-            for order in (ORDERS if self.flags_hold else ORDERS[:2])
+            for order in (ORDERS if self.obeys_flags else ORDERS[:2])
         }
         faults = {order: found.count(set()) for order, found in readings.items()}
         best = [order for order in readings if faults[order] == min(faults.values())]

@@ -53,17 +53,17 @@ class NumberText:
         return sorted((mark for mark in MARKS if counts[mark]), key=lambda mark: -counts[mark])
 
     @cached_property
-    def two_ways(self) -> np.ndarray:
+    def ambiguous(self) -> np.ndarray:
         """The cells such as 1.500, which have another value under each mark."""
         both = self.fits["."] & self.fits[","]
-        return np.asarray(both & (self.holding(".") | self.holding(",")))
+        return np.asarray(both & (self.contains(".") | self.contains(",")))
 
     def looks_grouped(self) -> bool:
         """Whether 721 stands beside 2.550. Decimals would be 721.000 and 2.550, or 721 and 2.55."""
         bare = matches(self.text, r"^[+-]?[1-9]\d{0,2}$").any()
         return bool(bare and matches(self.text, r"\.\d\d0$").any())
 
-    def holding(self, mark: str) -> np.ndarray:
+    def contains(self, mark: str) -> np.ndarray:
         return as_mask(pc.match_substring(self.text, mark))
 
     def values(self, mark: str) -> np.ndarray:

@@ -21,7 +21,7 @@ MISSING_LEVEL = (
 # These are real levels in some categories, such as a sign or a kind of garage.
 _PLACEHOLDERS = ("none", "nil", "nat", "-", "--", "\u2013", "\u2014", ".", "unknown")
 MISSING_NUMBER = (*MISSING_LEVEL, *_PLACEHOLDERS)
-_GLANCE_ROWS = 2000
+_PROBE_ROWS = 2000
 _LARGEST = 1e100  # squares and sums of these stay finite
 
 
@@ -105,7 +105,7 @@ class ColumnReader:
         if mark == "." and not self._missing:
             filled = pc.if_else(pc.equal(column.values, ""), None, column.values)
             with suppress(pa.ArrowInvalid):
-                filled.slice(0, _GLANCE_ROWS).cast(pa.float64())  # failing in full is slow
+                filled.slice(0, _PROBE_ROWS).cast(pa.float64())  # failing in full is slow
                 return np.asarray(filled.cast(pa.float64()))
         text = self.written(place)
         if mark == ".":
@@ -157,7 +157,7 @@ class ColumnReader:
         problem = (
             "may hold decimals or thousands. Name the decimal mark: --decimal . or --decimal ,"
         )
-        return self.cells.fault(place, found.two_ways, problem)
+        return self.cells.fault(place, found.ambiguous, problem)
 
     def has(self, place: int, pattern: str, most: int | None = None) -> bool:
         """Whether any cell that is stored as text matches."""

@@ -16,7 +16,7 @@ _MOST_COLUMNS = 200
 def totals_rows(cells: Cells) -> list[int]:
     """The rows that sum up others, and any that end the table with them."""
     count = len(cells)
-    if count > _LONGEST_RUN + _LAST_ROWS:  # a glance spares most long tables a second reading
+    if count > _LONGEST_RUN + _LAST_ROWS:  # a sample spares most long tables a second reading
         spread = np.linspace(1, count - _LAST_ROWS - 1, _LONGEST_RUN).astype(int)
         start = _numbers(cells, np.arange(_LONGEST_RUN))
         inner, outer = (
@@ -26,7 +26,7 @@ def totals_rows(cells: Cells) -> list[int]:
         least = np.maximum(1.5 * np.abs(inner).max(0), np.abs(inner.sum(0)) / 2)
         if not (np.abs(outer) > least).any() and not _subtotals(start, _decimal_places(start)):
             return []
-    return _among(_numbers(cells, np.arange(count)))
+    return _find_totals(_numbers(cells, np.arange(count)))
 
 
 def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
@@ -41,14 +41,14 @@ def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
         if column.is_text:
             found = NumberText(pc.utf8_trim_whitespace(values))
             # Where no cell shows the mark, reading 1.250 as thousands keeps every sum true.
-            unproven = "," if found.holding(".").any() else "."
+            unproven = "," if found.contains(".").any() else "."
             x[:, place] = found.values(next(iter(found.proven_marks()), unproven))
         else:
             x[:, place] = values
     return np.where(np.abs(x) < 1e100, x, np.nan)
 
 
-def _among(x: np.ndarray) -> list[int]:
+def _find_totals(x: np.ndarray) -> list[int]:
     if len(x) <= _FEWEST_TERMS or not x.size:
         return []
     places = _decimal_places(x[:_LONGEST_RUN])
