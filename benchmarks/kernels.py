@@ -14,7 +14,7 @@ from samebits.mlp.compiled import network
 from samebits.mlp.compiled.kernels.intrinsics import add_product, doubles, load, store
 from samebits.mlp.compiled.machine_code import Kernels
 from samebits.mlp.compiled.queueing import Plan, Stage, Tasks
-from samebits.mlp.compiled.records import Doubles, Workspace
+from samebits.mlp.compiled.records import Doubles, Scratch
 from samebits.mlp.compiled.target import DEPTH, LANES
 from samebits.mlp.compiled.trainer import CompiledTrainer
 
@@ -64,11 +64,11 @@ def _profile(work: Workload) -> tuple[dict[str, float], Counter[str]]:
                 (tasks, Plan(kernels, [[tasks]])) for s in stages for tasks in s if tasks.parts
             ]
 
-        def run(self, steps: range, workspaces: Sequence[Workspace]) -> None:
+        def run(self, steps: range, scratches: Sequence[Scratch]) -> None:
             for step in steps:
                 for tasks, plan in self.plans:
                     started = time.thread_time()
-                    plan.run(range(step, step + 1), workspaces[:1])
+                    plan.run(range(step, step + 1), scratches[:1])
                     spent, count = time.thread_time() - started, _multiply_adds(tasks)
                     name = f"{tasks.kernel}, layer {tasks.job.place + 1}" if count else "the rest"
                     taken[name] = taken.get(name, 0) + spent

@@ -30,16 +30,11 @@ __all__ = [
 
 # Imported on first use: every stage passes through this file, and most never need torch.
 _HOMES = {
-    "Split": "api.dataset",
-    "loader": "api.dataset",
-    "Classifier": "api.estimators",
-    "Regressor": "api.estimators",
-    "load": "api.loading",
-    "load_outputs": "api.loading",
-    "TrainedModel": "api.model",
-    "load_model": "api.model",
-    "exact": "mode",
-    "digest": "mode",
+    **dict.fromkeys(("Split", "loader"), "api.dataset"),
+    **dict.fromkeys(("Classifier", "Regressor"), "api.estimators"),
+    **dict.fromkeys(("load", "load_outputs"), "api.loading"),
+    **dict.fromkeys(("TrainedModel", "load_model"), "api.model"),
+    **dict.fromkeys(("exact", "digest"), "mode"),
 }
 
 

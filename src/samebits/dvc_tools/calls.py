@@ -65,9 +65,7 @@ def _run(
 ) -> bytes:
     env = os.environ | (variables or {})
     try:
-        done = subprocess.run(
-            command, cwd=folder, env=env, input=feed, capture_output=True, check=False
-        )
+        done = subprocess.run(command, cwd=folder, env=env, input=feed, capture_output=True)
     except FileNotFoundError:
         raise SamebitsError(f"{name} was not found. Install it, and put it on the PATH.") from None
     if done.returncode:

@@ -90,12 +90,8 @@ class SavedModel:
                 weights = {name: torch.from_numpy(values) for name, values in stored.items()}
             network = architecture.build().eval()
             network.load_state_dict(weights)
-            expected = (
-                Signature(**recorded["signature"])
-                if recorded
-                else _of_format_1(architecture, weights)
-            )
-            _check_signature(folder, architecture, network, expected)
+            signature = Signature(**recorded["signature"]) if recorded else None
+            _check(folder, architecture, network, signature or _of_format_1(architecture, weights))
         except _DAMAGE as error:
             raise _damaged(folder, " ".join(str(error).split())[:200]) from None
         held_out = read_array(path) if (path := folder / "held_out.npy").exists() else None
@@ -156,7 +152,7 @@ def _of_format_1(architecture: Architecture, weights: dict[str, Tensor]) -> Sign
 
 
 @torch.no_grad()
-def _check_signature(
+def _check(
     folder: Path, architecture: Architecture, network: nn.Module, expected: Signature
 ) -> None:
     found = Signature.of(architecture.predict(network, architecture.sample()))

@@ -21,12 +21,9 @@ class Signature:
 
     @classmethod
     def of(cls, outputs: Tensor) -> "Signature":
-        flat = (
-            torch.nan_to_num(outputs.detach().cpu().float().flatten() + 0.0).numpy().astype("<f4")
-        )
-        kept = flat[
-            np.arange(min(len(flat), _VALUES_KEPT)) * len(flat) // min(len(flat), _VALUES_KEPT)
-        ]
+        flat = torch.nan_to_num(outputs.detach().cpu().float().flatten() + 0.0).numpy()
+        flat, count = flat.astype("<f4"), min(len(flat), _VALUES_KEPT)
+        kept = flat[np.arange(count) * len(flat) // count]
         return cls(hashlib.sha256(flat.tobytes()).hexdigest(), kept.tobytes().hex())
 
     def is_close(self, other: "Signature") -> bool:

@@ -19,9 +19,8 @@ def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, 
                 "Keep it in a dense buffer of float32 or integers."
             )
         # The sign of a zero depends on the order of a sum; adding 0.0 makes them all positive.
-        arrays[name] = (
-            (value + 0.0 if value.is_floating_point() else value).cpu().contiguous().numpy()
-        )
+        value = value + 0.0 if value.is_floating_point() else value
+        arrays[name] = value.cpu().contiguous().numpy()
     return arrays
 
 
@@ -29,11 +28,9 @@ def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, 
 def rebuilt(architecture: Architecture, network: nn.Module) -> Signature:
     """The signature of `network` as loading will rebuild it. An error if that is another one."""
     copy, sample = architecture.build().eval(), architecture.sample()
-    weights = {
-        name: torch.from_numpy(a) for name, a in stored_weights(architecture, network).items()
-    }
+    stored = stored_weights(architecture, network)
     with architecture.code.explained():
-        copy.load_state_dict(weights)
+        copy.load_state_dict({name: torch.from_numpy(array) for name, array in stored.items()})
     signature = Signature.of(architecture.predict(copy, sample))
     trained = architecture.predict(network.eval(), sample.to(next(network.parameters()).device))
     # `native` on a GPU may round to TF32, so there its outputs say nothing of the CPU's.

@@ -47,12 +47,9 @@ def fit_ensemble(
     reporter: Reporter,
 ) -> tuple[SavedModel, History]:
     rows, folds = _folds(config, data)
-    plain = data.examples(rows)
-    embedding = PiecewiseLinearEmbedding.fit(
-        plain.x if config.members > 1 else plain.x[folds < 0],
-        data.preprocessing.number_inputs,
-        config.bins,
-    )
+    plain, fitted = data.examples(rows), data.preprocessing
+    trained_on = plain.x if config.members > 1 else plain.x[folds < 0]
+    embedding = PiecewiseLinearEmbedding.fit(trained_on, fitted.number_inputs, config.bins)
     architecture = replace(architecture, ramps=len(embedding.place))
     count = config.members * (1 + architecture.settings["blend"])
     size = 12 * count * mlp_parameters(architecture.part("ramped").widths)  # saving copies it twice
@@ -78,8 +75,7 @@ def fit_ensemble(
     about, held_out = {"kept_epochs": kept, "kept_epoch": statistics.median_low(kept)}, None
     if data.use.pool and config.members > 1:
         held_out = folds[np.searchsorted(rows, data.rows["val"])]
-    model = SavedModel(ensemble, data.preprocessing, about, architecture, held_out)
-    return model, _mean_history(outcomes)
+    return SavedModel(ensemble, fitted, about, architecture, held_out), _mean_history(outcomes)
 
 
 def _folds(config: Config, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:

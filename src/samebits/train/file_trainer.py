@@ -31,9 +31,8 @@ class FileTrainer(TorchTrainer):
         self.architecture, self.built, self.device = architecture, architecture.build_all(), device
         self._code = architecture.code
         _prepare(self.built, self._code.shown, device)
-        super().__init__(
-            self.built.network, train, val, recipe, device, architecture.prediction_batch
-        )
+        network, batch = self.built.network, architecture.prediction_batch
+        super().__init__(network, train, val, recipe, device, batch)
         self._homes = [parameter.data for parameter in self.parameters]
         self._names = [name for name, p in self.model.named_parameters() if p.requires_grad]
         self.without_gradient = self._unreached = dict.fromkeys(self._names)

@@ -42,7 +42,6 @@ def probes(device: torch.device) -> Probes:
     a, b = (torch.from_numpy(_numbers(name, 96, 1030)).to(device) for name in "ab")
     wide = _numbers("wide", 5000).astype(np.float64)
     positions = torch.arange(5000, device=device)
-    bits = grid.product_bits(1030)
 
     yield "integer streams", lambda: [streams.draws(streams.key(1, "probe"), positions)]
     yield "shuffle", lambda: [*next(iter(Loader([positions], 5000, shuffle=True, device=device)))]
@@ -50,15 +49,10 @@ def probes(device: torch.device) -> Probes:
     yield "sine and cosine", lambda: [*portable.sin_cos(wide * 9)]
     yield "normal draws", lambda: [np.random.RandomState(0).normal(0, 1.1, 5000).astype("f4")]
     yield "pixel scaling", lambda: [PixelScaler(_PIXELS, device)(positions.byte().view(1, 50, 100))]
-    yield (
-        "rounding to a grid",
-        lambda: [grid.round_to_grid(a, bits, by_row=r) for r in (False, True)],
-    )
+    rounded = partial(grid.round_to_grid, bits=grid.product_bits(1030))
+    yield "rounding to a grid", lambda: [rounded(a), rounded(a, by_row=True)]
     yield "exact sum", lambda: [grid.total(a)]
-    yield (
-        "matrix product",
-        lambda: [grid.product(grid.round_to_grid(a, bits), grid.round_to_grid(b, bits).T)],
-    )
+    yield "matrix product", lambda: [grid.product(rounded(a), rounded(b).T)]
     yield "exp", lambda: [elementary.exp(a.double() * 40.0)]
     yield "log", lambda: [elementary.log(a.double().abs() * 100.0 + 0.5)]
     yield "square root", lambda: [on_grid.sqrt(a.abs())]
@@ -95,13 +89,13 @@ def _cross_entropy(a: Tensor, labels: Tensor) -> Values:
 
 
 def _ensemble(x: Tensor) -> Values:
-    ramps = PiecewiseLinearEmbedding.fit(x.cpu().numpy(), range(20), 7)
+    embedding = PiecewiseLinearEmbedding.fit(x.cpu().numpy(), range(20), 7)
     plain, ramped = (
         [MLP((inputs, 9, 3), (0.0, 0.0), seed=seed) for seed in range(3)]
-        for inputs in (20, 20 + len(ramps.place))
+        for inputs in (20, 20 + len(embedding.place))
     )
     ensemble = Ensemble(plain, ramped, 0)
-    ensemble.ramps = ramps
+    ensemble.ramps = embedding
     ensemble.shares.copy_(torch.tensor([0.375, 0.625]))
     return [ensemble.to(x.device)(x)]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.mlp.compiled.machine_code import kernels
 from samebits.mlp.compiled.queueing import Plan, Stage, Tasks
-from samebits.mlp.compiled.records import Data, Job, Layer, OptimizerState, Terms, Workspace
+from samebits.mlp.compiled.records import Data, Job, Layer, OptimizerState, Scratch, Terms
 from samebits.mlp.compiled.target import DEPTH, LANES
 from samebits.mlp.grid import product_bits
 
@@ -21,7 +21,7 @@ _PRODUCTS_A_CALL = 2**33  # about a third of a second, after which Python can se
 _PRODUCTS_A_THREAD = 2**21  # in a step. With fewer, a thread costs more than it gains
 
 
-class DropoutState(NamedTuple):
+class DropoutMask(NamedTuple):
     dropped: int = 0
     scale: float = 1.0
     stream: int = 0
@@ -37,7 +37,7 @@ class Network:
         by_row = _terms(capacity * self._widest, capacity * _parts(self._widest, DEPTH))
         self._layers = [_layer(*shape, capacity, state, by_row) for shape in pairwise(widths)]
         self._weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        self._workspaces: list[Workspace] = []
+        self._scratches: list[Scratch] = []
         self._by_batch: dict[int, list[Layer]] = {}
         self._lists_gradient = [False] * len(self._layers)
 
@@ -58,7 +58,7 @@ class Network:
         self,
         data: Data,
         descent: OptimizerState,
-        dropout: Sequence[DropoutState],
+        dropout: Sequence[DropoutMask],
         batch: int,
         threads: int,
     ) -> None:
@@ -74,7 +74,7 @@ class Network:
         """Only fill `data.losses` and `data.hits`."""
         for rows, steps in self._runs(len(data.order), self._capacity):
             jobs = self._jobs(
-                data, descent, [DropoutState()] * len(self._layers), rows, self._capacity
+                data, descent, [DropoutMask()] * len(self._layers), rows, self._capacity
             )
             self._run([*_forward(jobs)], rows, steps, threads)
 
@@ -103,7 +103,7 @@ class Network:
         self,
         data: Data,
         descent: OptimizerState,
-        dropout: Sequence[DropoutState],
+        dropout: Sequence[DropoutMask],
         rows: int,
         stride: int,
     ) -> list[Job]:
@@ -129,11 +129,11 @@ class Network:
         products = self._weights * max(rows, _FEW_ROWS)
         most_tasks = max(tasks.parts for stage in stages for tasks in stage)
         threads = max(1, min(threads, most_tasks, products // _PRODUCTS_A_THREAD))
-        while len(self._workspaces) < threads:
-            self._workspaces.append(_workspace(self._capacity, self._widest))
+        while len(self._scratches) < threads:
+            self._scratches.append(_scratch(self._capacity, self._widest))
         plan, at_once = Plan(self._kernels, stages), max(1, _PRODUCTS_A_CALL // products)
         for start in range(0, len(steps), at_once):
-            plan.run(steps[start : start + at_once], self._workspaces[:threads])
+            plan.run(steps[start : start + at_once], self._scratches[:threads])
 
 
 def is_mostly_padding(widths: Sequence[int], rows: int) -> bool:
@@ -200,11 +200,11 @@ def _layer(inputs: int, outputs: int, rows: int, state: Sequence[str], by_row: T
     )
 
 
-def _workspace(rows: int, widest: int) -> Workspace:
+def _scratch(rows: int, widest: int) -> Scratch:
     size = max(DEPTH * LANES, 2 * LANES * LANES, widest)  # a loss keeps a row of outputs there
     panel, sums = _zeros((size,), np.float64), _zeros((max(rows, widest), LANES), np.float64)
     draws = _zeros((widest // 4 + 2,), np.int64)
-    return Workspace(panel, sums, _zeros((size,)), draws, draws.view(np.int16))
+    return Scratch(panel, sums, _zeros((size,)), draws, draws.view(np.int16))
 
 
 def _terms(values: int, lists: int) -> Terms:

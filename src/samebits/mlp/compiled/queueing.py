@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.mlp.compiled.machine_code import Kernels
-from samebits.mlp.compiled.records import Job, Queue, Workspace
+from samebits.mlp.compiled.records import Job, Queue, Scratch
 
 
 class Tasks(NamedTuple):
@@ -34,21 +34,21 @@ class Plan:
                 rows += [(kernel, address, part, before) for part in range(parts)]
         self._table = np.array(rows, np.uint64).view(np.int64)
 
-    def run(self, steps: range, workspaces: Sequence[Workspace]) -> None:
-        """With a thread for each workspace."""
+    def run(self, steps: range, scratches: Sequence[Scratch]) -> None:
+        """With a thread for each scratch."""
         counters = np.zeros((2, 16), np.int64)  # on cache lines of their own
         queue = Queue(self._table, len(self._table), steps.start, len(steps), *counters)
         helpers = []
         try:
             with suppress(RuntimeError):  # the system has no thread to spare
-                for workspace in workspaces[1:]:
-                    helper = threading.Thread(target=self._work, args=(queue, workspace))
+                for scratch in scratches[1:]:
+                    helper = threading.Thread(target=self._work, args=(queue, scratch))
                     helper.start()
                     helpers.append(helper)
-            self._work(queue, workspaces[0])
+            self._work(queue, scratches[0])
         finally:
             for helper in helpers:
                 helper.join()
 
-    def _work(self, queue: Queue, workspace: Workspace) -> None:
-        self._kernels.work(queue.address, workspace.address)
+    def _work(self, queue: Queue, scratch: Scratch) -> None:
+        self._kernels.work(queue.address, scratch.address)

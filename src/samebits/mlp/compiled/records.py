@@ -149,7 +149,7 @@ class Job(Record):
 
 
 @dataclass(frozen=True)
-class Workspace(Record):
+class Scratch(Record):
     """One thread's scratch memory."""
 
     panel: Doubles

@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.arithmetic.portable import ordered_mean, streams
 from samebits.data.model_inputs import Examples
 from samebits.mlp import on_grid
-from samebits.mlp.compiled.network import DropoutState, Network, is_mostly_padding
+from samebits.mlp.compiled.network import DropoutMask, Network, is_mostly_padding
 from samebits.mlp.compiled.records import Data, OptimizerState
 from samebits.mlp.layers import Draws, Dropout
 from samebits.mlp.optimizers import BETA2, EPSILON, TINY, single
@@ -52,10 +52,8 @@ class CompiledTrainer(MLPTrainer):
             shift_stream=_advance(self.shift.draws, steps if recipe.shift else 0),
         )
         dropout = [
-            DropoutState(
-                part._dropped, part._scale, _advance(part.draws, steps * bool(part._dropped))
-            )
-            for part in self._dropouts
+            DropoutMask(d._dropped, d._scale, _advance(d.draws, steps * bool(d._dropped)))
+            for d in self._dropouts
         ]
         for name in self._vectors.keys() - self._kept_inside:
             self._network.load(name, self._vectors[name])

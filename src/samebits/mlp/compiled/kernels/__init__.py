@@ -1,1 +1,1 @@
-"""The code that numba compiles. A task gets its job, the step, its part and a workspace."""
+"""The code that numba compiles. A task gets its job, the step, its part and scratch memory."""

@@ -2,19 +2,9 @@
 
 from typing import Any
 
+from samebits.mlp.compiled.kernels import intrinsics as simd
 from samebits.mlp.compiled.kernels.declaring import helper, kernel
-from samebits.mlp.compiled.kernels.intrinsics import (
-    bits_of,
-    doubles,
-    from_bits,
-    load,
-    lowest_bit,
-    nonzero_lanes,
-    prefetch,
-    store,
-    transpose_four,
-)
-from samebits.mlp.compiled.records import Doubles, Job, Singles, Terms, Workspace
+from samebits.mlp.compiled.records import Doubles, Job, Scratch, Singles, Terms
 from samebits.mlp.compiled.target import DEPTH, LANES
 
 _EXPONENT_FIELD = 0x7FF << 52
@@ -23,7 +13,7 @@ _EXPONENT_FIELD = 0x7FF << 52
 @helper
 def grid_constant(top: float, grid: float) -> float:
     """Adding and subtracting it rounds values up to the magnitude `top`."""
-    return from_bits(bits_of(top * 1.0) & _EXPONENT_FIELD) * grid
+    return simd.from_bits(simd.bits_of(top * 1.0) & _EXPONENT_FIELD) * grid
 
 
 @helper
@@ -31,22 +21,22 @@ def shared_constant(tops: Singles, grid: float) -> float:
     """The constant of a whole matrix. Its tasks' `tops` end at a negative number."""
     bits, at = 0, 0
     while not tops[at] < 0:
-        bits = max(bits, bits_of(tops[at] * 1.0) & _EXPONENT_FIELD)
+        bits = max(bits, simd.bits_of(tops[at] * 1.0) & _EXPONENT_FIELD)
         at += 1
-    return from_bits(bits) * grid
+    return simd.from_bits(bits) * grid
 
 
 @helper
 def rounded(values: Singles, constant: float) -> Any:
-    return doubles(load(values)) + constant - constant
+    return simd.doubles(simd.load(values)) + constant - constant
 
 
 @helper
 def exact_total(values: Doubles, count: int, grid: float) -> float:
     bits = 0
     for at in range(count):
-        bits = max(bits, bits_of(values[at]) & _EXPONENT_FIELD)
-    constant, total = from_bits(bits) * grid, 0.0
+        bits = max(bits, simd.bits_of(values[at]) & _EXPONENT_FIELD)
+    constant, total = simd.from_bits(bits) * grid, 0.0
     for at in range(count):
         total += values[at] + constant - constant
     return total
@@ -58,7 +48,7 @@ def transpose(source: Singles, stride: int, target: Singles) -> None:
     for row in range(0, LANES, 4):
         for column in range(0, LANES, 4):
             square = source + (row * stride + column)
-            transpose_four(square, stride, target + (column * LANES + row), LANES)
+            simd.transpose_four(square, stride, target + (column * LANES + row), LANES)
 
 
 @helper
@@ -69,18 +59,18 @@ def append_nonzero(
     first: int,
     wanted: int,
     constant: float,
-    workspace: Workspace,
+    scratch: Scratch,
 ) -> int:
     """Append one vector's nonzero values among the lanes `wanted`, and return the list's new end.
 
     Its first lane multiplies row `first` of a panel.
     """
-    values, places, lanes = terms.values, terms.places, workspace.sums
+    values, places, lanes = terms.values, terms.places, scratch.sums
     vector = rounded(source, constant)
-    store(lanes, vector)
-    left = nonzero_lanes(vector) & wanted
+    simd.store(lanes, vector)
+    left = simd.nonzero_lanes(vector) & wanted
     while left:
-        lane = lowest_bit(left)
+        lane = simd.lowest_bit(left)
         values[end], places[end] = lanes[lane], (first + lane) * LANES
         left &= left - 1
         end += 1
@@ -94,7 +84,7 @@ def first_lanes(count: int) -> int:
 
 @helper
 def list_row(
-    job: Job, row: int, source: Singles, width: int, constant: float, workspace: Workspace
+    job: Job, row: int, source: Singles, width: int, constant: float, scratch: Scratch
 ) -> None:
     """A list for each DEPTH values of a row. Those of a group of rows lie end to end."""
     terms, spans = job.layer.by_row, job.layer.by_row.spans
@@ -103,22 +93,22 @@ def list_row(
         end = spans[2 * number - 1] if row % job.group else start * job.rows + row * depth
         spans[2 * number] = end
         for at in range(0, depth, LANES):
-            end = append_nonzero(terms, end, source + (start + at), at, -1, constant, workspace)
+            end = append_nonzero(terms, end, source + (start + at), at, -1, constant, scratch)
         spans[2 * number + 1] = end
 
 
 @kernel
-def list_gradient_rows(job: Job, step: int, group: int, workspace: Workspace) -> None:
+def list_gradient_rows(job: Job, step: int, group: int, scratch: Scratch) -> None:
     layer = job.layer
     constant, width = shared_constant(layer.grad_tops, job.backward_grid), layer.padded_outputs
     for row in range(group * job.group, min(job.rows, (group + 1) * job.group)):
-        list_row(job, row, layer.grad + row * width, width, constant, workspace)
+        list_row(job, row, layer.grad + row * width, width, constant, scratch)
 
 
 @kernel
-def list_columns(job: Job, step: int, part: int, workspace: Workspace) -> None:
+def list_columns(job: Job, step: int, part: int, scratch: Scratch) -> None:
     """A list for each DEPTH values of LANES columns of `x`, or of `grad` if that is the sparser."""
-    layer, terms, tiles = job.layer, job.layer.by_column, workspace.tile
+    layer, terms, tiles = job.layer, job.layer.by_column, scratch.tile
     matrix, tops, width = layer.x, layer.x_tops, layer.padded_inputs
     if job.lists_gradient:
         matrix, tops, width = layer.grad, layer.grad_tops, layer.padded_outputs
@@ -126,7 +116,7 @@ def list_columns(job: Job, step: int, part: int, workspace: Workspace) -> None:
     for start in range(0, job.rows, DEPTH):
         block, depth = matrix + (start * width + part * LANES), min(DEPTH, job.rows - start)
         for row in range(depth):
-            prefetch(block + row * width)
+            simd.prefetch(block + row * width)
         for row in range(0, depth, LANES):
             transpose(block + row * width, width, tiles + row * LANES)
         end = start * width + part * LANES * depth
@@ -135,5 +125,5 @@ def list_columns(job: Job, step: int, part: int, workspace: Workspace) -> None:
             terms.spans[2 * number] = end
             for row in range(0, depth, LANES):
                 source, wanted = tiles + (row + lane) * LANES, first_lanes(depth - row)
-                end = append_nonzero(terms, end, source, row, wanted, constant, workspace)
+                end = append_nonzero(terms, end, source, row, wanted, constant, scratch)
             terms.spans[2 * number + 1] = end

@@ -3,19 +3,10 @@
 import numpy as np
 
 from samebits.arithmetic.portable.streams import GAMMA, signed
+from samebits.mlp.compiled.kernels import intrinsics as simd
 from samebits.mlp.compiled.kernels.declaring import helper, kernel
 from samebits.mlp.compiled.kernels.grids import grid_constant, list_row
-from samebits.mlp.compiled.kernels.intrinsics import (
-    larger,
-    largest,
-    load,
-    magnitude,
-    shift_right,
-    singles,
-    store,
-    where_above,
-)
-from samebits.mlp.compiled.records import Data, Job, Singles, Workspace
+from samebits.mlp.compiled.records import Data, Job, Scratch, Singles
 from samebits.mlp.compiled.target import LANES
 
 _CALL_STRIDE = signed(GAMMA << 32)
@@ -24,23 +15,21 @@ _HALF_LEVELS = 2**15
 
 
 @helper
-def draw_levels(stream: int, step: int, first: int, count: int, workspace: Workspace) -> int:
-    """Put `count` 16-bit values in `workspace.levels`, and return where the `first` one lies."""
-    draws, state = workspace.draws, stream + step * _CALL_STRIDE + (first >> 2) * GAMMA
+def draw_levels(stream: int, step: int, first: int, count: int, scratch: Scratch) -> int:
+    """Put `count` 16-bit values in `scratch.levels`, and return where the `first` one lies."""
+    draws, state = scratch.draws, stream + step * _CALL_STRIDE + (first >> 2) * GAMMA
     for at in range((count >> 2) + 2):
-        mixed = (state ^ shift_right(state, 30)) * _FIRST_MIXER
-        mixed = (mixed ^ shift_right(mixed, 27)) * _SECOND_MIXER
-        draws[at] = mixed ^ shift_right(mixed, 31)
+        mixed = (state ^ simd.shift_right(state, 30)) * _FIRST_MIXER
+        mixed = (mixed ^ simd.shift_right(mixed, 27)) * _SECOND_MIXER
+        draws[at] = mixed ^ simd.shift_right(mixed, 31)
         state += GAMMA
     return first & 3
 
 
 @helper
-def draw_shift(data: Data, step: int, position: int, workspace: Workspace) -> int:
-    level = (
-        workspace.levels[draw_levels(data.shift_stream, step, position, 1, workspace)]
-        + _HALF_LEVELS
-    )
+def draw_shift(data: Data, step: int, position: int, scratch: Scratch) -> int:
+    at = draw_levels(data.shift_stream, step, position, 1, scratch)
+    level = scratch.levels[at] + _HALF_LEVELS
     return (level * (2 * data.shift + 1) >> 16) - data.shift
 
 
@@ -61,39 +50,39 @@ def read_example(data: Data, example: int, down: int, across: int, x: Singles) -
 
 
 @helper
-def drop_out(job: Job, step: int, row: int, workspace: Workspace) -> None:
+def drop_out(job: Job, step: int, row: int, scratch: Scratch) -> None:
     layer = job.layer
     x, kept = layer.x + row * layer.padded_inputs, layer.kept + row * layer.padded_inputs
-    first = draw_levels(job.dropout_stream, step, row * layer.inputs, layer.inputs, workspace)
-    levels, scale = workspace.levels + first, singles(job.dropout_scale)
+    first = draw_levels(job.dropout_stream, step, row * layer.inputs, layer.inputs, scratch)
+    levels, scale = scratch.levels + first, simd.singles(job.dropout_scale)
     highest_dropped = job.dropped - _HALF_LEVELS - 1.0
     for at in range(0, layer.padded_inputs, LANES):
-        factors = where_above(scale, singles(load(levels + at)), highest_dropped)
-        store(x + at, load(x + at) * factors)
+        factors = simd.where_above(scale, simd.singles(simd.load(levels + at)), highest_dropped)
+        simd.store(x + at, simd.load(x + at) * factors)
         if job.place:
-            store(kept + at, factors)
+            simd.store(kept + at, factors)
 
 
 @kernel
-def prepare_inputs(job: Job, step: int, group: int, workspace: Workspace) -> None:
+def prepare_inputs(job: Job, step: int, group: int, scratch: Scratch) -> None:
     """Fill a group of rows of `x`, and list each on a grid of its own."""
     layer, data, width = job.layer, job.data, job.layer.padded_inputs
-    group_top = singles(0.0)
+    group_top = simd.singles(0.0)
     for row in range(group * job.group, min(job.rows, (group + 1) * job.group)):
         x = layer.x + row * width
         if job.place:
             for at in range(0, width, LANES):
-                z = load(job.below.z + (row * width + at))
-                store(x + at, where_above(z, z, 0.0))
+                z = simd.load(job.below.z + (row * width + at))
+                simd.store(x + at, simd.where_above(z, z, 0.0))
         else:
-            down = draw_shift(data, step, row, workspace)
-            across = draw_shift(data, step, job.rows + row, workspace)
+            down = draw_shift(data, step, row, scratch)
+            across = draw_shift(data, step, job.rows + row, scratch)
             read_example(data, data.order[step * job.stride + row], down, across, x)
         if job.dropped:
-            drop_out(job, step, row, workspace)
-        top = singles(0.0)
+            drop_out(job, step, row, scratch)
+        top = simd.singles(0.0)
         for at in range(0, width, LANES):
-            top = larger(top, magnitude(load(x + at)))
-        list_row(job, row, x, width, grid_constant(largest(top), job.forward_grid), workspace)
-        group_top = larger(group_top, top)
-    layer.x_tops[group] = largest(group_top)
+            top = simd.larger(top, simd.magnitude(simd.load(x + at)))
+        list_row(job, row, x, width, grid_constant(simd.largest(top), job.forward_grid), scratch)
+        group_top = simd.larger(group_top, top)
+    layer.x_tops[group] = simd.largest(group_top)

@@ -250,10 +250,10 @@ def yield_core(builder: Any) -> None:
     _call(builder, "sched_yield", _I32)
 
 
-@_instruction(lambda task, step, workspace: types.void)
-def call_task(builder: Any, task: Any, step: Any, workspace: Any) -> None:
+@_instruction(lambda task, step, scratch: types.void)
+def call_task(builder: Any, task: Any, step: Any, scratch: Any) -> None:
     """Call the kernel of one row of `Queue.tasks`."""
     kernel, job, part = (builder.load(builder.gep(task, [_I64(field)])) for field in range(3))
-    kind = ir.FunctionType(ir.VoidType(), [workspace.type, _I64, _I64, workspace.type])
-    arguments = [builder.inttoptr(job, workspace.type), step, part, workspace]
+    kind = ir.FunctionType(ir.VoidType(), [scratch.type, _I64, _I64, scratch.type])
+    arguments = [builder.inttoptr(job, scratch.type), step, part, scratch]
     builder.call(builder.inttoptr(kernel, kind.as_pointer()), arguments)

@@ -4,19 +4,11 @@ import math
 
 import numpy as np
 
+from samebits.mlp.compiled.kernels import intrinsics as simd
 from samebits.mlp.compiled.kernels.declaring import helper, kernel
 from samebits.mlp.compiled.kernels.grids import exact_total
 from samebits.mlp.compiled.kernels.inputs import read_example
-from samebits.mlp.compiled.kernels.intrinsics import (
-    bits_of,
-    from_bits,
-    larger,
-    largest,
-    load,
-    magnitude,
-    singles,
-)
-from samebits.mlp.compiled.records import Job, Singles, Workspace
+from samebits.mlp.compiled.records import Job, Scratch, Singles
 from samebits.mlp.compiled.target import LANES
 
 _LN2 = float.fromhex("0x1.62e42fefa39efp-1")
@@ -35,13 +27,13 @@ def exp(x: float) -> float:
     result = x * _EXP[8]
     for k in range(7, 0, -1):
         result = (result + _EXP[k]) * x
-    return (result + _EXP[0]) * from_bits((bits_of(doublings) + 1023) << 52)
+    return (result + _EXP[0]) * simd.from_bits((simd.bits_of(doublings) + 1023) << 52)
 
 
 @helper
 def log(x: float) -> float:
-    doublings = (bits_of(x) - _ROOT_HALF_BITS) >> 52
-    near_one = from_bits(bits_of(x) - (doublings << 52))
+    doublings = (simd.bits_of(x) - _ROOT_HALF_BITS) >> 52
+    near_one = simd.from_bits(simd.bits_of(x) - (doublings << 52))
     z = (near_one - 1.0) / (near_one + 1.0)
     result = z * z * _LOG[5]
     for k in range(4, 0, -1):
@@ -50,8 +42,8 @@ def log(x: float) -> float:
 
 
 @helper
-def cross_entropy(job: Job, place: int, z: Singles, grad: Singles, workspace: Workspace) -> float:
-    data, classes, powers, weighted = job.data, job.layer.outputs, workspace.sums, workspace.panel
+def cross_entropy(job: Job, place: int, z: Singles, grad: Singles, scratch: Scratch) -> float:
+    data, classes, powers, weighted = job.data, job.layer.outputs, scratch.sums, scratch.panel
     label, best = data.labels[data.order[place]], 0
     for at in range(classes):
         if z[at] > z[best]:
@@ -69,9 +61,9 @@ def cross_entropy(job: Job, place: int, z: Singles, grad: Singles, workspace: Wo
 
 
 @helper
-def squared_error(job: Job, place: int, z: Singles, grad: Singles, workspace: Workspace) -> float:
-    data, outputs, squares = job.data, job.layer.outputs, workspace.sums
-    targets = workspace.tile if data.rebuilds_input else data.targets + data.order[place] * outputs
+def squared_error(job: Job, place: int, z: Singles, grad: Singles, scratch: Scratch) -> float:
+    data, outputs, squares = job.data, job.layer.outputs, scratch.sums
+    targets = scratch.tile if data.rebuilds_input else data.targets + data.order[place] * outputs
     if data.rebuilds_input:
         read_example(data, data.order[place], 0, 0, targets)
     share = (1 / job.rows) * (1 / outputs)
@@ -83,15 +75,15 @@ def squared_error(job: Job, place: int, z: Singles, grad: Singles, workspace: Wo
 
 
 @kernel
-def score(job: Job, step: int, group: int, workspace: Workspace) -> None:
+def score(job: Job, step: int, group: int, scratch: Scratch) -> None:
     """A group of rows' losses, and the gradient of the batch's mean loss."""
-    layer, width, top = job.layer, job.layer.padded_outputs, singles(0.0)
+    layer, width, top = job.layer, job.layer.padded_outputs, simd.singles(0.0)
     for row in range(group * job.group, min(job.rows, (group + 1) * job.group)):
         place, z, grad = step * job.stride + row, layer.z + row * width, layer.grad + row * width
         if job.data.classifies:
-            job.data.losses[place] = cross_entropy(job, place, z, grad, workspace)
+            job.data.losses[place] = cross_entropy(job, place, z, grad, scratch)
         else:
-            job.data.losses[place] = squared_error(job, place, z, grad, workspace)
+            job.data.losses[place] = squared_error(job, place, z, grad, scratch)
         for at in range(0, width, LANES):
-            top = larger(top, magnitude(load(grad + at)))
-    layer.grad_tops[group] = largest(top)
+            top = simd.larger(top, simd.magnitude(simd.load(grad + at)))
+    layer.grad_tops[group] = simd.largest(top)

@@ -1,19 +1,14 @@
 """The loop that every thread runs."""
 
 from samebits.mlp.compiled.kernels.declaring import kernel
-from samebits.mlp.compiled.kernels.intrinsics import (
-    call_task,
-    count_of,
-    count_up,
-    yield_core,
-)
-from samebits.mlp.compiled.records import Queue, Workspace
+from samebits.mlp.compiled.kernels.intrinsics import call_task, count_of, count_up, yield_core
+from samebits.mlp.compiled.records import Queue, Scratch
 
 _SPINS = 2000
 
 
 @kernel
-def work(queue: Queue, workspace: Workspace) -> None:
+def work(queue: Queue, scratch: Scratch) -> None:
     """Take tasks in turn until none is left.
 
     A thread waits only for tasks that others have begun, never for a thread to arrive, so any
@@ -29,5 +24,5 @@ def work(queue: Queue, workspace: Workspace) -> None:
             spins += 1
             if spins > _SPINS:
                 yield_core()
-        call_task(task, queue.first_step + step, workspace)
+        call_task(task, queue.first_step + step, scratch)
         count_up(queue.done)
