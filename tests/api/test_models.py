@@ -93,6 +93,7 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     assert file.getvalue() == "'=1+1,'@x,'-a,' +b,-1,+,-2.5\n"
 
 
+@pytest.mark.extended
 def test_onnxruntime_agrees(homes, digits, tmp_path):
     def both(folder, raw):
         export_onnx(folder / "results/model", tmp_path / "m.onnx")

@@ -71,6 +71,7 @@ def test_a_program_sees_what_it_saw(files_of, release, project, tmp_path):
         assert seen[part] == expected[part], part
 
 
+@pytest.mark.extended
 def test_a_releases_own_sources_stay_trusted_after_ours_change(files_of, project):
     for path in [project / "src/samebits/mlp/network.py", *project.root.glob("src/models/*.py")]:
         path.write_text(path.read_text() + "EDITED = True\n")

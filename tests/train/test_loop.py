@@ -124,6 +124,7 @@ def test_a_changed_forward_is_what_gets_trained(monkeypatch, arithmetic):
         assert torch.allclose(found.double(), start - start.grad, atol=1e-6)
 
 
+@pytest.mark.extended
 def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_and_tqdm():
     absent = ["pydantic", "yaml", "PIL", "pyarrow", "psutil", "scipy", "sklearn", "typer", "dvc"]
     code = (
