@@ -14,14 +14,16 @@ repro: setup
 
 setup: $(VENV)/.installed
 
+-include development.mk
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"error: samebits needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml requirements.lock | $(BIN)/python
+# A release that was installed here to upgrade the project would hide the project's own copy.
+$(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml $(wildcard requirements.lock samebits.lock) | $(BIN)/python
+	@$(BIN)/python -m pip uninstall -qq --yes samebits samebits-skinny
 	@echo "Installing into $(VENV). With PyTorch, the first time takes a few minutes."
 	$(INSTALL) --editable '.$(EXTRAS)'
 	@touch $(VENV)/.installed $@
-
--include development.mk

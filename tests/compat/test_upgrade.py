@@ -90,7 +90,7 @@ def test_a_project_trains_to_the_same_weights(made_by, release, settings, tmp_pa
 @pytest.mark.parametrize("release", ["583f6a2", "b688904"])
 def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by, release, tmp_path):
     project, before = made_by(release).copy(tmp_path / "old/study"), made_by(release)
-    project.samebits("upgrade")
+    assert len(project.samebits("upgrade").splitlines()) == 2  # no file is named
     run(tmp_path, sys.executable, "-m", "samebits", "init", "study")
     new = Project(tmp_path / "study")
     assert project.git("ls-files") == new.git("ls-files")
@@ -119,6 +119,9 @@ def test_edits_are_kept_and_named(old):
     edit(old / "README.md", "# samebits", "# Mine")
     edit(old / "docs/tables.md", "# Tables", "# My notes")
     (old / "tests/test_mine.py").write_text("from samebits.project.calls import git\n")
+    (old / "tests/test_more.py").write_text("from tests.support import projects\n")
+    (old / "Makefile").write_text((old / "Makefile").read_text() + "\npaper:\n\tlatexmk\n")
+    (old / "src/samebits/readers/formats/norb.py").unlink()
     shutil.rmtree(old / "data/catalog/norb")
     old.commit()
     printed = old.samebits("upgrade")
@@ -126,7 +129,10 @@ def test_edits_are_kept_and_named(old):
         f"src/samebits/{name}.py" for name in ("base/storage", "nn/mlp", "readers/formats/idx")
     ]
     assert "tests/test_mine.py uses samebits.project.calls" in printed
+    assert "tests/test_more.py uses tests.support" in printed
+    assert "left out your deleted src/samebits/readers/formats/norb.py" in printed
     for name, texts in {
+        "Makefile": ["latexmk", "development.mk"],
         "src/samebits/mlp/network.py": ["clamp(max=6)"],
         "src/samebits/nn/mlp.py": ["A released name"],
         "src/samebits/base/storage.py": ["My files appear", "def write_files"],
@@ -146,6 +152,7 @@ def test_edits_are_kept_and_named(old):
     [
         ("params.yaml", "digits", "liver", False, "params.yaml has uncommitted changes"),
         ("src/samebits/train/runner.py", "1 << 26", "1 << 20", True, "runner.py: you edited it"),
+        ("src/samebits/train/optimizers.py", "-80", "-70", True, "see src/samebits/mlp/optimizers"),
         ("src/samebits/nn/layers.py", "2**16", "2**15", True, "layers.py: you and the release"),
         ("stages/train.py", "spare.leave_for", "spare.x", True, "train.py: you and the release"),
         ("src/samebits/mlp/grid.py", None, "mine = 1", False, "a new file of this name"),

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samebits import SamebitsError, exact
 from samebits.mode import backward, block, optimizers, safe, workers
@@ -16,19 +17,24 @@ from tests.support.projects import CHECKOUT, run
 def newer_torch(monkeypatch):
     block._install_hooks()
     monkeypatch.setattr(torch, "__version__", "2.99.0+cpu")
-    block.check_hooks.cache_clear()
+    (check := block._check_in_a_new_process).cache_clear()
     yield
-    block.check_hooks.cache_clear()
+    check.cache_clear()
 
 
-def test_sound_hooks_pass_once_and_leave_the_callers_state(monkeypatch):
-    calls, check = [], block.failed_probe
-    monkeypatch.setattr(block, "failed_probe", lambda enter: calls.append(1) or check(enter))
-    state, drawn = torch.get_rng_state(), []
-    for _ in range(2):
-        with torch.no_grad(), torch.device("meta"), exact(4):
-            drawn.append(torch.rand(3, device="cpu"))
-    assert calls == [1]
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(block, "_check_in_a_new_process", block.check_hooks)
+
+
+def test_sound_hooks_pass_once_and_leave_the_callers_state():
+    state, drawn, steps = torch.get_rng_state(), [], []
+    with register_optimizer_step_post_hook(lambda *_: steps.append(1)):
+        for _ in range(2):
+            with torch.no_grad(), torch.device("meta"), exact(4):
+                drawn.append(torch.rand(3, device="cpu"))
+    assert block._check_in_a_new_process.cache_info().misses == 1
+    assert steps == []
     assert torch.equal(*drawn)
     assert torch.equal(state, torch.get_rng_state())
 
@@ -36,7 +42,21 @@ def test_sound_hooks_pass_once_and_leave_the_callers_state(monkeypatch):
 def test_a_tested_torch_is_not_probed(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.14.1+cu130")
     with exact():
-        assert block.check_hooks.cache_info().misses == 0
+        assert block._check_in_a_new_process.cache_info().misses == 0
+
+
+@pytest.mark.parametrize(
+    ("start", "named"),
+    [
+        ("import samebits.mode.backward as b; b._renumber = lambda roots: None", "backward passes"),
+        ("import os; os._exit(9)", "ended with 9"),
+    ],
+)
+def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
+    (tmp_path / "sitecustomize.py").write_text(start)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(SamebitsError, match=named), exact():
+        pytest.fail("the block ran")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +76,7 @@ def test_a_tested_torch_is_not_probed(monkeypatch):
         (safe, "BATCH_FROM_WORKERS", lambda: "renamed", "DataLoader"),
     ],
 )
+@pytest.mark.usefixtures("in_this_process")
 def test_a_dead_hook_is_named_and_refused_each_time(monkeypatch, owner, name, dead, named):
     monkeypatch.setattr(owner, name, dead())
     for _ in range(2):
@@ -63,6 +84,7 @@ def test_a_dead_hook_is_named_and_refused_each_time(monkeypatch, owner, name, de
             pytest.fail("the block ran")
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_a_call_that_is_no_longer_replaced_changes_a_digest(monkeypatch):
     monkeypatch.delitem(REPLACEMENTS, torch.nn.functional.scaled_dot_product_attention)
     with pytest.raises(SamebitsError, match="training steps"), exact():

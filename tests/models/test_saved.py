@@ -98,14 +98,38 @@ def test_a_change_in_a_library_is_noticed(shop, monkeypatch):
         outputs(shop.model)
 
 
-def test_a_format_1_model_is_never_run_by_an_edited_mlp(shop, monkeypatch):
+def edit_the_projects_mlp(shop, relu):
+    (path := shop.root / "src/samebits/mlp/network.py").parent.mkdir(parents=True)
+    path.write_text(Path(mlp.__file__).read_text().replace("torch.relu(", f"{relu}("))
+    return path
+
+
+def test_an_installed_copy_trusts_the_projects_edited_mlp(shop, monkeypatch):
+    with monkeypatch.context() as stage:
+        stage.setattr(
+            mlp, "__file__", str(path := edit_the_projects_mlp(shop, "torch.Tensor.relu"))
+        )
+        shop.train(model="mlp", members=1, bins=0)
+    assert "torch.Tensor.relu(" in (shop.model / "model.py").read_text()
+    assert torch.equal(outputs(shop.model), outputs(shop.model, trust_code=True))
+    path.unlink()
+    with pytest.raises(samebits.SamebitsError, match="trust_code"):
+        outputs(shop.model)
+
+
+@pytest.mark.parametrize("edited", ["the running copy", "the project's"])
+def test_a_format_1_model_is_never_run_by_an_edited_mlp(shop, monkeypatch, caplog, edited):
     shop.train(model="mlp", members=1, bins=0)
     before, about = outputs(shop.model), shop.about() | {"format_version": 1}
     del about["architecture"], about["settings"]["model"]
     (shop.model / "model.json").write_text(json.dumps(about))
     (shop.model / "model.py").unlink()
     assert torch.equal(outputs(shop.model), before)
-    monkeypatch.setattr(mlp.torch, "relu", torch.tanh)
+    assert "taken for its unedited MLP" in caplog.text
+    if edited == "the project's":
+        edit_the_projects_mlp(shop, "torch.abs")
+    else:
+        monkeypatch.setattr(mlp.torch, "relu", torch.tanh)
     with pytest.raises(samebits.SamebitsError, match="no longer gives the outputs"):
         outputs(shop.model)
 

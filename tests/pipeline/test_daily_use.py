@@ -48,12 +48,9 @@ def test_a_setting_left_over_is_named_with_a_fix_that_works(project):
     ],
 )
 def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old, new, named):
-    fitting = project / "src/samebits/train/fitting.py"
-    editing = f"from pathlib import Path; p = Path({name!r}); "
-    editing += f"p.write_text(p.read_text().replace({old!r}, {new!r}))"
-    fitting.write_text(
-        fitting.read_text().replace("    code = _code(", f"    {editing}\n    code = _code(")
-    )
+    stage, line = project / "src/samebits/train/stage.py", "    config = resolve("
+    editing = f"p = Path({name!r}); p.write_text(p.read_text().replace({old!r}, {new!r}))"
+    stage.write_text(stage.read_text().replace(line, f"    {editing}\n{line}"))
     project.set({"train.epochs": 3})
     before = project.locked()
     assert f"error: {named} changed while train ran" in project.dvc("repro", fails=True)

@@ -17,6 +17,7 @@ def edit(path, old, new):
 
 
 def test_a_model_file_from_experiment_to_report(project, tmp_path):
+    edit(project / "src/models/resmlp.py", "ReLU", "GELU")  # a release's own source is trusted
     options = ("-S", "train.model=resmlp", "-S", "++train.options.width=16")
     assert stages_run(project.dvc("exp", "run", *options)) == ["train", "evaluate"]
     assert project.json("results/settings.json")["used"]["train"]["options"] == {"width": 16}
@@ -27,7 +28,7 @@ def test_a_model_file_from_experiment_to_report(project, tmp_path):
     assert "Model resmlp" in (project / "report.html").read_text()
 
     kept = shutil.copytree(project / "results/model", tmp_path / "kept")
-    edit(project / "src/models/resmlp.py", "ReLU", "Tanh")
+    edit(project / "src/models/resmlp.py", "GELU", "Tanh")
     assert stages_run(project.dvc("repro")) == ["train", "evaluate"]
     assert project.locked() != first
     export = ("export", kept, "--onnx", tmp_path / "kept.onnx")

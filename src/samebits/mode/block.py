@@ -1,5 +1,7 @@
 """`exact`, which puts the parts of the mode in place."""
 
+import os
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -21,8 +23,6 @@ from samebits.mode.scope import THREAD, Block, Scope, open_block
 from samebits.mode.self_check import failed_probe
 from samebits.mode.versions import incompatible, is_tested
 
-_CHECKING = threading.Lock()
-
 
 @contextmanager
 def exact(seed: int = 0) -> Iterator[None]:
@@ -38,19 +38,26 @@ def exact(seed: int = 0) -> Iterator[None]:
     if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
         raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")
     _check_denormals("to start")
-    if not is_tested() and not open_block():
-        with _CHECKING:
-            if failed := check_hooks():
-                raise incompatible(failed)
+    if not is_tested() and (failed := _check_in_a_new_process()):
+        raise incompatible(failed)
     with _block(int(seed)):
         yield
     _check_denormals("the results of this block")
 
 
-@cache
-def check_hooks() -> str | None:
+def check_hooks() -> str:
     """What does not work on this torch, if anything."""
     return failed_probe(_block)
+
+
+@cache
+def _check_in_a_new_process() -> str:
+    """There the probes cannot meet the caller's own hooks and settings."""
+    code = f"import sys, {__name__} as block; sys.exit(block.check_hooks() or 0)"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    done = subprocess.run([sys.executable, "-Pc", code], env=env, input=b"", capture_output=True)
+    said = f"a process that ended with {done.returncode}\n{done.stderr.decode(errors='replace')}"
+    return said.strip().splitlines()[-1] if done.returncode else ""
 
 
 @contextmanager

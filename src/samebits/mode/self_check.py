@@ -20,17 +20,14 @@ from samebits.mode.digests import digest
 Exact = Callable[[int], AbstractContextManager[None]]
 
 
-def failed_probe(exact: Exact) -> str | None:
-    """What does not work on this torch, if anything. The caller's draws and settings stay."""
+def failed_probe(exact: Exact) -> str:
     for name, (probe, expected) in PROBES.items():
-        with ThreadPoolExecutor(1) as pool:  # whose grad mode, autocast and device are the defaults
-            try:
-                found = pool.submit(probe, exact).result()
-            except Exception as error:
-                return f"{name} ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
-        if digest({"found": found})[:16] != expected:
-            return name
-    return None
+        try:
+            if digest({"found": probe(exact)})[:16] != expected:
+                return name
+        except Exception as error:
+            return f"{name} ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+    return ""
 
 
 def _is_refused(call: Callable[[], object]) -> bool:
@@ -41,31 +38,29 @@ def _is_refused(call: Callable[[], object]) -> bool:
     return False
 
 
-def _draw(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.float32)
-
-
 def _generators(exact: Exact) -> object:
     before = torch.default_generator.get_state()
     with exact(1):
-        state, first = torch.get_rng_state(), _draw(5)
+        state, first = torch.get_rng_state(), torch.randn(5)
         torch.set_rng_state(state)
-        again = _draw(5)
+        again = torch.randn(5)
         torch.manual_seed(2)
-        reseeded = nn.init.trunc_normal_(_draw(99), b=0.5)
+        reseeded = nn.init.trunc_normal_(torch.randn(99), b=0.5)
     return first, again, reseeded, torch.equal(before, torch.default_generator.get_state())
 
 
 def _threads(exact: Exact) -> object:
     with exact(1), ThreadPoolExecutor(1) as pool:
-        x = _draw(9, 300)
-        return pool.submit(torch.mm, x, x.T).result(), _is_refused(pool.submit(_draw, 1).result)
+        x = torch.randn(9, 300)
+        return pool.submit(torch.mm, x, x.T).result(), _is_refused(
+            pool.submit(torch.randn, 1).result
+        )
 
 
 def _backward(exact: Exact) -> object:
     """The older branch's gradient comes first only if the nodes were numbered anew."""
     with exact(1):
-        x, order = _draw(3).requires_grad_(), list[int]()
+        x, order = torch.randn(3).requires_grad_(), list[int]()
         branches = [x * 2, x * 3]
         for place, branch in enumerate(branches):
             branch.register_hook(lambda _, place=place: order.append(place))
@@ -75,7 +70,7 @@ def _backward(exact: Exact) -> object:
 
 def _training(exact: Exact) -> object:
     with exact(1):
-        x, weight = _draw(4, 2, 6, 6), _draw(3, 2, 3, 3).requires_grad_()
+        x, weight = torch.randn(4, 2, 6, 6), torch.randn(3, 2, 3, 3).requires_grad_()
         optimizer, seen = torch.optim.AdamW([weight], 0.1), []
         optimizer.register_step_pre_hook(lambda o, *_: seen.append(o.param_groups[0]["foreach"]))
         for _ in range(2):
@@ -91,18 +86,17 @@ def _loaders(exact: Exact) -> object:
         loader = DataLoader[Any](
             [5],  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=lambda _: _draw(5).tolist(),
+            collate_fn=lambda _: torch.randn(5).tolist(),
             num_workers=1,
             multiprocessing_context=context,
             generator=torch.Generator().manual_seed(1),
         )
         return iter(loader)
 
-    can_fork = "fork" in multiprocessing.get_all_start_methods()
     with warnings.catch_warnings(action="ignore"):  # Python's, about forking beside threads
         with exact(1):
             works = _is_refused(lambda: batches("spawn"))
-        if can_fork and not multiprocessing.current_process().daemon:
+        if "fork" in multiprocessing.get_all_start_methods():
             outside = batches("fork")
             with exact(1):
                 works &= _is_refused(lambda: next(outside))

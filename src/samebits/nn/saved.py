@@ -22,7 +22,7 @@ from samebits.nn.batches import example_loader
 from samebits.nn.model_file import ModelFile
 from samebits.nn.signature import Signature
 from samebits.nn.weights import rebuilt, stored_weights
-from samebits.project.catalog import model_files
+from samebits.project.catalog import MLP_FILE, find_project, model_files
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,8 @@ class SavedModel:
                 code = _code_to_run(folder, recorded["source_sha256"], trust_code)
                 shape = tuple(recorded["inputs"]), recorded["outputs"]
             else:
-                code, shape = built_in_code(), (tuple(about["widths"][:1]), about["widths"][-1])
+                log.warning("%s is from samebits 0.1, and is taken for its unedited MLP", folder)
+                code, shape = _projects_mlp(), (tuple(about["widths"][:1]), about["widths"][-1])
             ramps = (recorded or {}).get("ramps", 0)
             architecture = Architecture.of(code, *shape, about["settings"], ramps)
             with (folder / "weights.npz").open("rb") as file, np.load(file) as stored:
@@ -124,6 +125,12 @@ def _damaged(folder: Path, reason: str) -> SamebitsError:
     )
 
 
+def _projects_mlp() -> ModelFile:
+    """The current project's, which an installed copy of samebits does not import."""
+    path = (project := find_project()) and project / MLP_FILE
+    return ModelFile.read(path) if path and path.is_file() else built_in_code()
+
+
 def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
     path = folder / "model.py"
     if not path.is_file():
@@ -131,7 +138,7 @@ def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
     stored = ModelFile(path, path.read_text("utf-8"))
     if stored.sha256 != sha256:
         raise _damaged(folder, "model.py is not the file that it was trained with")
-    for own in (built_in_code(), *map(ModelFile.read, model_files())):
+    for own in (built_in_code(), _projects_mlp(), *map(ModelFile.read, model_files())):
         if own.same_code(stored):
             return own
     if not trusted and sha256 not in RELEASED_SOURCES:

@@ -9,6 +9,7 @@ PACKAGE = Path(__file__).parents[1]
 CATALOG = Path("data/catalog")
 MODELS = Path("src/models")
 BUILT_IN = "mlp"  # the model that has no file in MODELS
+MLP_FILE = "src/samebits/mlp/network.py"
 
 
 def library_digest(*packages: str) -> list[str]:

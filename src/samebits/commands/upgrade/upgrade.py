@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,15 @@ from samebits.base.storage import read_versioned, remove, write_files
 from samebits.commands.init.files import RECORD, blob_id, project_files
 from samebits.commands.upgrade.merging import ConflictError, merged, with_new_keys
 from samebits.dvc_tools.calls import git
-from samebits.project.catalog import PACKAGE
+from samebits.project.catalog import MLP_FILE, PACKAGE
 
 # These decide the weights or record them, so they stay as they are even if never edited.
 _USERS = ("data/catalog/", "src/models/", "dvc.lock", "params.yaml")
 _LIBRARY = ("src/samebits/", "stages/")
 # The MLP, which users were invited to edit, by the release that had it there.
 _MOVED = {"0.1": "src/samebits/train/model.py", "0.2": "src/samebits/nn/mlp.py"}
-_MLP = "src/samebits/mlp/network.py"
 
-Files = dict[str, bytes | None]  # None for a file that is absent
+Files = Mapping[str, bytes | None]  # None for a file that is absent
 
 
 def upgrade(project: Path) -> list[str]:
@@ -54,11 +54,10 @@ def upgrade(project: Path) -> list[str]:
         _write(project, {path: mine[path] for path in changes})
         git(project, "checkout-index", "--force", "--all")  # for the files' modes
         raise
-    edited = [p for p in base if p.startswith(_LIBRARY) and _id(mine[p]) != base[p]]
     return [
         f"Upgraded from samebits {release} to {__version__}. The changes are staged in git.",
-        *(f"kept your edits to {p}" + f", in {_MLP}" * (p == _MOVED.get(release)) for p in edited),
-        *_broken_references(project, [path for path in changes if changes[path] is None]),
+        *_edits(record, mine, theirs),
+        *_broken_references(project, [path for path in changes if changes[path] is None], theirs),
         "Run `make repro`, which installs what is new and refreshes dvc.lock, and then commit.",
     ]
 
@@ -84,15 +83,15 @@ def _record(project: Path) -> dict[str, Any]:
     return best
 
 
-def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Mapping[str, bytes]) -> Files:
+def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Files) -> Files:
     """What each path is to hold."""
     base, mine = dict(record["files"]), dict(mine)
-    if moved := mine[_MLP] is None and _MOVED.get(record["release"]):
-        base[_MLP], mine[_MLP], mine[moved] = base.pop(moved), mine[moved], None
+    if moved := mine[MLP_FILE] is None and _MOVED.get(record["release"]):
+        base[MLP_FILE], mine[MLP_FILE], mine[moved] = base.pop(moved), mine[moved], None
     # The datasets and models that the user has, or has deleted.
     known = {Path(path).parts[:3] for path in base}
     known |= {folder.relative_to(project).parts for folder in project.glob("data/catalog/*")}
-    planned: Files = {}
+    planned: dict[str, bytes | None] = {}
     conflicts = []
     for path, own in mine.items():
         old, new = base.get(path), theirs.get(path)
@@ -110,7 +109,11 @@ def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Mapping[st
             try:
                 planned[path] = merged(project, path, old, own, new)
             except ConflictError as error:
-                conflicts.append(f"\n  {moved if moved and path == _MLP else path}: {error}")
+                added = [p for p in theirs.keys() - base.keys() if Path(p).name == Path(path).name]
+                hint = "".join(f"; see {p}" for p in get_close_matches(path, added, 1) if not new)
+                conflicts.append(
+                    f"\n  {moved if moved and path == MLP_FILE else path}: {error}{hint}"
+                )
     if conflicts:
         raise SamebitsError(
             f"nothing was changed, because your work conflicts with samebits {__version__}:"
@@ -130,13 +133,23 @@ def _write(project: Path, changes: Files) -> None:
             remove(folder)
 
 
-def _broken_references(project: Path, removed: list[str]) -> Iterator[str]:
-    """Where the user's code or stages name a part of the library that has gone."""
-    gone = [path for path in removed if path.startswith(_LIBRARY) and "__init__" not in path]
-    names = [*gone, *(p.removeprefix("src/").removesuffix(".py").replace("/", ".") for p in gone)]
+def _edits(record: dict[str, Any], mine: Files, theirs: Files) -> Iterator[str]:
+    for path, old in record["files"].items():
+        now = MLP_FILE if path == _MOVED.get(record["release"]) else path
+        if path.startswith(_LIBRARY) and now in theirs and _id(mine[path]) != old:
+            done = "left out your deleted" if mine[path] is None else "kept your edits to"
+            yield f"{done} {path}" + f", now {now}" * (now != path)
+
+
+def _broken_references(project: Path, removed: list[str], theirs: Files) -> Iterator[str]:
+    """Where the user's code or stages name a module that has gone."""
+    stems = [re.sub(r"(/__init__)?\.py$", "", p) for p in removed if p.endswith(".py")]
+    gone = [s for s in stems if not {f"{s}.py", f"{s}/__init__.py"} & theirs.keys() and "/" in s]
+    names = [*gone, *(stem.removeprefix("src/").replace("/", ".") for stem in gone)]
     listed = git(project, "ls-files", "-z", "*.py", "*dvc.yaml").decode().split("\0")
     for path in filter(None, listed if names else []):
-        text = (project / path).read_text("utf-8", "replace")
+        content = (project / path).read_bytes()
+        text = "" if content == theirs.get(path) else content.decode(errors="replace")
         if found := re.search(rf"\b({'|'.join(map(re.escape, names))})\b", text):
             yield f"{path} uses {found[0]}, which has moved or gone. Update it."
 
