@@ -8,7 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samebits import SamebitsError, exact
-from samebits.mode import backward, block, optimizers, safe, workers
+from samebits.mode import backward, block, optimizers, workers
 from samebits.mode.calls.table import REPLACEMENTS
 from tests.support.projects import CHECKOUT, run
 
@@ -73,7 +73,7 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
         (backward, "_renumber", lambda: lambda roots: None, "backward passes"),
         (optimizers, "_settings", lambda: lambda group: {}, "training steps"),
         (workers, "callers", lambda: lambda frame: (), "DataLoader"),
-        (safe, "BATCH_FROM_WORKERS", lambda: "renamed", "DataLoader"),
+        (workers, "open_block", lambda: lambda: None, "DataLoader"),
     ],
 )
 @pytest.mark.usefixtures("in_this_process")

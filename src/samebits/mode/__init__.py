@@ -8,7 +8,7 @@ A call passes through these in turn:
     rules/       the exact form of the others, by family
     numerics/    the sums, products and functions that the rules are built from
 
-backward.py, generator.py, initialisers.py and optimizers.py settle what torch shows to no mode.
+backward, generator, initialisers, optimizers and workers settle what torch shows to no mode.
 """
 
 from samebits.mode.versions import incompatible

@@ -22,6 +22,7 @@ from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
 from samebits.mode.self_check import failed_probe
 from samebits.mode.versions import incompatible, is_tested
+from samebits.mode.workers import watch_workers
 
 
 @contextmanager
@@ -107,6 +108,7 @@ def _install_hooks() -> None:
     redirect_seeding()
     replace_initialisers()
     watch_optimizers()
+    watch_workers()
     start = threading.Thread.start
 
     @wraps(start)

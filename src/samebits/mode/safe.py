@@ -68,8 +68,6 @@ _TYPES = frozenset([
 ])  # fmt: skip
 
 
-# What a DataLoader tells the profiler as it hands over a batch that other processes made.
-BATCH_FROM_WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter"
 PLAIN_CLASSES = {Tensor, torch.nn.Parameter}
 
 
@@ -98,8 +96,6 @@ def condition(op: OpOverload) -> Condition:
     name = plain_name(op)
     if name in ("view", "view_copy") and op._schema.overload_name.startswith("dtype"):
         return _shows_no_nan
-    if name.startswith("profiler::_record_function_enter"):
-        return lambda args, kwargs: not args[0].startswith(BATCH_FROM_WORKERS)
     if name in MOVING or name in _ALWAYS or name.startswith("profiler::"):
         return always
     if "Tensor" not in str(op._schema):  # such as a library's question about its own version

@@ -1,4 +1,4 @@
-"""The versions of torch on which the mode's tests have run."""
+"""The versions of torch on which the mode's digests and hooks have been checked."""
 
 import torch
 

@@ -2,11 +2,14 @@
 
 import multiprocessing
 import sys
+from functools import wraps
+from typing import Any
 from weakref import WeakSet
 
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
-from samebits.mode.refusal import UnsupportedError, callers
+from samebits.mode.refusal import UnsupportedError, callers, refusal
+from samebits.mode.scope import open_block
 
 _FORKED_INSIDE: WeakSet[_BaseDataLoaderIter] = WeakSet()
 
@@ -28,12 +31,15 @@ def note_new_workers() -> None:
             return
 
 
-def check_workers() -> None:
-    """Called for each batch that a loader takes from its workers."""
-    for frame in callers(sys._getframe()):
-        if frame.f_code is _BaseDataLoaderIter.__next__.__code__:
-            if frame.f_locals["self"] not in _FORKED_INSIDE:
-                raise UnsupportedError(
-                    "a DataLoader's workers were started outside the block. Iterate over it inside"
-                )
-            return
+def watch_workers() -> None:
+    """Check each batch that a loader takes from its workers within a block."""
+    take = _MultiProcessingDataLoaderIter._next_data
+
+    @wraps(take)
+    def checked(batches: _MultiProcessingDataLoaderIter) -> Any:
+        if open_block() and batches not in _FORKED_INSIDE:
+            reason = "a DataLoader's workers were started outside the block. Iterate over it inside"
+            raise refusal("a batch", reason)
+        return take(batches)  # type: ignore[no-untyped-call]
+
+    _MultiProcessingDataLoaderIter._next_data = checked  # type: ignore[method-assign]

@@ -18,7 +18,7 @@ from samebits.mode.numerics.trigonometric import sin_cos
 from samebits.mode.rules.arithmetic import Operand, copy_
 from samebits.mode.rules.ordering import sort, topk
 from samebits.mode.rules.table import Rule, rule
-from samebits.mode.workers import check_workers, note_new_workers
+from samebits.mode.workers import note_new_workers
 
 Source = torch.Generator | None
 Type = torch.dtype | None
@@ -141,12 +141,6 @@ def random_(x: Tensor, *bounds: int | None, generator: Source = None) -> Tensor:
     low, high = low or 0, most + 1 if high is None else high
     _require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
     return x.copy_(_below(high - low, x, generator) + low)
-
-
-@rule("profiler::_record_function_enter_new")
-def batch_from_workers(*label: str | None) -> Any:
-    check_workers()
-    return torch.ops.profiler._record_function_enter_new(*label)
 
 
 def _below(span: int, like: Tensor, generator: Source) -> Tensor:
