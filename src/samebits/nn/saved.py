@@ -126,9 +126,10 @@ def _damaged(folder: Path, reason: str) -> SamebitsError:
 
 
 def _projects_mlp() -> ModelFile:
-    """The current project's, which an installed copy of samebits does not import."""
-    path = (project := find_project()) and project / MLP_FILE
-    return ModelFile.read(path) if path and path.is_file() else built_in_code()
+    """The library's MLP, unless the current project has edited its own copy."""
+    built_in, path = built_in_code(), (project := find_project()) and project / MLP_FILE
+    own = ModelFile.read(path) if path and path.is_file() else built_in
+    return built_in if own.same_code(built_in) else own
 
 
 def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
