@@ -1,5 +1,6 @@
 """`exact`, which puts the parts of the mode in place."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -17,16 +18,20 @@ from samebits.mode.calls import ExactCalls
 from samebits.mode.dispatch import ExactOperations, pushed
 from samebits.mode.generator import redirect_seeding
 from samebits.mode.initialisers import replace_initialisers
+from samebits.mode.loading import key_loaders
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
+from samebits.mode.scope import edition as current_edition
 from samebits.mode.self_check import failed_probe
 from samebits.mode.versions import incompatible, is_tested
 from samebits.mode.workers import watch_workers
 
+EDITIONS = (1, 2)
+
 
 @contextmanager
-def exact(seed: int = 0) -> Iterator[None]:
+def exact(seed: int = 0, edition: int = 1) -> Iterator[None]:
     """Within this block, torch code gives the same bits on every machine.
 
     An operation for which that cannot be promised raises `SamebitsError`. An inner block has its
@@ -35,13 +40,34 @@ def exact(seed: int = 0) -> Iterator[None]:
     Args:
         seed: Random draws follow from it, as if after `torch.manual_seed(seed)`. They leave torch's
             own generator untouched.
+        edition: Which definition of the bits. Use 2, which is faster and more accurate. 1 gives
+            those of release 0.2.
     """
+    if edition == 1:
+        _mention_edition_2()
+    with quietly_exact(seed, edition):
+        yield
+
+
+@cache
+def _mention_edition_2() -> None:
+    logging.getLogger(__name__).warning(
+        "samebits.exact is in edition 1, as earlier results need. For new work, edition 2 is "
+        "faster and more accurate: pass edition=2, or set train.edition to 2."
+    )
+
+
+@contextmanager
+def quietly_exact(seed: int, edition: int) -> Iterator[None]:
+    """`exact`, where the edition is not the user's to choose, as for a saved model."""
+    if isinstance(edition, bool) or not isinstance(edition, Integral) or edition not in EDITIONS:
+        raise SamebitsError(f"`edition` is {edition!r}, and this samebits has 1 and 2. Give 2.")
     if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
         raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")
     _check_denormals("to start")
     if not is_tested() and (failed := _check_in_a_new_process()):
         raise incompatible(failed)
-    with _block(int(seed)):
+    with _block(int(seed), int(edition)):
         yield
     _check_denormals("the results of this block")
 
@@ -62,8 +88,8 @@ def _check_in_a_new_process() -> str:
 
 
 @contextmanager
-def _block(seed: int) -> Iterator[None]:
-    block = Block(torch.Generator().manual_seed(seed))
+def _block(seed: int, edition: int = 1) -> Iterator[None]:
+    block = Block(torch.Generator().manual_seed(seed), edition)
     _install_hooks()
     with ExitStack() as stack:
         scope = THREAD.scope or stack.enter_context(_modes(Scope()))
@@ -109,13 +135,15 @@ def _install_hooks() -> None:
     replace_initialisers()
     watch_optimizers()
     watch_workers()
+    key_loaders()
     start = threading.Thread.start
 
     @wraps(start)
     def start_within_block(thread: threading.Thread) -> None:
         # torch's modes belong to one thread, and a new one would compute unchecked.
         if block := open_block():
-            thread.run = _modes(Scope(inherited=block))(thread.run)  # type: ignore[method-assign]
+            scope = Scope(inherited=block, inherited_edition=current_edition())
+            thread.run = _modes(scope)(thread.run)  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_within_block  # type: ignore[assignment,method-assign]

@@ -11,17 +11,20 @@ import torch
 
 from samebits.arithmetic.portable import streams
 from samebits.mode.refusal import UnsupportedError, refusal
-from samebits.mode.scope import own_generator
+from samebits.mode.scope import own_block
 
 
 class _Redirect:
     """Stands in for the default generator in the functions of `torch.random`."""
 
     def __getattr__(self, name: str) -> Any:
-        generator = own_generator()
-        if generator and name == "seed":
+        if (block := own_block()) is None:
+            return getattr(torch.default_generator, name)
+        if name == "seed":
             raise refusal("torch.seed", "it asks for a seed that no other run will have")
-        return getattr(generator or torch.default_generator, name)
+        if name == "manual_seed":
+            block.passes.clear()
+        return getattr(block.generator, name)
 
 
 def redirect_seeding() -> None:
@@ -31,8 +34,10 @@ def redirect_seeding() -> None:
 
 def next_stream(generator: torch.Generator | None) -> int:
     """The key of a new stream. It advances `generator`, or the block's, by one draw."""
-    if generator is None or generator._cdata == torch.default_generator._cdata:  # type: ignore[attr-defined]
-        generator = own_generator()
+    block = own_block()
+    redirected = [torch.default_generator, *filter(None, [block and block.replaced])]
+    if generator is None or generator._cdata in [own._cdata for own in redirected]:  # type: ignore[attr-defined]
+        generator = block.generator if block else None
     if generator is None:
         raise UnsupportedError(
             "threads would draw in no fixed order. Open a block in this thread, with its own seed"

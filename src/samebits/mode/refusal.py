@@ -4,7 +4,7 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -18,6 +18,16 @@ _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "plat
 
 class UnsupportedError(Exception):
     """Raised by a rule with a reason alone. The mode turns it into a `refusal`."""
+
+
+def require(holds: object, error: str | Callable[[], Exception]) -> None:
+    """Raise unless all of `holds`. For a card's tensor, the card asserts it, and nothing waits."""
+    if isinstance(holds, torch.Tensor):
+        holds = holds.all()
+        if holds.is_cuda:
+            return torch._assert_async(holds)
+    if not holds:
+        raise RuntimeError(error) if isinstance(error, str) else error()
 
 
 def refusal(operation: str, reason: object) -> SamebitsError:

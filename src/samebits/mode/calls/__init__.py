@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from samebits.mode.calls import (  # noqa: F401 (importing them fills the table)
-    attention,
     formulas,
     layers,
     losses,
+    pairwise,
     recurrent,
     sampling,
 )

@@ -185,17 +185,6 @@ def max_pool1d(*args: object, **kwargs: object) -> Tensor:
     return torch.max_pool1d_with_indices(*args, **kwargs)[0]  # type: ignore[arg-type]
 
 
-@replaces(torch.cdist)
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
-    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
-
-
-@replaces(torch.pdist)
-def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    first, second = torch.triu_indices(len(input), len(input), 1, device=input.device)
-    return torch.linalg.vector_norm(input[first] - input[second], p, -1)
-
-
 @replaces(torch.embedding_bag)
 def embedding_bag(
     weight: Tensor,

@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, reduce, wraps
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from samebits.mode.kernels import fma, fused, primitive
+from samebits.mode.scope import edition
+
 Function = Callable[[Tensor], Tensor]
+
+LN2 = 0.6931471805599453
+ROOT_HALF = 0.7071067811865476
 
 _EXPONENT_FIELD = 0x7FF << 52
 _CACHED_ELEMENTS = 1 << 16
@@ -19,16 +25,29 @@ def floating(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
+def wide(x: Tensor) -> Tensor:
+    """`x` in the type for steps that need care: float64 in edition 1, and its own in edition 2."""
+    return x.double() if edition() == 1 else floating(x)
+
+
+def is_single(x: Tensor) -> bool:
+    """Whether `x` is to be worked on in float32 alone."""
+    return x.dtype == torch.float32 and edition() > 1
+
+
 def divide(x: Tensor, divisor: float) -> Tensor:
     """A true division. Given a plain number, CUDA would multiply by its reciprocal."""
     return x / x.new_full((), divisor)
 
 
 def in_blocks(function: Function) -> Function:
-    """An elementwise `function` of many passes, run on pieces that stay in a CPU's cache."""
+    """An elementwise `function` of many passes, on pieces that stay in cache, or as one kernel."""
+    as_kernel = fused(function)
 
     @wraps(function)
     def blockwise(x: Tensor) -> Tensor:
+        if edition() > 1:
+            return as_kernel(x)
         if x.numel() <= 2 * _CACHED_ELEMENTS or not x.is_contiguous() or not x.is_cpu:
             return function(x)
         result = torch.empty_like(x)
@@ -47,8 +66,10 @@ def constants(dtype: torch.dtype, *values: float) -> tuple[Tensor, ...]:
 
 
 def polynomial(x: Tensor, coefficients: tuple[float, ...]) -> Tensor:
-    """Horner's rule, lowest power first, with each multiply and add rounded on its own."""
+    """Horner's rule, lowest power first, with fused multiply-adds in edition 2's float32."""
     first, *middle, last = constants(x.dtype, *coefficients)
+    if is_single(x):
+        return reduce(lambda so_far, term: fma(so_far, x, term), [*reversed(middle), first], last)
     result = x * last
     for coefficient in reversed(middle):
         result.add_(coefficient).mul_(x)
@@ -74,17 +95,29 @@ def power_of_two(exponents: Tensor, dtype: torch.dtype) -> Tensor:
     return ((exponents.long() + 1023) << 52).view(dtype)
 
 
-def sqrt(x: Tensor) -> Tensor:
-    """Correctly rounded in float32, and within one unit in the last place in float64."""
-    if x.dtype == torch.float32 and x.is_cpu:
-        # numpy uses the processor's instruction, and torch a library that can be a bit off.
-        result = torch.empty_like(x)
-        with np.errstate(invalid="ignore"):
-            np.sqrt(x.numpy(force=True), out=result.numpy())
-        return result
-    if x.dtype == torch.float32:
+def doubled_(x: Tensor, doublings: Tensor) -> Tensor:
+    """`x * 2**doublings`, in two steps, to reach the denormal numbers and infinity."""
+    half = (doublings * 0.5).floor_()
+    return x.mul_(power_of_two(half, x.dtype)).mul_(power_of_two(doublings - half, x.dtype))
+
+
+@partial(primitive, "sqrt")
+def _single_sqrt(x: Tensor) -> Tensor:
+    if not x.is_cpu:
         # No float32 root lies so near a tie that the last bits of a float64 root could move it.
         return x.double().sqrt_().float()
+    # numpy uses the processor's instruction, and torch a library that can be a bit off.
+    result = torch.empty_like(x)
+    with np.errstate(invalid="ignore"):
+        np.sqrt(x.numpy(force=True), out=result.numpy())
+    return result
+
+
+@fused
+def sqrt(x: Tensor) -> Tensor:
+    """Correctly rounded in float32, and within one unit in the last place in float64."""
+    if x.dtype == torch.float32:
+        return _single_sqrt(x)
     # Libraries differ in a float64 root's last bit, so refine the float32 one by Newton's method.
     fraction, exponent = torch.frexp(x)
     fraction = fraction * ((exponent & 1) + 1)
@@ -94,6 +127,7 @@ def sqrt(x: Tensor) -> Tensor:
     return torch.where((x > 0) & (x < math.inf), root * power_of_two(exponent >> 1, x.dtype), rough)
 
 
+@fused
 def rsqrt(x: Tensor) -> Tensor:
     return sqrt(x).reciprocal_()
 

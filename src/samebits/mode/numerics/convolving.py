@@ -1,189 +1,154 @@
-"""Convolution as a direct sum: windows are laid out as a matrix, for an exact product.
+"""Convolutions and their gradients. In edition 2 each is a product of windows that stay in place."""
 
-No vendor's convolution is called, since it may choose Winograd's algorithm or an FFT.
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-Rounding an image before its windows are copied out saves most of the work, but gives the whole
-image one grid. So that is done only for images whose scale is even, and `product` takes the rest.
-"""
-
-import math
-from collections.abc import Iterator, Sequence
-
-import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import binade, peak
-from samebits.mode.numerics.products import product, product_bits, snap_, units
+from samebits.mode import kernels
+from samebits.mode.definition import Axis, Contraction
+from samebits.mode.numerics.grid import convolving as grid
 from samebits.mode.numerics.windows import Window
+from samebits.mode.scope import edition
 
-_EVEN_WITHIN = 1024.0
-_FEW_POSITIONS = 16
+Sizes = Sequence[int]
 
 
 def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
-    """The forward pass. A sample's result does not depend on the other samples."""
-    positions = window.positions(window.padded(x.shape[2:]))
+    """The forward pass. A result's terms run over the input channels, and in each over the taps."""
+    shape = len(x), len(weight), *window.positions(window.padded(x.shape[2:]))
     if x.numel() == 0 or weight.numel() == 0:
-        return x.new_zeros(len(x), len(weight), *positions)
-    filters = weight.movedim(1, -1).reshape(groups, len(weight) // groups, -1)
-    if not _saves_work(x, window):
-        return _on_many_grids(x, filters, window, positions)
-    channel_peaks, is_even = _survey(x, window)
-    is_even &= _even(channel_peaks) & peak(filters).isfinite()
-    unit = binade(channel_peaks.amax(1)).view(-1, *[1] * (x.ndim - 1))
-    if is_even.all():
-        return _on_one_grid(x, unit, filters, window, positions)
-    result = x.new_empty(len(x), len(weight), *positions)
-    result[is_even] = _on_one_grid(x[is_even], unit[is_even], filters, window, positions)
-    result[~is_even] = _on_many_grids(x[~is_even], filters, window, positions)
-    return result
-
-
-def _on_one_grid(
-    x: Tensor, unit: Tensor, filters: Tensor, window: Window, positions: Sequence[int]
-) -> Tensor:
-    groups, outputs, terms = filters.shape
-    result, bits = x.new_empty(len(x), groups * outputs, *positions), product_bits(terms)
-    filters = snap_(filters.double(), units(filters, 2), bits)
-    unroll = _Unroller(window, groups, positions)
-    for chunk in _chunks(len(x), positions, groups * terms):
-        windows = unroll(snap_(x[chunk].double(), unit[chunk], bits))
-        if windows.is_contiguous():
-            wide = torch.bmm(filters, windows)
-        else:  # BLAS is up to three times as fast if the large operand is not transposed
-            wide = torch.bmm(windows.mT, filters.mT).mT
-        result[chunk] = _as_images(wide, positions)
-    return result.add_(0.0)
-
-
-def _on_many_grids(x: Tensor, filters: Tensor, window: Window, positions: Sequence[int]) -> Tensor:
-    groups, outputs, terms = filters.shape
-    result = x.new_empty(len(x), groups * outputs, *positions)
-    unroll = _Unroller(window, groups, positions)
-    for chunk in _chunks(len(x), positions, groups * terms):
-        result[chunk] = _as_images(product(filters, unroll(x[chunk])), positions)
-    return result
-
-
-def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sequence[int]) -> Tensor:
-    """The adjoint of `correlate` on images of size `space`: a transposed convolution."""
-    channels, positions = weight.shape[1] * groups, x.shape[2:]
-    if x.numel() == 0 or weight.numel() == 0:
-        return x.new_zeros(len(x), channels, *space)
-    grouped = weight.unflatten(0, (groups, -1))
-    border = tuple(reach - p for reach, p in zip(window.reach, window.padding, strict=True))
-    if (
-        max(window.stride) == 1
-        and min(border) >= 0
-        and math.prod(positions) > _FEW_POSITIONS
-        and window.positions(window.padded(space)) == list(positions)
-    ):
-        mirrored = grouped.transpose(1, 2).flatten(0, 1).flip(list(range(2, x.ndim)))
-        reverse = Window(window.kernel, window.stride, border, window.dilation)
-        return correlate(x, mirrored, reverse, groups)
-    result = x.new_empty(len(x), channels, *space)
-    for chunk in _chunks(len(x), positions, channels * window.taps):
-        windows = product(grouped.flatten(2).mT, _as_matrices(x[chunk], groups, x.dtype))
-        windows = windows.view(channels, *window.kernel, -1, *positions).movedim(x.ndim - 1, 0)
-        result[chunk] = window.overlay(windows, space)
+        return x.new_zeros(shape)
+    if edition() == 1:
+        return grid.correlate(x, weight, window, groups)
+    images = _Images.of(x, groups, len(weight), window.padding, window.padding)
+    result = x.new_empty(shape)
+    images.contract(_windows(images, weight, result, window), weight, result)
     return result
 
 
 def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:
-    """The gradient of `correlate`'s weight: exact sums over chunks of samples, added in order."""
-    outputs, depth, positions = grad.shape[1], x.shape[1] // groups, grad.shape[2:]
+    """Of `correlate`. The terms run over the samples, and in each over the positions."""
+    shape = grad.shape[1], x.shape[1] // groups, *window.kernel
     if x.numel() == 0 or grad.numel() == 0:
-        return x.new_zeros(outputs, depth, *window.kernel)
-    is_even = [False] * len(x)
-    if _saves_work(x, window):
-        x_peaks, suits = _survey(x, window)
-        grad_peaks = peak(grad.flatten(2), 2).squeeze(2)
-        is_even = (suits & _even(x_peaks.amax(1)[None]) & grad_peaks.amax().isfinite()).tolist()
-    result = x.new_zeros(groups, outputs // groups, window.taps * depth, dtype=torch.float64)
-    unroll = _Unroller(window, groups, positions)
-    for chunk in _chunks(len(x), positions, x.shape[1] * window.taps):
-        if all(is_even[chunk]):  # one grid for each channel
-            rows = _as_matrices(grad[chunk], groups, torch.float64)
-            bits = product_bits(rows.shape[2])
-            snap_(rows, binade(grad_peaks[chunk].amax(0)).view(groups, -1, 1), bits)
-            unit = binade(x_peaks[chunk].amax(0)).view(-1, *[1] * len(positions))
-            result += torch.bmm(rows, unroll(snap_(x[chunk].double(), unit, bits)).mT)
-        else:
-            result += product(_as_matrices(grad[chunk], groups, x.dtype), unroll(x[chunk]).mT)
-    gradient = result.view(outputs, *window.kernel, depth).movedim(-1, 1)
-    return x.new_empty(gradient.shape).copy_(gradient)
+        return x.new_zeros(shape)
+    if edition() == 1:
+        return grid.weight_gradient(x, grad, window, groups)
+    images, result = (
+        _Images.of(x, groups, shape[0], window.padding, window.padding),
+        x.new_empty(shape),
+    )
+    batch, terms, columns, rows = (
+        tuple(Axis(size, a, out, b) for size, a, b, out in axes)
+        for axes in _windows(images, result, grad, window)[:4]
+    )
+    images.contract(Contraction(batch, rows, columns, terms), grad, result)
+    return result
 
 
-def _saves_work(x: Tensor, window: Window) -> bool:
-    """Whether each value is in so many windows that it pays to round it before copying."""
-    positions = math.prod(window.positions(window.padded(x.shape[2:])))
-    return x.dtype == torch.float32 and window.overlaps and positions > _FEW_POSITIONS
+def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes) -> Tensor:
+    """The adjoint of `correlate` on images of size `space`: a transposed convolution.
 
-
-def _survey(x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
-    """The peak of each channel of each sample, and whether a sample's windows are even."""
-    magnitudes = x.abs()
-    channel_peaks = magnitudes.flatten(2).amax(2)
-    window_peaks = window.largest(magnitudes.amax(1, keepdim=True)).flatten(1)
-    # A stride can skip pixels, which set the grid all the same.
-    return channel_peaks, _even(torch.cat([window_peaks, channel_peaks.amax(1, keepdim=True)], 1))
-
-
-def _even(peaks: Tensor) -> Tensor:
-    """For each row: is every value finite, and either zero or not far below the largest?"""
-    largest = peaks.amax(1)
-    smallest = torch.threshold(peaks, 0.0, math.inf).amin(1)
-    return (smallest * _EVEN_WITHIN >= largest) & (largest < math.inf)
-
-
-def _chunks(samples: int, positions: Sequence[int], terms: int) -> Iterator[slice]:
-    """Enough samples to keep a matrix product busy, and else few enough to stay in cache.
-
-    These sizes decide the bits of `weight_gradient`.
+    A pixel's terms run over the channels of `x`, and in each over the taps that the stride lets
+    reach that pixel. Pixels with the same taps make one product.
     """
-    step = max(1, max(1024, (1 << 18) // terms) // math.prod(positions))
-    return (slice(start, start + step) for start in range(0, samples, step))
+    depth, shape = weight.shape[1], (len(x), weight.shape[1] * groups, *space)
+    if x.numel() == 0 or weight.numel() == 0:
+        return x.new_zeros(shape)
+    if edition() == 1:
+        return grid.spread(x, weight, window, groups, space)
+    axes = window.kernel, window.stride, window.padding, window.dilation
+    phases = list(map(_phases, space, *axes))
+    is_covered = all(sum(p.pixels for p in own) == n for own, n in zip(phases, space, strict=True))
+    result = x.new_empty(shape) if is_covered else x.new_zeros(shape)
+    before = [max([0, *(p.back * (p.taps - 1) - p.source for p in own)]) for own in phases]
+    after = [
+        max([0, *(p.source + p.pixels - size for p in own)])
+        for own, size in zip(phases, x.shape[2:], strict=True)
+    ]
+    images, inputs = _Images.of(x, groups, shape[1], before, after), len(weight) // groups
+    a, b, out = images.view.stride(), weight.stride(), result.stride()
+    for chosen in itertools.product(*phases):
+        rows, terms, starts = [Axis(len(x), a[0], 0, out[0])], [Axis(inputs, a[2], b[0])], [0, 0, 0]
+        for n, phase in enumerate(chosen):
+            steps = a[3 + n], b[2 + n], out[2 + n]
+            rows.append(Axis(phase.pixels, steps[0], 0, steps[2] * window.stride[n]))
+            terms.append(Axis(phase.taps, -phase.back * steps[0], phase.tap_step * steps[1]))
+            for operand, first in enumerate((before[n] + phase.source, phase.tap, phase.pixel)):
+                starts[operand] += first * steps[operand]
+        batch = Axis(groups, a[1], b[0] * inputs, out[1] * depth)
+        columns = Axis(depth, 0, b[1], out[1])
+        how = Contraction((batch,), tuple(rows), (columns,), tuple(terms), tuple(starts))  # type: ignore[arg-type]
+        images.contract(how, weight, result)
+    return result
 
 
-class _Unroller:
-    """Lays images' windows out as (groups, taps * channels, samples * positions).
+class _Phase(NamedTuple):
+    """Along one axis: pixels a stride apart, and the taps that reach them."""
 
-    Each result overwrites the last, which keeps the memory in cache.
-    """
+    pixel: int  # the first
+    pixels: int
+    tap: int  # the first
+    taps: int
+    tap_step: int
+    source: int  # the position from which the first tap reaches the first pixel
+    back: int  # how many positions earlier each further tap does
 
-    def __init__(self, window: Window, groups: int, positions: Sequence[int]) -> None:
-        self._window, self._groups, self._positions = window, groups, positions
-        self._fits: tuple[int, torch.dtype] | None = None
 
-    def __call__(self, images: Tensor) -> Tensor:
-        if self._fits != (len(images), images.dtype):
-            self._allocate(images)
-        self._interior.copy_(images)
-        self._copies.copy_(self._windows)
-        return self._matrices
+@lru_cache(1024)
+def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
+    found = []
+    for pixel in range(min(stride, size)):
+        if taps := [
+            tap for tap in range(kernel) if (pixel + padding - tap * dilation) % stride == 0
+        ]:
+            step = taps[1] - taps[0] if taps[1:] else 0
+            source, back = (
+                (pixel + padding - taps[0] * dilation) // stride,
+                step * dilation // stride,
+            )
+            pixels = len(range(pixel, size, stride))
+            found.append(_Phase(pixel, pixels, taps[0], len(taps), step, source, back))
+    return found
 
-    def _allocate(self, images: Tensor) -> None:
-        rank, depth = len(self._positions), images.shape[1] // self._groups
-        # Windows are copied out fastest in long runs: of channels, or else of pixels.
-        by_channel = depth >= 8
-        padded = self._window.blank(images, channels_last=by_channel)
-        windows = self._window.view(padded, self._positions).unflatten(1, (self._groups, depth))
-        terms, places = [*range(3, 3 + rank), 2], [0, *range(3 + rank, 3 + 2 * rank)]
-        self._windows = windows.permute(1, *(places + terms if by_channel else terms + places))
-        self._copies = images.new_empty(self._windows.shape)
-        size = self._window.taps * depth
-        if by_channel:
-            self._matrices = self._copies.view(self._groups, -1, size).mT
+
+class _Images(NamedTuple):
+    view: Tensor  # shaped (samples, groups, channels, *space), with the padding
+    has_slack: bool
+
+    @classmethod
+    def of(cls, x: Tensor, groups: int, outputs: int, before: Sizes, after: Sizes) -> "_Images":
+        grouped = x.unflatten(1, (groups, -1))
+        # With few outputs in a group, a CPU's vectors run along the groups instead.
+        groups_last = x.is_cpu and outputs // groups < min(groups, 16)
+        if not (groups_last or any(before) or any(after)):
+            return cls(grouped, False)
+        space = map(sum, zip(before, x.shape[2:], after, strict=True))
+        shape = grouped.shape[:3] + tuple(space)
+        memory = x.new_zeros(shape.numel() + kernels.SLACK)[: shape.numel()]
+        if groups_last:
+            padded = memory.view(shape[0], *shape[3:], shape[2], groups).movedim((-1, -2), (1, 2))
         else:
-            self._matrices = self._copies.view(self._groups, size, -1)
-        self._interior, self._fits = self._window.interior(padded), (len(images), images.dtype)
+            padded = memory.view(shape)
+        start = sum(map(int.__mul__, before, padded.stride()[3:]))
+        kernels.copy(grouped, padded.as_strided(grouped.shape, padded.stride(), start))
+        return cls(padded, True)
+
+    def contract(self, how: Contraction, other: Tensor, result: Tensor) -> None:
+        kernels.contract(how, self.view, other, result, self.has_slack)
 
 
-def _as_matrices(images: Tensor, groups: int, dtype: torch.dtype) -> Tensor:
-    """A copy shaped (groups, channels, samples * positions)."""
-    copy = images.transpose(0, 1).to(dtype, copy=True, memory_format=torch.contiguous_format)
-    return copy.view(groups, images.shape[1] // groups, -1)
-
-
-def _as_images(matrices: Tensor, positions: Sequence[int]) -> Tensor:
-    return matrices.flatten(0, 1).unflatten(1, (-1, *positions)).transpose(0, 1)
+def _windows(images: _Images, weight: Tensor, result: Tensor, window: Window) -> Contraction:
+    a, b, out = images.view.stride(), weight.stride(), result.stride()
+    samples, groups, depth = images.view.shape[:3]
+    outputs = len(weight) // groups
+    positions = zip(result.shape[2:], a[3:], window.stride, out[2:], strict=True)
+    taps = zip(window.kernel, a[3:], window.dilation, b[2:], strict=True)
+    return Contraction(
+        batch=(Axis(groups, a[1], b[0] * outputs, out[1] * outputs),),
+        rows=(Axis(samples, a[0], 0, out[0]), *(Axis(n, x * s, 0, y) for n, x, s, y in positions)),
+        columns=(Axis(outputs, 0, b[0], out[1]),),
+        terms=(Axis(depth, a[2], b[1]), *(Axis(n, x * d, w) for n, x, d, w in taps)),
+    )

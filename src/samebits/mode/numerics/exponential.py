@@ -5,17 +5,22 @@ import math
 import torch
 from torch import Tensor
 
+from samebits.mode.kernels import fused
+from samebits.mode.numerics import single
 from samebits.mode.numerics.basic import (
+    LN2,
+    ROOT_HALF,
     constants,
+    doubled_,
     in_blocks,
+    is_single,
     polynomial,
     power_of_two,
     whole_power,
+    wide,
 )
 
-LN2 = 0.6931471805599453
 LN10 = 2.302585092994046
-ROOT_HALF = 0.7071067811865476
 
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_PARTS = {
@@ -27,7 +32,10 @@ _EXPM1_SERIES = {
     dtype: tuple(1 / math.factorial(k + 1) for k in range(terms))
     for dtype, terms in ((torch.float32, 7), (torch.float64, 13))
 }
-_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(11))
+_ATANH_SERIES = {
+    dtype: tuple(2 / (2 * k + 1) for k in range(terms))
+    for dtype, terms in ((torch.float32, 5), (torch.float64, 11))
+}
 _SQUARING_UP_TO = 64
 
 
@@ -39,22 +47,17 @@ def _split_exp(x: Tensor) -> tuple[Tensor, Tensor]:
     return doublings.nan_to_num_(), polynomial(rest, _EXPM1_SERIES[x.dtype]).mul_(rest)
 
 
-def _doubled_(x: Tensor, doublings: Tensor) -> Tensor:
-    # In two steps, to reach the denormal numbers and infinity.
-    half = (doublings * 0.5).floor_()
-    return x.mul_(power_of_two(half, x.dtype)).mul_(power_of_two(doublings - half, x.dtype))
-
-
 @in_blocks
 def exp(x: Tensor) -> Tensor:
     doublings, small = _split_exp(x.clamp(*_EXP_DOMAIN[x.dtype]))
-    return _doubled_(small.add_(1.0), doublings)
+    return doubled_(small.add_(1.0), doublings)
 
 
 def exp2(x: Tensor) -> Tensor:
-    wide = x.double().clamp(-1100.0, 1100.0)
-    doublings = wide.round().nan_to_num_()
-    return _doubled_(exp((wide - doublings) * LN2), doublings).to(x.dtype)
+    limit = 200.0 if is_single(x) else 1100.0
+    exponent = wide(x).clamp(-limit, limit)
+    doublings = exponent.round().nan_to_num_()
+    return doubled_(exp((exponent - doublings) * LN2), doublings).to(x.dtype)
 
 
 def _moderate_expm1(x: Tensor) -> Tensor:
@@ -79,13 +82,13 @@ def sigmoid(x: Tensor) -> Tensor:
 
 
 def _split_log(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Whole n and small r with log x = n log 2 + r, in float64. r carries the special values."""
-    x = x.double()
+    """Whole n and small r with log x = n log 2 + r, both `wide`. r carries the special values."""
+    x = wide(x)
     fraction, exponent = torch.frexp(x)
-    is_low = (fraction < ROOT_HALF).double()
+    is_low = (fraction < ROOT_HALF).to(x.dtype)
     fraction = fraction * (is_low + 1.0)
     z = (fraction - 1.0).div_(fraction + 1.0)
-    rest = polynomial(z * z, _ATANH_SERIES).mul_(z)
+    rest = polynomial(z * z, _ATANH_SERIES[x.dtype]).mul_(z)
     rest.masked_fill_(x < 0, math.nan).masked_fill_(x == 0, -math.inf)
     return exponent - is_low, rest.masked_fill_(x == math.inf, math.inf)
 
@@ -93,7 +96,7 @@ def _split_log(x: Tensor) -> tuple[Tensor, Tensor]:
 @in_blocks
 def log(x: Tensor) -> Tensor:
     doublings, rest = _split_log(x)
-    high, low = _LN2_PARTS[torch.float64]
+    high, low = _LN2_PARTS[rest.dtype]
     return rest.add_(doublings * low).add_(doublings * high).to(x.dtype)
 
 
@@ -103,37 +106,44 @@ def log2(x: Tensor) -> Tensor:
 
 
 def log10(x: Tensor) -> Tensor:
-    wide = x.double()
-    result = log(wide).mul_(1 / LN10)
+    given = wide(x)
+    result = log(given).mul_(1 / LN10)
     whole = result.round()  # people take the floor of this, so a power of ten must come out whole
-    return torch.where(power(wide.new_full((), 10.0), whole) == wide, whole, result).to(x.dtype)
+    return torch.where(power(given.new_full((), 10.0), whole) == given, whole, result).to(x.dtype)
 
 
 @in_blocks
 def log1p(x: Tensor) -> Tensor:
-    wide = x.double()
-    rounded = wide + 1.0
-    correction = (wide - (rounded - 1.0)).div_(rounded).nan_to_num_(0.0, 0.0, 0.0)
+    given = wide(x)
+    rounded = given + 1.0
+    correction = (given - (rounded - 1.0)).div_(rounded).nan_to_num_(0.0, 0.0, 0.0)
     return log(rounded).add_(correction).to(x.dtype)
 
 
+@fused
 def softplus(x: Tensor) -> Tensor:
     """log(1 + e**x)"""
     return log1p(exp(-x.abs())).add_(x.clamp(min=0.0)).add_(0.0)
 
 
+@fused
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    """`base ** exponent` in float64, with C's special cases. Small whole powers are multiplied."""
-    x, y = torch.broadcast_tensors(base.double(), exponent.double())
+    """`base ** exponent`, `wide`, with C's special cases."""
+    x, y = torch.broadcast_tensors(wide(base), wide(exponent))
     size, is_whole = x.abs(), y == y.round()
-    by_squaring = is_whole & (y.abs() <= _SQUARING_UP_TO)
+    result = (single.power if is_single(x) else _double_power)(size, y).masked_fill_(size == 1, 1.0)
+    is_odd = is_whole & (y * 0.5 != (y * 0.5).round())
+    result = torch.where(is_odd, result.copysign(x), result)
+    return result.masked_fill_((x < 0) & (x > -math.inf) & ~is_whole, math.nan)
+
+
+def _double_power(size: Tensor, y: Tensor) -> Tensor:
+    """Small whole powers are multiplied out, and so are exact where they can be."""
+    by_squaring = (y == y.round()) & (y.abs() <= _SQUARING_UP_TO)
     steps = y.abs().masked_fill_(~by_squaring, 0.0).long()
     multiplied, square = torch.ones_like(size), size
     for bit in range(_SQUARING_UP_TO.bit_length()):
         multiplied = torch.where(steps & (1 << bit) != 0, multiplied * square, multiplied)
         square = whole_power(square, 2)
     multiplied = torch.where(y < 0, multiplied.reciprocal(), multiplied)
-    result = torch.where(by_squaring, multiplied, exp2(y * log2(size))).masked_fill_(size == 1, 1.0)
-    is_odd = is_whole & (y * 0.5 != (y * 0.5).round())
-    result = torch.where(is_odd, result.copysign(x), result)
-    return result.masked_fill_((x < 0) & (x > -math.inf) & ~is_whole, math.nan)
+    return torch.where(by_squaring, multiplied, exp2(y * log2(size)))

@@ -17,19 +17,21 @@ Recipe = tuple[Callable[..., Taps], tuple[Hashable, ...]]
 def resample(x: Tensor, recipes: Sequence[Recipe], *, adjoint: bool = False) -> Tensor:
     """Apply one recipe to each of the last axes of `x`. `adjoint` gives the gradient."""
     for axis, recipe in enumerate(recipes, x.ndim - len(recipes)):
-        index, weights = _tables(recipe, adjoint)
+        index, weights = _tables(recipe, adjoint, x.device, x.dtype)
         # With the axis first, each tap is a long run. Unused taps read an added row of zeros.
         rows = x.movedim(axis, 0)
         rows = torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
-        terms = rows.index_select(0, index.to(x.device).view(-1)).unflatten(0, index.shape)
+        terms = rows.index_select(0, index.view(-1)).unflatten(0, index.shape)
         if weights is not None:
-            terms.mul_(weights.to(x.device, x.dtype).view(*index.shape, *[1] * (x.ndim - 1)))
+            terms.mul_(weights.view(*index.shape, *[1] * (x.ndim - 1)))
         x = (total(terms, 0) if len(terms) > 1 else terms[0]).movedim(0, axis)
     return x.contiguous()
 
 
 @lru_cache(maxsize=256)
-def _tables(recipe: Recipe, adjoint: bool) -> tuple[Tensor, Tensor | None]:
+def _tables(
+    recipe: Recipe, adjoint: bool, device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Tensor | None]:
     """Indices and weights, shaped (taps, outputs). No weights if all are 1."""
     make, arguments = recipe
     taps, inputs = make(*arguments), arguments[0]
@@ -43,4 +45,5 @@ def _tables(recipe: Recipe, adjoint: bool) -> tuple[Tensor, Tensor | None]:
     width = max(1, *map(len, taps))
     filled = [row + [(inputs, 1.0)] * (width - len(row)) for row in taps]
     table = torch.tensor(filled, dtype=torch.float64, device="cpu").permute(2, 1, 0).contiguous()
-    return table[0].long(), None if (table[1] == 1).all() else table[1]
+    weights = None if (table[1] == 1).all() else table[1].to(dtype).to(device)
+    return table[0].long().to(device), weights

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import in_blocks, polynomial, sqrt
-from samebits.mode.numerics.exponential import ROOT_HALF, exp, log, log1p
+from samebits.mode.numerics.basic import ROOT_HALF, in_blocks, polynomial, sqrt
+from samebits.mode.numerics.exponential import exp, log, log1p
 from samebits.mode.numerics.trigonometric import sin_cos
 
 TWO_OVER_ROOT_PI = 1.1283791670955126

@@ -1,12 +1,18 @@
-"""Sums and scans whose order is fixed, and scattered sums in which order cannot matter."""
+"""Sums, scans and scattered sums, whose order the shapes alone decide."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import binade, divide
+from samebits.mode import kernels
+from samebits.mode.numerics.basic import divide, wide
+from samebits.mode.numerics.grid import scattering
+from samebits.mode.refusal import require
+from samebits.mode.scope import edition
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 Dims = int | Sequence[int] | None
@@ -58,7 +64,44 @@ def fold(x: Tensor, dims: Dims, keepdim: bool, combine: Combine, identity: float
 
 def total(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     """The sum over `dims`, in the type of `x`."""
-    return fold(x, dims, keepdim, torch.add, 0.0)
+    if edition() == 1 or x.numel() == 0 or x.ndim == 0 or not x.is_floating_point():
+        return fold(x, dims, keepdim, torch.add, 0.0)
+    return total_of(kernels.identity, [x], dims, keepdim)
+
+
+def total_of(
+    function: Callable[..., Any], args: Sequence[Any], dims: Dims, keepdim: bool = False
+) -> Any:
+    """The `total` of the floats that an elementwise `function` returns, or of each in a tuple.
+
+    Edition 2 does not store them. The first of `args` has as many axes as they do.
+    """
+    found = axes(args[0], dims)
+    is_empty = any(isinstance(x, Tensor) and x.numel() == 0 for x in args)
+    if edition() == 1 or is_empty or not found:
+        terms = function(*args)
+        return _each(lambda x: total(x, dims, keepdim), terms)
+    spans = _spans(tuple(found))
+
+    def finish(x: Tensor) -> Tensor:
+        for span in spans:
+            while x.shape[slice(*span)].numel() > 1:
+                x = kernels.block_totals(kernels.identity, [x], span)
+        return x if keepdim else x.squeeze(found)
+
+    return _each(finish, kernels.block_totals(function, args, spans[0]))
+
+
+def _each(function: Callable[[Tensor], Tensor], found: Any) -> Any:
+    return function(found) if isinstance(found, Tensor) else tuple(map(function, found))
+
+
+@cache
+def _spans(found: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The runs of adjacent axes, the last first."""
+    starts = [axis for axis in found if axis - 1 not in found]
+    ends = [axis + 1 for axis in found if axis + 1 not in found]
+    return list(zip(starts, ends, strict=True))[::-1]
 
 
 def mean(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
@@ -66,8 +109,8 @@ def mean(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
-    """Running results along `dim`, by doubling strides in float64. None sees a later value."""
-    result = x.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+    """Running results along `dim`, by doubling strides. None sees a later value."""
+    result = wide(x).clone(memory_format=torch.contiguous_format)
     size, stride = count(x, dim), 1
     while stride < size:
         later = result.narrow(dim, stride, size - stride)
@@ -77,26 +120,13 @@ def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
 
 
 def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
-    """`size` rows, of which row i is the sum of those rows of `values` whose `index` is i.
-
-    Every element of the result has a grid of its own, on which its terms add up exactly.
-    """
-    index = index.long()
-    rest = values.double()
-    result = rest.new_zeros(size, *values.shape[1:])
+    """`size` rows, of which row i is the sum of those rows of `values` whose `index` is i."""
+    shape, index = (size, *values.shape[1:]), index.long()
     if values.numel() == 0:
-        return result.to(values.dtype)
-    column = (-1, *[1] * (values.ndim - 1))
-    terms = index.new_zeros(size).index_add_(0, index, torch.ones_like(index)).view(column)
-    for _ in range(1 if values.dtype == torch.float32 else 2):
-        largest = torch.zeros_like(result).scatter_reduce_(
-            0, index.view(column).expand_as(rest), rest.abs(), "amax"
-        )
-        # Adding this rounds a term so coarsely that no partial sum needs over 53 bits.
-        # Beside an infinity or a NaN no grid is needed, since the finite terms cannot show.
-        constant = (binade(largest * terms) * 6.0).nan_to_num_(posinf=0.0).index_select(0, index)
-        rounded = (rest + constant).sub_(constant)
-        result += torch.zeros_like(result).index_add_(0, index, rounded)
-        if values.dtype == torch.float64:
-            rest = (rest - rounded).nan_to_num_(nan=0.0)
-    return result.to(values.dtype)
+        return values.new_zeros(shape)
+    least, most = index.aminmax()
+    require((least >= 0) & (most < size), lambda: IndexError("index out of range in self"))
+    if edition() == 1:
+        return scattering.scattered_total(values, index, size)
+    rows = values.reshape(len(index), -1)
+    return kernels.scattered_total(rows, index.to(values.device), size).view(shape)

@@ -1,12 +1,14 @@
-"""Circular and hyperbolic functions and their inverses, worked in float64."""
+"""Circular and hyperbolic functions and their inverses, for `wide` arguments."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import polynomial, sqrt
-from samebits.mode.numerics.exponential import LN2, exp, expm1, log, log1p
+from samebits.mode.kernels import fused
+from samebits.mode.numerics import single
+from samebits.mode.numerics.basic import LN2, is_single, polynomial, sqrt
+from samebits.mode.numerics.exponential import exp, expm1, log, log1p
 from samebits.mode.refusal import UnsupportedError
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9))
@@ -18,10 +20,13 @@ _QUARTER_TURN = tuple(
     for place, digits in enumerate([0x3243F6, 0x2A2216, 0x2308D3, 0x04C662, 0x22E037])
 )
 _LARGEST_ANGLE = 1 << 31
-_HUGE = 1e150  # its square is still finite
+_HUGE = {torch.float32: 1e18, torch.float64: 1e150}  # its square is still finite
 
 
+@fused
 def sin_cos(x: Tensor) -> tuple[Tensor, Tensor]:
+    if is_single(x):
+        return single.sin_cos(x)
     angle = x.double()
     if (angle.abs().nan_to_num_(posinf=0.0) > _LARGEST_ANGLE).any():
         raise UnsupportedError("an angle is beyond 2**31. Reduce it with torch.remainder first")
@@ -74,12 +79,12 @@ def sinh(x: Tensor) -> Tensor:
 def asinh(x: Tensor) -> Tensor:
     size = x.abs()
     moderate = log1p(size + size * size / (sqrt(size * size + 1.0) + 1.0))
-    return torch.where(size > _HUGE, log(size) + LN2, moderate).copysign(x)
+    return torch.where(size > _HUGE[x.dtype], log(size) + LN2, moderate).copysign(x)
 
 
 def acosh(x: Tensor) -> Tensor:
     moderate = log1p(x - 1.0 + sqrt((x - 1.0) * (x + 1.0)))
-    return torch.where(x > _HUGE, log(x) + LN2, moderate).masked_fill(x < 1, math.nan)
+    return torch.where(x > _HUGE[x.dtype], log(x) + LN2, moderate).masked_fill(x < 1, math.nan)
 
 
 def atanh(x: Tensor) -> Tensor:

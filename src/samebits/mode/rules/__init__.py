@@ -13,6 +13,7 @@ from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
     losses,
     norms,
     ordering,
+    pairwise,
     pooling,
     random,
     reductions,

@@ -5,12 +5,13 @@ import math
 import torch
 from torch import Tensor
 
+from samebits.mode.kernels import fused
 from samebits.mode.numerics import exponential
 from samebits.mode.numerics.basic import divide, in_blocks
 from samebits.mode.numerics.exponential import exp, expm1, log, sigmoid, tanh
 from samebits.mode.numerics.special import normal_cdf
-from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import rule
+from samebits.mode.numerics.sums import total, total_of
+from samebits.mode.rules.table import elementwise, rule
 
 _NORMAL_PEAK = 0.3989422804014327  # 1 / sqrt(2 pi)
 _GELU_LINEAR = 4 * _NORMAL_PEAK  # tanh's form of GELU is x * sigmoid(linear * x + cubic * x**3)
@@ -27,22 +28,22 @@ def relu_(x: Tensor) -> Tensor:
     return torch.threshold_(x, 0.0, 0.0)
 
 
-@rule("hardtanh_backward")
+@elementwise("hardtanh_backward")
 def hardtanh_backward(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return torch.where((x <= low) | (x >= high), 0.0, grad)
 
 
-@rule("_prelu_kernel_backward")
+@elementwise("_prelu_kernel_backward")
 def prelu_backward(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(x > 0, grad, grad * weight), torch.where(x > 0, 0.0, grad * x)
 
 
-@rule("sigmoid_backward")
+@elementwise("sigmoid_backward")
 def sigmoid_backward(grad: Tensor, y: Tensor) -> Tensor:
     return grad * (-y).add_(1.0).mul_(y)
 
 
-@rule("tanh_backward")
+@elementwise("tanh_backward")
 def tanh_backward(grad: Tensor, y: Tensor) -> Tensor:
     return grad * (y * y).neg_().add_(1.0)
 
@@ -61,14 +62,14 @@ def _gelu_gate(x: Tensor) -> Tensor:
     return sigmoid((x * x).mul_(_GELU_CUBIC).add_(_GELU_LINEAR).mul_(x))
 
 
-@rule("gelu")
+@elementwise("gelu")
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise RuntimeError("approximate argument must be either none or tanh.")
     return _gelu(x) if approximate == "none" else _gelu_gate(x).mul_(x)
 
 
-@rule("gelu_backward")
+@elementwise("gelu_backward")
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "none":
         return grad * _gelu_slope(x)
@@ -76,39 +77,39 @@ def gelu_backward(grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
     return grad * sigmoid_backward(x, gate).mul_(inner_slope).add_(gate)
 
 
-@rule("silu")
+@elementwise("silu")
 def silu(x: Tensor) -> Tensor:
     return sigmoid(x).mul_(x)
 
 
-@rule("silu_backward")
+@elementwise("silu_backward")
 def silu_backward(grad: Tensor, x: Tensor) -> Tensor:
     gate = sigmoid(x)
     return grad * sigmoid_backward(x, gate).add_(gate)
 
 
-@rule("mish")
+@elementwise("mish")
 def mish(x: Tensor) -> Tensor:
     return tanh(exponential.softplus(x)).mul_(x)
 
 
-@rule("mish_backward")
+@elementwise("mish_backward")
 def mish_backward(grad: Tensor, x: Tensor) -> Tensor:
     gate = tanh(exponential.softplus(x))
     return grad * tanh_backward(x * sigmoid(x), gate).add_(gate)
 
 
-@rule("elu")
+@elementwise("elu")
 def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
     return torch.where(x > 0, x * scale, expm1(x * input_scale).mul_(alpha * scale))
 
 
-@rule("celu")
+@elementwise("celu")
 def celu(x: Tensor, alpha: float = 1) -> Tensor:
     return elu(x, alpha, 1, 1 / alpha)
 
 
-@rule("elu_backward")
+@elementwise("elu_backward")
 def elu_backward(
     grad: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Tensor:
@@ -116,12 +117,12 @@ def elu_backward(
     return grad * torch.where(x > 0, scale, below.mul_(input_scale))
 
 
-@rule("softplus")
+@elementwise("softplus")
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return torch.where(x * beta > threshold, x, divide(exponential.softplus(x * beta), beta))
 
 
-@rule("softplus_backward")
+@elementwise("softplus_backward")
 def softplus_backward(grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
     return torch.where(x * beta > threshold, grad, grad * sigmoid(x * beta))
 
@@ -131,44 +132,44 @@ def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     return exponential.softplus(-x).neg_(), x.new_empty(0)
 
 
-@rule("log_sigmoid_backward")
+@elementwise("log_sigmoid_backward")
 def log_sigmoid_backward(grad: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
     return grad * sigmoid(-x)
 
 
-@rule("hardsigmoid")
+@elementwise("hardsigmoid")
 def hardsigmoid(x: Tensor) -> Tensor:
     return divide((x + 3.0).clamp_(0.0, 6.0), 6.0)
 
 
-@rule("hardsigmoid_backward")
+@elementwise("hardsigmoid_backward")
 def hardsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
     return torch.where(x.abs() < 3, grad * (1 / 6), 0.0)
 
 
-@rule("hardswish")
+@elementwise("hardswish")
 def hardswish(x: Tensor) -> Tensor:
     return hardsigmoid(x).mul_(x)
 
 
-@rule("hardswish_backward")
+@elementwise("hardswish_backward")
 def hardswish_backward(grad: Tensor, x: Tensor) -> Tensor:
     return torch.where(x <= -3, 0.0, torch.where(x < 3, grad * divide(x, 3.0).add_(0.5), grad))
 
 
-@rule("hardshrink")
+@elementwise("hardshrink")
 def hardshrink(x: Tensor, size: float = 0.5) -> Tensor:
     return x.masked_fill(x.abs() <= size, 0.0)
 
 
-@rule("softshrink")
+@elementwise("softshrink")
 def softshrink(x: Tensor, size: float = 0.5) -> Tensor:
     if size < 0:
         raise RuntimeError(f"lambda must be greater or equal to 0, but found to be {size}.")
     return (x - x.sign() * size).masked_fill_(x.abs() <= size, 0.0)
 
 
-@rule("hardshrink_backward", "softshrink_backward")
+@elementwise("hardshrink_backward", "softshrink_backward")
 def shrink_backward(grad: Tensor, x: Tensor, size: float) -> Tensor:
     return torch.where(x.abs() <= size, 0.0, grad)
 
@@ -186,38 +187,64 @@ def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
     return torch.cat([grad * gate, sigmoid_backward(grad * values, gate)], dim)
 
 
-def _below_peak(x: Tensor, dim: int) -> Tensor:
-    x = x.contiguous()
-    return x - x.amax(dim, keepdim=True).add_(0.0) if x.numel() else x
+def _peak(x: Tensor, dim: int) -> Tensor:
+    return x.amax(dim, keepdim=True).add_(0.0) if x.numel() else x
+
+
+@fused
+def shifted_exp(x: Tensor, peak: Tensor) -> Tensor:
+    return exp(x - peak)
+
+
+@fused
+def _normalise_(powers: Tensor, whole: Tensor, peak: Tensor | None) -> Tensor:
+    powers.div_(whole)
+    return powers if peak is None else powers.masked_fill_(peak == -math.inf, 0.0)
+
+
+def _softmax(x: Tensor, dim: int, *, is_safe: bool) -> Tensor:
+    peak = _peak(x := x.contiguous(), dim)
+    powers = shifted_exp(x, peak)
+    return _normalise_(powers, total(powers, dim, True), peak if is_safe else None)
 
 
 @rule("_softmax")
 def softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
-    powers = exp(_below_peak(x, dim))
-    return powers.div_(total(powers, dim, True))
+    return _softmax(x, dim, is_safe=False)
 
 
 @rule("_safe_softmax")
 def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """Rows that are masked throughout give zeros."""
-    x = x.to(dtype or x.dtype)
-    result = softmax(x, dim)
-    if x.numel() and (is_masked := x.amax(dim, keepdim=True) == -math.inf).any():
-        result.masked_fill_(is_masked, 0.0)
-    return result
+    return _softmax(x.to(dtype or x.dtype), dim, is_safe=True)
+
+
+@fused
+def _less_both(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return (x - first).sub_(second)
 
 
 @rule("_log_softmax")
 def log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
-    shifted = _below_peak(x, dim)
-    return shifted - log(total(exp(shifted), dim, True))
+    peak = _peak(x := x.contiguous(), dim)
+    return _less_both(x, peak, log(total_of(shifted_exp, [x, peak], dim, True)))
+
+
+@fused
+def _softmax_slope(y: Tensor, grad: Tensor, along: Tensor) -> Tensor:
+    return y * (grad - along)
 
 
 @rule("_softmax_backward_data")
 def softmax_backward(grad: Tensor, y: Tensor, dim: int, input_type: torch.dtype) -> Tensor:
-    return y * (grad - total(grad * y, dim, True))
+    return _softmax_slope(y, grad, total_of(torch.mul, [grad, y], dim, True))
+
+
+@fused
+def _log_softmax_slope(y: Tensor, grad: Tensor, whole: Tensor) -> Tensor:
+    return exp(y).mul_(whole).neg_().add_(grad)
 
 
 @rule("_log_softmax_backward_data")
 def log_softmax_backward(grad: Tensor, y: Tensor, dim: int, input_type: torch.dtype) -> Tensor:
-    return exp(y).mul_(total(grad, dim, True)).neg_().add_(grad)
+    return _log_softmax_slope(y, grad, total(grad, dim, True))

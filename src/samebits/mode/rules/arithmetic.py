@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import divide, floating, sqrt
+from samebits.mode.kernels import fused
+from samebits.mode.numerics.basic import divide, floating, sqrt, wide
 from samebits.mode.refusal import UnsupportedError
-from samebits.mode.rules.table import rule, stored
+from samebits.mode.rules.table import elementwise, rule, stored
 from samebits.mode.safe import is_defined_cast
 
 Operand = Tensor | float
@@ -25,8 +26,8 @@ def promoted(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor,
 
     def convert(x: Operand) -> Tensor:
         if not isinstance(x, Tensor):
-            return torch.tensor(x, dtype=dtype, device=device)
-        return x.to(dtype) if x.ndim else x.to(device, dtype)
+            return torch.tensor(x, dtype=dtype, device="cpu").to(device, non_blocking=True)
+        return x.to(dtype) if x.ndim else x.to(device, dtype, non_blocking=True)
 
     return convert(a), convert(b)
 
@@ -40,22 +41,22 @@ def _scaled(x: Operand, factor: float, other: Operand) -> Operand:
     return x * factor
 
 
-@rule("add")
+@elementwise("add")
 def add(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return torch.add(a, _scaled(b, alpha, a))
 
 
-@rule("add_")
+@elementwise("add_")
 def add_(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return a.add_(_scaled(b, alpha, a))
 
 
-@rule("sub")
+@elementwise("sub")
 def sub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return torch.sub(a, _scaled(b, alpha, a))
 
 
-@rule("rsub")
+@elementwise("rsub")
 def rsub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return torch.sub(b, _scaled(a, alpha, b))
 
@@ -70,27 +71,27 @@ def _reusing(operation: Callable[..., Tensor], spare: Tensor, other: Tensor) -> 
     return operation(spare, other, out=spare) if fits else operation(spare, other)
 
 
-@rule("addcmul")
+@elementwise("addcmul")
 def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x + _term(x, a, value) * b
 
 
-@rule("addcmul_")
+@elementwise("addcmul_")
 def addcmul_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x.add_(_reusing(torch.mul, _term(x, a, value), b))
 
 
-@rule("addcdiv")
+@elementwise("addcdiv")
 def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x + _term(x, a, value) / b.to(x.device)
 
 
-@rule("addcdiv_")
+@elementwise("addcdiv_")
 def addcdiv_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x.add_(_reusing(torch.div, _term(x, a, value), b.to(x.device)))
 
 
-@rule("lerp")
+@elementwise("lerp")
 def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     # Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
     gap = end - start
@@ -99,7 +100,7 @@ def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return gap.mul_(weight).add_(start) if abs(weight) < 0.5 else gap.mul_(weight - 1).add_(end)
 
 
-@rule("lerp_")
+@elementwise("lerp_")
 def lerp_(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     if isinstance(weight, Tensor) or abs(weight) >= 0.5:
         return stored(start, lerp(start, end, weight))
@@ -147,7 +148,7 @@ def floor_divide(a: Operand, b: Operand) -> Tensor:
     return torch.where(y == 0, x / y, whole)
 
 
-@rule("round")
+@elementwise("round")
 def round_(x: Tensor, decimals: int = 0) -> Tensor:
     scale = float(10 ** abs(decimals))
     return (
@@ -155,36 +156,39 @@ def round_(x: Tensor, decimals: int = 0) -> Tensor:
     )
 
 
-@rule("hypot")
+@elementwise("hypot")
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     x, y = promoted(a, b)
-    large, small = torch.maximum(x.abs(), y.abs()).double(), torch.minimum(x.abs(), y.abs())
+    large, small = wide(torch.maximum(x.abs(), y.abs())), torch.minimum(x.abs(), y.abs())
     ratio = (small / large).nan_to_num_(0.0)
     result = (large * sqrt(ratio * ratio + 1.0)).to(x.dtype)
     return result.masked_fill_(x.isinf() | y.isinf(), math.inf)
 
 
-@rule("signbit")
+@elementwise("signbit")
 def signbit(x: Tensor) -> Tensor:
     return x.signbit() & ~x.isnan()  # x86 makes negative NaNs, and ARM positive ones
 
 
-@rule("copysign")
+@elementwise("copysign")
 def copysign(a: Tensor, b: Operand) -> Tensor:
     x, y = promoted(a, b, to_float=True)
     return torch.where(signbit(y), -x.abs(), x.abs())
 
 
-@rule("frexp")
+@elementwise("frexp")
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     fraction, exponent = torch.frexp(x)
     return fraction, exponent.masked_fill_(~x.isfinite(), 0)
 
 
+@fused
 def saturated(x: Tensor) -> Tensor:
     """Floats cut to int64, with NaN as 0. A narrower integer type then keeps the low bits."""
     bound = math.ldexp(1, 63)
-    return x.double().nan_to_num(0.0).clamp_(-bound, bound - 1024).long()
+    is_above = x >= bound
+    within = x.masked_fill(is_above, 0.0).nan_to_num_(0.0).clamp_(min=-bound)
+    return within.long().masked_fill_(is_above, (1 << 63) - 1024)
 
 
 @rule("_to_copy")

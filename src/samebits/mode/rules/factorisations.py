@@ -1,12 +1,12 @@
 """QR, for `init.orthogonal_`, and Cholesky and triangular systems, for multivariate normals.
 
-Each is the textbook's loop over columns, in float64.
+Each is the textbook's loop over columns, on `wide` copies.
 """
 
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import sqrt
+from samebits.mode.numerics.basic import sqrt, wide
 from samebits.mode.numerics.sums import total
 from samebits.mode.rules.table import rule, same_type
 
@@ -15,7 +15,7 @@ def _working_copy(a: Tensor, *, square: bool = False) -> Tensor:
     if a.ndim < 2 or not a.is_floating_point() or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"Expected floating point {kind}, but got {a.dtype} {list(a.shape)}")
-    return a.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+    return wide(a).clone(memory_format=torch.contiguous_format)
 
 
 def _reflect_(block: Tensor, vector: Tensor, factor: Tensor) -> None:
@@ -28,6 +28,7 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr received unrecognized mode {mode!r}")
     r, reflections = _working_copy(a), []
+    working = r.dtype
     rows, columns = a.shape[-2:]
     for k in range(min(rows, columns)):
         head, below = r[..., k : k + 1, k : k + 1], r[..., k + 1 :, k : k + 1]
@@ -42,7 +43,7 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     r = r[..., :rank, :].triu().to(a.dtype)
     if mode == "r":
         return a.new_empty(0), r
-    q = torch.eye(rows, rank, dtype=torch.float64, device=a.device).repeat(*a.shape[:-2], 1, 1)
+    q = torch.eye(rows, rank, dtype=working, device=a.device).repeat(*a.shape[:-2], 1, 1)
     for k in reversed(range(len(reflections))):
         _reflect_(q[..., k:, k:], *reflections[k])
     return q.to(a.dtype), r

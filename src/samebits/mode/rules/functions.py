@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics import basic, exponential, special, trigonometric
-from samebits.mode.numerics.basic import Function, floating
+from samebits.mode.numerics.basic import Function, floating, wide
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.arithmetic import Operand, promoted
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import elementwise
 
 _IN_OWN_TYPE: dict[str, Function] = {
     "sqrt": basic.sqrt,
@@ -29,7 +29,7 @@ _IN_OWN_TYPE: dict[str, Function] = {
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
 }
-_IN_FLOAT64: dict[str, Function] = {
+_WIDE: dict[str, Function] = {
     "sin": lambda x: trigonometric.sin_cos(x)[0],
     "cos": lambda x: trigonometric.sin_cos(x)[1],
     "tan": lambda x: torch.div(*trigonometric.sin_cos(x)),
@@ -42,6 +42,8 @@ _IN_FLOAT64: dict[str, Function] = {
     "asinh": trigonometric.asinh,
     "acosh": trigonometric.acosh,
     "atanh": trigonometric.atanh,
+}
+_IN_FLOAT64: dict[str, Function] = {
     "erfinv": special.erfinv,
     "lgamma": special.lgamma,
     "digamma": special.digamma,
@@ -52,18 +54,22 @@ def _in_own_type(function: Function, x: Tensor) -> Tensor:
     return function(floating(x))
 
 
+def _widened(function: Function, x: Tensor) -> Tensor:
+    x = floating(x)
+    return function(wide(x)).to(x.dtype)
+
+
 def _in_float64(function: Function, x: Tensor) -> Tensor:
     x = floating(x)
     return function(x.double()).to(x.dtype)
 
 
-for _name, _function in _IN_OWN_TYPE.items():
-    rule(_name)(partial(_in_own_type, _function))
-for _name, _function in _IN_FLOAT64.items():
-    rule(_name)(partial(_in_float64, _function))
+for _how, _functions in (_in_own_type, _IN_OWN_TYPE), (_widened, _WIDE), (_in_float64, _IN_FLOAT64):
+    for _name, _function in _functions.items():
+        elementwise(_name)(partial(_how, _function))
 
 
-@rule("pow")
+@elementwise("pow")
 def power(base: Operand, exponent: Operand) -> Tensor:
     if isinstance(base, Tensor) and not isinstance(exponent, Tensor):
         x = floating(base)
@@ -71,66 +77,67 @@ def power(base: Operand, exponent: Operand) -> Tensor:
             return basic.sqrt(x) if exponent > 0 else basic.rsqrt(x)
         if exponent in (-2, -1, 0, 1, 2, 3, 4):
             return basic.whole_power(x, int(exponent))
-        return exponential.power(x, x.new_full((), exponent, dtype=torch.float64)).to(x.dtype)
+        given = wide(x)
+        return exponential.power(given, given.new_full((), exponent)).to(x.dtype)
     x, y = promoted(base, exponent)
     return exponential.power(x, y).to(x.dtype)
 
 
-@rule("ldexp")
+@elementwise("ldexp")
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     dtype = promoted(x, exponent, to_float=True)[0].dtype
     return (x.double() * exponential.exp2(exponent.double())).to(dtype)
 
 
-@rule("atan2")
+@elementwise("atan2")
 def atan2(a: Tensor, b: Tensor) -> Tensor:
     y, x = promoted(a, b, to_float=True)
-    return trigonometric.atan2(y.double(), x.double()).to(x.dtype)
+    return trigonometric.atan2(wide(y), wide(x)).to(x.dtype)
 
 
-@rule("polygamma")
+@elementwise("polygamma")
 def polygamma(order: int, x: Tensor) -> Tensor:
     if order > 1:
         raise UnsupportedError("only orders 0 and 1 have an exact form")
     return _in_float64(special.trigamma if order else special.digamma, x)
 
 
-@rule("polygamma_")
+@elementwise("polygamma_")
 def polygamma_(x: Tensor, order: int) -> Tensor:
     return x.copy_(polygamma(order, x))
 
 
-@rule("logaddexp")
+@elementwise("logaddexp")
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:
     gap = (a - b).abs().masked_fill_(a == b, 0.0)  # equal infinities have no difference
     return exponential.log1p(exponential.exp(-gap)) + torch.maximum(a, b) + 0.0
 
 
-@rule("xlogy")
+@elementwise("xlogy")
 def xlogy(a: Operand, b: Operand) -> Tensor:
     x, y = promoted(a, b, to_float=True)
     return (x * exponential.log(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
 
 
-@rule("special_xlog1py")
+@elementwise("special_xlog1py")
 def xlog1py(a: Operand, b: Operand) -> Tensor:
     x, y = promoted(a, b, to_float=True)
     return (x * exponential.log1p(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
 
 
-@rule("special_entr")
+@elementwise("special_entr")
 def entr(x: Tensor) -> Tensor:
     return xlogy(x, x).neg_().masked_fill_(x < 0, -math.inf)
 
 
-@rule("logit")
+@elementwise("logit")
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     x = floating(x)
-    wide = (x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps)).double()
-    return exponential.log(wide / (-wide + 1.0)).to(x.dtype)
+    p = wide(x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps))
+    return exponential.log(p / (-p + 1.0)).to(x.dtype)
 
 
-@rule("logit_backward")
+@elementwise("logit_backward")
 def logit_backward(grad: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     low, outside = (0.0, math.nan) if eps is None else (eps, 0.0)
     return (grad / (x * (-x + 1.0))).masked_fill_((x < low) | (x > 1 - low), outside)

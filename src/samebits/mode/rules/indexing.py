@@ -140,11 +140,10 @@ def bincount(index: Tensor, weights: Tensor, minlength: int = 0) -> Tensor:
 def embedding_backward(
     grad: Tensor, index: Tensor, rows: int, padding_row: int, by_frequency: bool
 ) -> Tensor:
-    # Only the rows in use get grids: a vocabulary is far larger than a batch.
-    used, slots, counts = torch.unique(index.reshape(-1), return_inverse=True, return_counts=True)
-    sums = scattered_total(grad.reshape(len(slots), grad.shape[-1]), slots, len(used))
-    result = grad.new_zeros(rows, grad.shape[-1])
-    result[used] = sums / counts[:, None] if by_frequency else sums
+    index = index.reshape(-1).long()
+    result = scattered_total(grad.reshape(len(index), grad.shape[-1]), index, rows)
+    if by_frequency:
+        result /= summed_at(index, torch.ones_like(index), [rows, 1]).clamp_(min=1)
     if padding_row >= 0:
         result[padding_row] = 0.0
     return result
@@ -164,8 +163,8 @@ def unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, size: int, ste
 def _pad_backward(forward: Any, grad: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
     """Along one axis after another, each border value is added to the value that it copied."""
     for pair, axis in enumerate(range(-1, -1 - len(padding) // 2, -1)):
-        line = places((1, x.shape[axis]), x.device).double()
-        sources = forward(line, padding[2 * pair : 2 * pair + 2]).view(-1).long()
+        line = places((1, x.shape[axis]), x.device)
+        sources = forward(line, padding[2 * pair : 2 * pair + 2]).view(-1)
         grad = scattered_total(grad.movedim(axis, 0), sources, x.shape[axis]).movedim(0, axis)
     return grad.contiguous()
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import on_cpu, rule, same_type
 
 
 def _check(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
@@ -19,16 +19,20 @@ def _check(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
         raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({shapes})")
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return product(a, b) if a.is_floating_point() else on_cpu(torch.matmul, a, b)
+
+
 @rule("bmm")
 def bmm(a: Tensor, b: Tensor) -> Tensor:
     _check(a, b, 3, 3)
-    return product(a, b) if a.is_floating_point() else torch.bmm(a, b)
+    return _product(a, b)
 
 
 @rule("mm")
 def mm(a: Tensor, b: Tensor) -> Tensor:
     _check(a, b, 2, 2)
-    return product(a.unsqueeze(0), b.unsqueeze(0)).squeeze(0)
+    return _product(a, b)
 
 
 @rule("mv")

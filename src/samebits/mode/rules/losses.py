@@ -6,6 +6,7 @@ from torch import Tensor
 from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.exponential import log, log1p, sigmoid, softplus
 from samebits.mode.numerics.sums import mean, total
+from samebits.mode.refusal import require
 from samebits.mode.rules.table import rule, same_type
 
 Maybe = Tensor | None
@@ -80,8 +81,8 @@ def binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Maybe = None, reduction: int = _MEAN
 ) -> Tensor:
     same_type(x, target)
-    if not ((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all():
-        raise RuntimeError("all elements of input and target should be between 0 and 1")
+    is_valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
+    require(is_valid, "all elements of input and target should be between 0 and 1")
     losses = (target - 1.0) * log1p(-x).clamp(min=-100.0) - target * log(x).clamp(min=-100.0)
     return _reduced(losses, reduction, weight)
 
@@ -124,8 +125,8 @@ def _classes(x: Tensor, target: Tensor, weight: Maybe, ignored: int) -> tuple[in
         raise RuntimeError(f"weight tensor should be defined for all {x.shape[axis]} classes")
     is_ignored = target.long() == ignored
     index = target.long().masked_fill(is_ignored, 0)
-    if (is_outside := (index < 0) | (index >= x.shape[axis])).any():
-        raise IndexError(f"Target {int(index[is_outside][0])} is out of bounds.")
+    is_inside = (index >= 0) & (index < x.shape[axis])
+    require(is_inside, lambda: IndexError(f"Target {int(index[~is_inside][0])} is out of bounds."))
     weights = x.new_ones(index.shape) if weight is None else weight.take(index)
     return axis, index.unsqueeze(axis), weights.masked_fill_(is_ignored, 0.0)
 

@@ -4,33 +4,83 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from samebits.mode.numerics.basic import rsqrt
-from samebits.mode.numerics.sums import count, mean, total
+from samebits.mode.kernels import fused
+from samebits.mode.numerics.basic import divide, rsqrt
+from samebits.mode.numerics.sums import count, mean, total_of
+from samebits.mode.rules.reductions import squared_gap
 from samebits.mode.rules.table import rule, same_type
 
 Maybe = Tensor | None
 Wanted = Sequence[bool]
 
 
-def _standardise(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`x` with mean 0 and variance 1, and its mean, variance and inverse deviation."""
+def _moments(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the variance and the inverse deviation."""
     centre = mean(x, dims, True)
-    deviation = x - centre
-    variance = mean(deviation * deviation, dims, True)
-    scale = rsqrt(variance + eps)
-    return deviation.mul_(scale), centre, variance, scale
+    squares = total_of(squared_gap, [x, centre], dims, True)
+    return centre, *_spread(squares, count(x, dims), eps)
 
 
-def _input_gradient(grad: Tensor, standard: Tensor, scale: Tensor, dims: list[int]) -> Tensor:
-    along = standard * mean(grad * standard, dims, True)
-    return along.add_(mean(grad, dims, True)).neg_().add_(grad).mul_(scale)
+@fused
+def _spread(squares: Tensor, n: int, eps: float) -> tuple[Tensor, Tensor]:
+    variance = divide(squares, n)
+    return variance, rsqrt(variance + eps)
 
 
-def _affine_(x: Tensor, weight: Maybe, bias: Maybe, shape: Sequence[int]) -> Tensor:
+@fused
+def _normalised(
+    x: Tensor, centre: Tensor, scale: Tensor, weight: Maybe = None, bias: Maybe = None
+) -> Tensor:
     same_type(x, weight, bias)
-    if weight is not None:
-        x.mul_(weight.reshape(shape))
-    return x if bias is None else x.add_(bias.reshape(shape))
+    result = (x - centre).mul_(scale)
+    result = result if weight is None else result.mul_(weight)
+    return result if bias is None else result.add_(bias)
+
+
+def _shaped(shape: Sequence[int], *tensors: Maybe) -> list[Maybe]:
+    return [x if x is None else x.reshape(shape) for x in tensors]
+
+
+def _gradient_terms(
+    grad: Tensor, x: Tensor, centre: Tensor, scale: Tensor, weight: Maybe = None
+) -> tuple[Tensor, Tensor]:
+    inner = grad.clone() if weight is None else grad * weight
+    return _normalised(x, centre, scale).mul_(inner), inner
+
+
+def _input_gradient(
+    grad: Tensor, x: Tensor, centre: Tensor, scale: Tensor, weight: Maybe, dims: list[int]
+) -> Tensor:
+    along, whole = total_of(_gradient_terms, [grad, x, centre, scale, weight], dims, True)
+    n = count(x, dims)
+    return _slope(x, grad, centre, scale, weight, divide(along, n), divide(whole, n))
+
+
+@fused
+def _slope(
+    x: Tensor,
+    grad: Tensor,
+    centre: Tensor,
+    scale: Tensor,
+    weight: Maybe,
+    along: Tensor,
+    level: Tensor,
+) -> Tensor:
+    result = _normalised(x, centre, scale, along, level).neg_()
+    return result.add_(grad if weight is None else grad * weight).mul_(scale)
+
+
+@fused
+def _batch_slope(
+    x: Tensor,
+    grad: Tensor,
+    centre: Tensor,
+    scale: Tensor,
+    gain: Tensor,
+    along: Tensor,
+    level: Tensor,
+) -> Tensor:
+    return _normalised(x, centre, scale, along, level).add_(grad).mul_(gain)
 
 
 def _per_channel(x: Tensor) -> tuple[list[int], list[int]]:
@@ -51,12 +101,13 @@ def batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     dims, shape = _per_channel(x)
     same_type(x, running_mean, running_var)
+    weight, bias = _shaped(shape, weight, bias)
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-        standard = (x - running_mean.view(shape)).mul_(rsqrt(running_var + eps).view(shape))
-        return _affine_(standard, weight, bias, shape), x.new_empty(0), x.new_empty(0)
-    standard, centre, variance, scale = _standardise(x, dims, eps)
+        centre, scale = running_mean.view(shape), rsqrt(running_var + eps).view(shape)
+        return _normalised(x, centre, scale, weight, bias), x.new_empty(0), x.new_empty(0)
+    centre, variance, scale = _moments(x, dims, eps)
     n = count(x, dims)
     for running, latest, share in (
         (running_mean, centre, momentum),
@@ -64,7 +115,7 @@ def batch_norm(
     ):
         if running is not None and n:
             running.mul_(1 - momentum).add_(latest.view(running.shape) * share)
-    return _affine_(standard, weight, bias, shape), centre.view(-1), scale.view(-1)
+    return _normalised(x, centre, scale, weight, bias), centre.view(-1), scale.view(-1)
 
 
 @rule("native_batch_norm_backward")
@@ -83,15 +134,18 @@ def batch_norm_backward(
     dims, shape = _per_channel(x)
     if not training:
         centre, scale = running_mean, rsqrt(running_var + eps)
-    standard = (x - centre.view(shape)).mul_(scale.view(shape))
-    weight_grad, bias_grad = total(grad * standard, dims), total(grad, dims)
+    centre, scale = centre.view(shape), scale.view(shape)
+    weight_grad, bias_grad = total_of(_gradient_terms, [grad, x, centre, scale], dims)
     x_grad = None
     if wanted[0]:
-        gain = (scale if weight is None else scale * weight).view(shape)
-        if training:
-            share = -1 / max(count(x, dims), 1)
-            standard.mul_(weight_grad.view(shape) * share).add_(bias_grad.view(shape) * share)
-        x_grad = standard.add_(grad).mul_(gain) if training else grad * gain
+        gain, share = (
+            scale if weight is None else scale * weight.view(shape),
+            -1 / max(count(x, dims), 1),
+        )
+        along, level = weight_grad.view(shape) * share, bias_grad.view(shape) * share
+        x_grad = (
+            _batch_slope(x, grad, centre, scale, gain, along, level) if training else grad * gain
+        )
     return x_grad, weight_grad if wanted[1] else None, bias_grad if wanted[2] else None
 
 
@@ -102,8 +156,8 @@ def layer_norm(
     for found in (x.shape[-len(shape) :], *(p.shape for p in (weight, bias) if p is not None)):
         if list(found) != list(shape):
             raise RuntimeError(f"Given normalized_shape={shape}, but got size {list(found)}")
-    standard, centre, _, scale = _standardise(x.contiguous(), list(range(-len(shape), 0)), eps)
-    return _affine_(standard, weight, bias, shape), centre, scale
+    centre, _, scale = _moments(x := x.contiguous(), list(range(-len(shape), 0)), eps)
+    return _normalised(x, centre, scale, weight, bias), centre, scale
 
 
 @rule("native_layer_norm_backward")
@@ -117,14 +171,14 @@ def layer_norm_backward(
     bias: Maybe,
     wanted: Wanted,
 ) -> tuple[Maybe, Maybe, Maybe]:
-    standard = (x.contiguous() - centre).mul_(scale)
-    inner, dims = grad if weight is None else grad * weight, list(range(-len(shape), 0))
-    rows = (x.shape[: -len(shape)].numel(), *shape)
-    return (
-        _input_gradient(inner, standard, scale, dims) if wanted[0] else None,
-        total((grad * standard).reshape(rows), 0) if wanted[1] else None,
-        total(grad.reshape(rows), 0) if wanted[2] else None,
-    )
+    x, dims = x.contiguous(), list(range(-len(shape), 0))
+    x_grad = _input_gradient(grad, x, centre, scale, weight, dims) if wanted[0] else None
+    if not any(wanted[1:]):
+        return x_grad, None, None
+    count = x.shape[: -len(shape)].numel()
+    rows = [part.reshape(count, *part.shape[-len(shape) :]) for part in (grad, x, centre, scale)]
+    weight_grad, bias_grad = total_of(_gradient_terms, rows, 0)
+    return x_grad, weight_grad if wanted[1] else None, bias_grad if wanted[2] else None
 
 
 @rule("native_group_norm")
@@ -139,9 +193,15 @@ def group_norm(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grouped = x.contiguous().view(samples, groups, channels // groups * positions)
-    standard, centre, _, scale = _standardise(grouped, [2], eps)
-    result = _affine_(standard.view(x.shape), weight, bias, _per_channel(x)[1])
-    return result, centre.squeeze(2), scale.squeeze(2)
+    centre, _, scale = _moments(grouped, [2], eps)
+    factors = [*_by_channel(x, centre, scale), *_shaped(_per_channel(x)[1], weight, bias)]
+    return _normalised(x.contiguous(), *factors), centre.squeeze(2), scale.squeeze(2)
+
+
+def _by_channel(x: Tensor, *of_groups: Tensor) -> list[Tensor]:
+    """Each group's value for each of its channels, shaped to broadcast against `x`."""
+    groups, shape = of_groups[0].shape[1], (len(x), *_per_channel(x)[1])
+    return [part.expand(-1, -1, x.shape[1] // groups).reshape(shape) for part in of_groups]
 
 
 @rule("native_group_norm_backward")
@@ -158,11 +218,11 @@ def group_norm_backward(
     wanted: Wanted,
 ) -> tuple[Maybe, Maybe, Maybe]:
     dims, shape = _per_channel(x)
-    grouped, scale = (samples, groups, channels // groups * positions), scale.unsqueeze(2)
-    standard = (x.contiguous().view(grouped) - centre.unsqueeze(2)).mul_(scale)
-    inner = (grad if weight is None else grad * weight.view(shape)).reshape(grouped)
-    return (
-        _input_gradient(inner, standard, scale, [2]).view(x.shape) if wanted[0] else None,
-        total(grad * standard.view(x.shape), dims) if wanted[1] else None,
-        total(grad, dims) if wanted[2] else None,
-    )
+    grouped = samples, groups, channels // groups * positions
+    x, centre, scale, x_grad = x.contiguous(), centre.unsqueeze(2), scale.unsqueeze(2), None
+    if wanted[0]:
+        inner = (grad if weight is None else grad * weight.view(shape)).reshape(grouped)
+        x_grad = _input_gradient(inner, x.view(grouped), centre, scale, None, [2]).view(x.shape)
+    terms = [grad, x, *_by_channel(x, centre, scale)]
+    weight_grad, bias_grad = total_of(_gradient_terms, terms, dims)
+    return x_grad, weight_grad if wanted[1] else None, bias_grad if wanted[2] else None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import elementwise, rule
 from samebits.mode.safe import SELECTING
 
 Pair = tuple[Tensor, Tensor]
@@ -23,7 +23,8 @@ def _with_positive_zeros(name: str, *args: Any, **kwargs: Any) -> Any:
 
 for _name in SELECTING - {"relu"}:
     if not _name.startswith("_foreach"):
-        rule(_name)(partial(_with_positive_zeros, _name))
+        _register = elementwise if _name.startswith(("clamp", "hardtanh")) else rule
+        _register(_name)(partial(_with_positive_zeros, _name))
 
 
 def _keys(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.numerics.windows import Window, per_axis
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.indexing import places, scatter, summed_at
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import on_cpu, rule
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
@@ -23,7 +23,7 @@ _CACHED_ELEMENTS = 1 << 18
 
 def _max_pool(op: Any, x: Tensor, *args: Any) -> Any:
     # torch's kernels for contiguous input all scan a window in order, and only compare.
-    return op(x.contiguous(), *args)
+    return op(x.contiguous(), *args) if x.is_floating_point() else on_cpu(op, x.contiguous(), *args)
 
 
 @rule("max_pool2d_with_indices")

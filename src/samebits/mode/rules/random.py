@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.arithmetic.portable import streams
 from samebits.mode.generator import next_stream
 from samebits.mode.numerics import draws
-from samebits.mode.numerics.basic import divide
+from samebits.mode.numerics.basic import divide, wide
 from samebits.mode.numerics.exponential import exp, log, log1p
 from samebits.mode.numerics.sums import total
 from samebits.mode.numerics.trigonometric import sin_cos
+from samebits.mode.refusal import require
 from samebits.mode.rules.arithmetic import Operand, copy_
 from samebits.mode.rules.ordering import sort, topk
 from samebits.mode.rules.table import Rule, rule
@@ -24,12 +24,6 @@ Source = torch.Generator | None
 Type = torch.dtype | None
 
 _SIGNIFICAND = {torch.float32: 24, torch.float64: 53}
-_INT64_MAX = (1 << 63) - 1
-
-
-def _require(holds: object, message: str) -> None:
-    if not holds:
-        raise RuntimeError(message)
 
 
 def _in_type(x: Tensor, *numbers: float) -> list[float]:
@@ -39,7 +33,7 @@ def _in_type(x: Tensor, *numbers: float) -> list[float]:
 
 @rule("uniform_")
 def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source = None) -> Tensor:
-    _require(x.is_floating_point() and low <= high, "uniform_ expects floats, and from <= to")
+    require(x.is_floating_point() and low <= high, "uniform_ expects floats, and from <= to")
     low, high = _in_type(x, low, high)
     x.copy_(
         draws.uniform(next_stream(generator), x, _SIGNIFICAND[x.dtype]).mul_(high - low).add_(low)
@@ -49,7 +43,7 @@ def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source =
 
 @rule("normal_")
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None) -> Tensor:
-    _require(x.is_floating_point() and std >= 0, "normal expects floats, and std >= 0.0")
+    require(x.is_floating_point() and std >= 0, "normal expects floats, and std >= 0.0")
     mean, std = _in_type(x, mean, std)
     return x.copy_(draws.normal(next_stream(generator), x).mul_(std).add_(mean))
 
@@ -62,38 +56,38 @@ def normal(
     generator: Source = None,
     **options: Any,
 ) -> Tensor:
-    _require(torch.as_tensor(std >= 0).all(), "normal expects all elements of std >= 0.0")
+    require(std >= 0, "normal expects all elements of std >= 0.0")
     like = torch.empty(size, **options) if size is not None else torch.add(mean, std)
     return like.copy_(draws.normal(next_stream(generator), like).mul_(std).add_(mean))
 
 
 @rule("log_normal_")
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Source = None) -> Tensor:
-    return x.copy_(exp(normal_(torch.empty_like(x).double(), mean, std, generator)))
+    return x.copy_(exp(normal_(wide(torch.empty_like(x)), mean, std, generator)))
 
 
 @rule("exponential_")
 def exponential_(x: Tensor, rate: float = 1.0, generator: Source = None) -> Tensor:
-    _require(x.is_floating_point() and rate > 0, "exponential_ expects floats, and lambda > 0.0")
+    require(x.is_floating_point() and rate > 0, "exponential_ expects floats, and lambda > 0.0")
     return x.copy_(divide(log(draws.open_uniform(next_stream(generator), x)), -rate))
 
 
 @rule("cauchy_")
 def cauchy_(x: Tensor, median: float = 0.0, sigma: float = 1.0, generator: Source = None) -> Tensor:
-    _require(x.is_floating_point() and sigma > 0, "cauchy_ expects floats, and sigma > 0.0")
+    require(x.is_floating_point() and sigma > 0, "cauchy_ expects floats, and sigma > 0.0")
     sine, cosine = sin_cos((draws.open_uniform(next_stream(generator), x) - 0.5) * math.pi)
     return x.copy_(sine / cosine * sigma + median)
 
 
 @rule("geometric_")
 def geometric_(x: Tensor, p: float, generator: Source = None) -> Tensor:
-    _require(0 < p < 1, "geometric_ expects p to be in (0, 1)")
+    require(0 < p < 1, "geometric_ expects p to be in (0, 1)")
     logs = log(draws.open_uniform(next_stream(generator), x))
     return copy_(x, (logs / log1p(logs.new_full((), -p))).ceil_())
 
 
 def _gamma(shape: Tensor, generator: Source) -> Tensor:
-    _require(((shape > 0) & shape.isfinite()).all(), "gamma expects a positive concentration")
+    require(((shape > 0) & shape.isfinite()).all(), "gamma expects a positive concentration")
     found = draws.gamma(next_stream(generator), shape.double())
     return found.clamp_(min=torch.finfo(torch.float64).tiny)
 
@@ -112,13 +106,8 @@ def dirichlet(concentration: Tensor, generator: Source = None) -> Tensor:
 
 @rule("bernoulli_")
 def bernoulli_(x: Tensor, p: Operand = 0.5, generator: Source = None) -> Tensor:
-    is_number = not isinstance(p, Tensor)
-    in_range = (p >= 0) & (p <= 1)
-    holds = in_range.all() if isinstance(in_range, Tensor) else in_range
-    _require(holds, "bernoulli expects p to be in [0, 1]")
-    if is_number and 0.01 <= p <= 0.99 and x.is_floating_point():  # dropout must be quick
-        return x.copy_(draws.coarse_flags(next_stream(generator), x, float(p)))
-    return x.copy_(draws.uniform(next_stream(generator), x) < p)
+    require((p >= 0) & (p <= 1), "bernoulli expects p to be in [0, 1]")
+    return x.copy_(draws.flags(next_stream(generator), x, p))
 
 
 @rule("bernoulli")
@@ -139,28 +128,8 @@ def random_(x: Tensor, *bounds: int | None, generator: Source = None) -> Tensor:
         )
     low, high = (0, None, *bounds)[-2:] if len(bounds) != 1 else (0, *bounds)
     low, high = low or 0, most + 1 if high is None else high
-    _require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
-    return x.copy_(_below(high - low, x, generator) + low)
-
-
-def _below(span: int, like: Tensor, generator: Source) -> Tensor:
-    """Uniform in [0, span), modulo 2**64. A draw that would bias the result is made again."""
-    if span == 1 << 64:
-        return draws.integers(next_stream(generator), like)
-    mask = (1 << (span - 1).bit_length()) - 1
-    result = torch.zeros(like.shape, dtype=torch.int64, device=like.device)
-    stream, missing = next_stream(generator), torch.ones_like(result, dtype=torch.bool)
-    while missing.any():
-        values = draws.integers(stream, like)
-        if mask > _INT64_MAX:
-            fits, values = values < span - (1 << 63), values ^ -(1 << 63)
-        else:
-            values &= mask
-            fits = values <= span - 1
-        result = torch.where(missing, values, result)
-        missing &= ~fits
-        stream = streams.key(stream, "again")
-    return result
+    require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
+    return x.copy_(draws.below(next_stream(generator), x, high - low) + low)
 
 
 def _new(fill: Rule, size: Sequence[int], generator: Source = None, **options: Any) -> Tensor:
@@ -198,18 +167,18 @@ def randperm(n: int, generator: Source = None, dtype: Type = None, **options: An
 def multinomial(
     weights: Tensor, n: int, replacement: bool = False, generator: Source = None
 ) -> Tensor:
-    _require(weights.ndim in (1, 2) and n > 0, "multinomial expects 1 or 2 dimensions, and n > 0")
-    _require(
-        (weights.isfinite() & (weights >= 0)).all() and (weights > 0).any(-1).all(),
+    require(weights.ndim in (1, 2) and n > 0, "multinomial expects 1 or 2 dimensions, and n > 0")
+    require(
+        (weights.isfinite() & (weights >= 0)).all(-1) & (weights > 0).any(-1),
         "probability tensor contains either `inf`, `nan` or element < 0, or sums to 0",
     )
-    wide, stream = weights.double(), next_stream(generator)
+    odds, stream = weights.double(), next_stream(generator)
     if not replacement:  # a race of exponential clocks
-        _require(n <= weights.shape[-1], "cannot sample n > prob_dist.size(-1) without replacement")
-        return topk(wide / -log(draws.open_uniform(stream, wide)), n)[1]
+        require(n <= weights.shape[-1], "cannot sample n > prob_dist.size(-1) without replacement")
+        return topk(odds / -log(draws.open_uniform(stream, odds)), n)[1]
     # As integers, the running totals cannot fall, and a weight of zero is never drawn.
     most = math.ldexp(1, 62 - weights.shape[-1].bit_length())
-    edges = (wide / wide.amax(-1, keepdim=True) * most).long().cumsum(-1).contiguous()
-    fractions = draws.uniform(stream, wide.new_empty(*weights.shape[:-1], n))
+    edges = (odds / odds.amax(-1, keepdim=True) * most).long().cumsum(-1).contiguous()
+    fractions = draws.uniform(stream, odds.new_empty(*weights.shape[:-1], n))
     points = torch.minimum((fractions * edges[..., -1:]).long(), edges[..., -1:] - 1)
     return torch.searchsorted(edges, points, right=True)

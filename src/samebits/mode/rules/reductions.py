@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics import sums
-from samebits.mode.numerics.basic import divide, floating, sqrt
+from samebits.mode.numerics.basic import divide, floating, sqrt, wide
 from samebits.mode.numerics.exponential import exp, log
-from samebits.mode.numerics.sums import Dims, total
+from samebits.mode.numerics.sums import Dims, total, total_of
 from samebits.mode.rules.arithmetic import saturated
 from samebits.mode.rules.functions import logaddexp, power
 from samebits.mode.rules.table import rule
@@ -79,15 +79,19 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return result if keepdim else result.squeeze(found)
 
 
+def squared_gap(x: Tensor, centre: Tensor) -> Tensor:
+    gap = x - centre
+    return gap.mul_(gap)
+
+
 @rule("var_mean")
 def var_mean(
     x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
-    wide = _widened(x)
-    centre = sums.mean(wide, dim, True)
-    deviation = wide - centre
+    given = _widened(x)
+    centre = sums.mean(given, dim, True)
     freedom = max(0, sums.count(x, dim) - (1 if correction is None else correction))
-    variance = divide(total(deviation.mul_(deviation), dim, keepdim), freedom)
+    variance = divide(total_of(squared_gap, [given, centre], dim, keepdim), freedom)
     return variance.to(x.dtype), centre.view(variance.shape).to(x.dtype)
 
 
@@ -114,10 +118,9 @@ def std(
 
 
 def _widened(x: Tensor) -> Tensor:
-    """In float64, where the squares of float32 numbers neither overflow nor vanish."""
     if not x.is_floating_point():
         raise RuntimeError(f"Expected a floating point tensor as input. Got {x.dtype}")
-    return x.double()
+    return wide(x)
 
 
 @rule("linalg_vector_norm", "norm")
@@ -125,15 +128,15 @@ def norm(
     x: Tensor, order: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: Type = None
 ) -> Tensor:
     x = _cast(x, dtype)
-    wide = _widened(x)
+    given = _widened(x)
     if order is None or order == 2:
-        result = sqrt(total(wide * wide, dim, keepdim))
+        result = sqrt(total_of(torch.mul, [given, given], dim, keepdim))
     elif math.isinf(order):
-        result = (torch.amax if order > 0 else torch.amin)(wide.abs(), sums.axes(x, dim), keepdim)
+        result = (torch.amax if order > 0 else torch.amin)(given.abs(), sums.axes(x, dim), keepdim)
     elif order == 0:
-        result = total((wide != 0).double(), dim, keepdim)
+        result = total((given != 0).to(given.dtype), dim, keepdim)
     else:
-        result = power(total(power(wide.abs(), order), dim, keepdim), 1 / order)
+        result = power(total(power(given.abs(), order), dim, keepdim), 1 / order)
     return result.to(x.dtype)
 
 
@@ -150,13 +153,13 @@ def renorm(x: Tensor, order: float, dim: int, largest: float) -> Tensor:
 
 @rule("histc")
 def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
-    wide = x.double().flatten()
+    values = x.double().flatten()
     if low == high and x.numel():
-        low, high = float(wide.amin()), float(wide.amax())
+        low, high = float(values.amin()), float(values.amax())
     low, high = (low - 1, high + 1) if low == high else (low, high)
     if bins < 1 or not 0 < high - low < math.inf:
         raise RuntimeError(f"histc cannot cut [{low}, {high}] into {bins} bins")
-    places = divide((wide[(wide >= low) & (wide <= high)] - low) * bins, high - low)
+    places = divide((values[(values >= low) & (values <= high)] - low) * bins, high - low)
     return torch.bincount(places.long().clamp_(max=bins - 1), minlength=bins).to(x.dtype)
 
 

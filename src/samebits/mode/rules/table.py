@@ -6,13 +6,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils._pytree import tree_map_only
 
+from samebits.mode.kernels import fused
 from samebits.mode.safe import plain_name
 
 Rule = Callable[..., Any]
 Registered = TypeVar("Registered", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+_ELEMENTWISE: set[str] = set()
 
 
 def rule(*names: str) -> Callable[[Registered], Registered]:
@@ -31,12 +34,24 @@ def rule(*names: str) -> Callable[[Registered], Registered]:
     return register
 
 
+def elementwise(*names: str) -> Callable[[Registered], Registered]:
+    """`rule`, for one that treats each element alone. Edition 2 makes a kernel of it."""
+
+    def register(function: Registered) -> Registered:
+        _ELEMENTWISE.update(names)
+        return rule(*names)(fused(function))
+
+    return register
+
+
 def named(name: str) -> Rule | None:
     """The rule for `add` or for `add_`."""
     if name in RULES or not name.endswith("_"):
         return RULES.get(name)
     function = RULES.get(name[:-1])
-    return None if function is None else _in_place(function)
+    if function is None:
+        return None
+    return fused(_in_place(function)) if name[:-1] in _ELEMENTWISE else _in_place(function)
 
 
 def rule_for(op: OpOverload) -> Rule | None:
@@ -53,6 +68,12 @@ def same_type(*tensors: Tensor | None) -> None:
     found = {tensor.dtype for tensor in tensors if tensor is not None}
     if len(found) > 1:
         raise RuntimeError(f"expected one dtype, but got {' and '.join(sorted(map(str, found)))}")
+
+
+def on_cpu(function: Rule, x: Tensor, *args: Any) -> Any:
+    """For the integer operations that torch has on the CPU alone."""
+    found = function(*(arg.cpu() if isinstance(arg, Tensor) else arg for arg in (x, *args)))
+    return tree_map_only(Tensor, lambda result: result.to(x.device), found)
 
 
 def stored(target: Tensor, result: Tensor) -> Tensor:

@@ -1,0 +1,74 @@
+"""Products and scattered sums."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from samebits.mode import definition
+from samebits.mode.definition import Contraction, extent
+from samebits.mode.kernels import checks
+from samebits.mode.kernels.devices import backend_for
+from samebits.mode.kernels.interface import Product, merged
+from samebits.mode.kernels.tracing import STATE
+
+
+def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor, has_slack: bool = False) -> None:
+    """`definition.contract`, with no empty group. `has_slack` promises `SLACK` after `a`."""
+    device = out.device
+    if a.device != device or b.device != device:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but found {a.device} and {b.device}"
+        )
+    if STATE.is_plain:
+        return definition.contract(how, a, b, out)
+    size = out.numel() if out.is_contiguous() else 0
+    plan = _plan(how, size, has_slack, out.dtype, device, torch.get_num_threads())
+    parts = out if plan.parts == 1 else out.new_empty(plan.parts, size)
+    plan.launch(a.data_ptr(), b.data_ptr(), parts.data_ptr())
+    if parts is not out:
+        first = torch.zeros(plan.parts, dtype=torch.int64, device=device)
+        _scatter(parts, first, out.view(1, size).zero_())
+
+
+@lru_cache(4096)
+def _plan(
+    how: Contraction,
+    size: int,
+    has_slack: bool,
+    dtype: torch.dtype,
+    device: torch.device,
+    threads: int,
+) -> Product:
+    batch, rows, columns, terms = map(merged, how[:4])
+    plan = backend_for(device).product(
+        Contraction(batch, rows, columns, terms, how.starts),
+        dtype,
+        device,
+        may_split=extent(batch + rows + columns) == size,
+        has_slack=has_slack,
+    )
+    checks.product(plan.kernel, dtype, device)
+    return plan
+
+
+def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """`definition.scattered_total`, for int64 indices that are known to be in range."""
+    if STATE.is_plain:
+        return definition.scattered_total(values, index, size)
+    result = values.new_zeros(size, values.shape[1])
+    _scatter(values.contiguous(), index.contiguous(), result)
+    return result
+
+
+def _scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
+    checks.scatter(out.dtype, out.device)
+    backend_for(out.device).scatter(values, index, out)
+
+
+def copy(source: Tensor, target: Tensor) -> None:
+    """`target.copy_(source)`, quick also where one has its channels last and the other has not."""
+    if STATE.is_plain:
+        target.copy_(source)
+    else:
+        backend_for(target.device).copy(source, target)

@@ -1,0 +1,144 @@
+"""Chooses a contraction's tile and tasks, from rough costs in cycles. No choice changes a bit."""
+
+import math
+import threading
+from functools import cache
+
+import torch
+
+from samebits.mode.definition import BLOCK, Axes, Axis, Contraction, extent
+from samebits.mode.kernels.cpu import products, runtime
+from samebits.mode.kernels.cpu.moving import SIDE
+from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
+from samebits.mode.kernels.interface import Product, described, merged
+
+_A, _B, _OUT = 1, 2, 3  # places in an Axis
+# A vector's bytes, and tiles as rows by vectors, which fill the registers and leave none to spill.
+_AVX512 = 64, [(6, 4), (8, 3), (8, 2), (8, 1), (1, 4)]
+_AVX2 = 32, [(6, 2), (4, 3), (8, 1), (1, 8)]
+_NEON = 16, [(6, 4), (8, 2), (1, 8)]
+
+
+@cache
+def tiles(dtype: torch.dtype) -> list[Tile]:
+    is_x86 = runtime.TRIPLE.startswith("x86")
+    size, shapes = _AVX512 if "+avx512f" in runtime.FEATURES else _AVX2 if is_x86 else _NEON
+    found = [Tile(rows, vectors, size // dtype.itemsize) for rows, vectors in shapes]
+    return [tile for tile in found if tile.columns % SIDE == 0]
+
+
+class _Scratch(threading.local):
+    memory = torch.empty(0, dtype=torch.uint8, device="cpu")
+
+    def address(self, size: int) -> int:
+        if self.memory.numel() < size:
+            self.memory = torch.zeros(size, dtype=torch.uint8, device="cpu")
+        return self.memory.data_ptr()
+
+
+_SCRATCH = _Scratch()
+
+
+def product(
+    how: Contraction,
+    dtype: torch.dtype,
+    device: torch.device,
+    *,
+    may_split: bool,
+    has_slack: bool,
+    kernel: object = None,
+) -> Product:
+    if isinstance(kernel, Tile):
+        tile, is_swapped = kernel, False
+    else:
+        forms = [(how, False, False), (_swapped(how), True, False)]
+        if has_slack and (lanewise := _lanewise(how)):
+            forms.append((lanewise, False, True))
+        choices = [
+            (form, tile._replace(is_lanewise=is_lanewise), is_swapped)
+            for form, is_swapped, is_lanewise in forms
+            for tile in tiles(dtype)
+        ]
+        how, tile, is_swapped = min(choices, key=lambda choice: _cycles(*choice[:2]))
+    threads = runtime.team(_cycles(how, tile))
+    layout, tasks = _layout(how, tile, threads, may_split)
+    fixed = [*layout, *described(*how[:4])]
+    run = runtime.launcher(products.compiled(tile, dtype), tasks, threads, fixed)
+    room = threads * products.SCRATCH * dtype.itemsize
+
+    def launch(a: int, b: int, out: int) -> None:
+        run(*((b, a) if is_swapped else (a, b)), out, _SCRATCH.address(room))
+
+    return Product(launch, tile, layout.parts)
+
+
+def _swapped(how: Contraction) -> Contraction:
+    """The transposed product, with `a` and `b` in each other's place."""
+    batch, columns, rows, terms = (
+        tuple(Axis(size, b, a, out) for size, a, b, out in group) for group in how[:4]
+    )
+    return Contraction(batch, rows, columns, terms, (how.starts[1], how.starts[0], how.starts[2]))
+
+
+def _lanewise(how: Contraction) -> Contraction | None:
+    """With the batch as the columns, if it is contiguous in `a`."""
+    if len(how.batch) != 1 or how.batch[0].a != 1:
+        return None
+    return how._replace(batch=merged(how.columns), columns=how.batch)
+
+
+def _packs_a(how: Contraction, tile: Tile) -> bool:
+    """If each term is in another line of the cache, reading them in place is slow."""
+    is_spread = bool(how.terms) and abs(how.terms[-1].a) > 16 and extent(how.terms) > 32
+    return is_spread and not tile.is_lanewise
+
+
+def _moving(outer: Axes, inner: Axes, operand: int) -> float:
+    """The cycles for `move` to copy one value."""
+
+    def share_in_runs(axes: Axes) -> float:
+        run = 1
+        for axis in reversed(axes):
+            if axis[operand] != run:
+                break
+            run *= axis.size
+        return 1.0 if run % SIDE == 0 else max(0, run - SIDE + 1) / run
+
+    along, across = share_in_runs(inner), share_in_runs(outer)
+    return 0.2 * along + (1 - along) * (0.5 * across + 1.5 * (1 - across))
+
+
+def _cycles(how: Contraction, tile: Tile) -> float:
+    height, width, terms = map(extent, how[1:4])
+    results = tile.rows * tile.vectors
+    loads = 1 + tile.vectors + (results if tile.is_lanewise else tile.rows)
+    turn = max(results, 8) + 0.35 * loads  # a multiply-add waits for the last of its chain
+    cycles = -(-height // tile.rows) * -(-width // tile.columns) * (terms * turn + 2 * results + 20)
+    cycles += _moving(how.terms, how.columns, _B) * terms * width * -(-height // ROWS)
+    cycles += _moving(how.rows, how.columns, _OUT) * height * width
+    if _packs_a(how, tile):
+        cycles += _moving(how.rows, how.terms, _A) * height * terms * -(-width // COLUMNS)
+    return (cycles + 500) * extent(how.batch)
+
+
+def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tuple[Layout, int]:
+    batch, height, width, terms = map(extent, how[:4])
+    units, wholes = (math.lcm(tile.rows, SIDE), tile.columns), (height, width)
+    counts = [-(-whole // unit) for whole, unit in zip(wholes, units, strict=True)]
+    pieces = [-(-counts[0] // (ROWS // units[0])), -(-counts[1] // (COLUMNS // units[1]))]
+    blocks = -(-terms // BLOCK)
+    is_narrow = batch * height * width < 4096 * threads and blocks >= 2 * threads > 2
+    parts = blocks if may_split and is_narrow else 1
+    # Few tasks must come out even among the threads.
+    while (tasks := batch * parts * math.prod(pieces)) % threads and tasks < 8 * threads:
+        free = [axis for axis in (0, 1) if pieces[axis] < counts[axis]]
+        if not free:
+            break
+        pieces[max(free, key=lambda axis: wholes[axis] / pieces[axis])] += 1
+    sizes = [-(-count // n) * unit for count, n, unit in zip(counts, pieces, units, strict=True)]
+    tasks = batch * parts * -(-height // sizes[0]) * -(-width // sizes[1])
+    task = sizes[0], sizes[1], BLOCK if parts > 1 else terms
+    splitting = parts, batch * height * width
+    return Layout(
+        0, height, width, terms, *task, *splitting, _packs_a(how, tile), *how.starts
+    ), tasks

@@ -1,0 +1,116 @@
+"""Powers and sines in float32 alone, for edition 2. Both need more digits than it has on the way."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits.mode.kernels import fma
+from samebits.mode.numerics.basic import LN2, ROOT_HALF, doubled_, polynomial
+
+Pair = tuple[Tensor, Tensor]  # a number as the sum of two, which has twice the digits
+
+_LOG2_SERIES = tuple(2 / LN2 / (2 * k + 1) for k in range(7))
+_EXP2_SERIES = tuple(math.prod([LN2] * k) / math.factorial(k) for k in range(10))
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(6))
+# The binary digits of 2 / pi, 32 to a word, after a word of zeros.
+_TWO_OVER_PI = (
+    0,
+    0xA2F9836E,
+    0x4E441529,
+    0xFC2757D1,
+    0xF534DDC0,
+    0xDB629599,
+    0x3C439041,
+    0xFE5163AB,
+)
+_WORD = (1 << 32) - 1
+
+
+def _pair(x: Tensor) -> Pair:
+    return x, torch.zeros_like(x)
+
+
+def _constant(like: Tensor, value: float) -> Pair:
+    high = float(np.float32(value))
+    return like.new_full((), high), like.new_full((), value - high)
+
+
+def _add(a: Pair, b: Pair) -> Pair:
+    high = a[0] + b[0]
+    part = high - a[0]
+    return high, (a[0] - (high - part)) + (b[0] - part) + (a[1] + b[1])
+
+
+def _multiply(a: Pair, b: Pair) -> Pair:
+    high = a[0] * b[0]
+    return high, fma(a[0], b[1], fma(a[1], b[0], fma(a[0], b[0], -high)))
+
+
+def _series(x: Pair, coefficients: tuple[float, ...], in_pairs: int) -> Pair:
+    result = _pair(polynomial(x[0], coefficients[in_pairs:]))
+    for coefficient in reversed(coefficients[:in_pairs]):
+        result = _add(_multiply(result, x), _constant(x[0], coefficient))
+    return result
+
+
+def power(size: Tensor, y: Tensor) -> Tensor:
+    """`size ** y` for a size that is not negative: so nearly right that exact powers are exact."""
+    fraction, exponent = torch.frexp(size)
+    is_low = (fraction < ROOT_HALF).float()
+    fraction = fraction * (is_low + 1.0)
+    top, (bottom, bottom_low) = fraction - 1.0, _add(_pair(fraction), _constant(size, 1.0))
+    high = top / bottom
+    z = high, (fma(-high, bottom, top) - high * bottom_low) / bottom
+    log2 = _add(_pair(exponent - is_low), _multiply(_series(_multiply(z, z), _LOG2_SERIES, 2), z))
+    wanted = _multiply(log2, _pair(y))
+    doublings = wanted[0].clamp(-200.0, 200.0).round_().nan_to_num_()
+    rest = _add(_pair(wanted[0] - doublings), _pair(wanted[1]))
+    result = doubled_(torch.add(*_series(rest, _EXP2_SERIES, 3)), doublings)
+    rough = y * log2[0].masked_fill(size == 0, -math.inf).masked_fill(size == math.inf, math.inf)
+    result = torch.where(rough.abs() < 190, result, (rough * math.inf).clamp(min=0.0))
+    return result.masked_fill(y == 0, 1.0)
+
+
+def sin_cos(x: Tensor) -> Pair:
+    """Payne and Hanek's reduction, in integers, which is exact for an angle of any size."""
+    size = x.abs()
+    bits = size.clamp(min=0.5).nan_to_num(0.5).view(torch.int32).long()
+    digits, skipped = bits & (1 << 23) - 1 | 1 << 23, (bits >> 23) - 120
+    word, shift = skipped >> 5, 32 - (skipped & 31)
+
+    def window(place: int) -> Tensor:
+        found = torch.zeros_like(word)
+        for first in range(5):
+            high, low = _TWO_OVER_PI[first + place : first + place + 2]
+            found = found.masked_fill(word == first, ((high ^ 1 << 31) - (1 << 31) << 32) + low)
+        return (found >> shift & _WORD) * digits
+
+    # In 2**-64 turns. Digits before the window make whole turns, and those after it are too small.
+    quadrant, angle = _reduced((window(0) << 32) + window(1) + (window(2) >> 32))
+    is_small = size < 0.5
+    angle = torch.where(is_small, size, angle).masked_fill(~(size < math.inf), math.nan)
+    sine, cosine = _in_quadrant(quadrant.masked_fill(is_small, 0), angle)
+    return torch.where(x.signbit(), -sine, sine), cosine
+
+
+def of_turns(turns: Tensor) -> Pair:
+    """The sine and cosine of an int64 number of 2**-64 turns."""
+    return _in_quadrant(*_reduced(turns))
+
+
+def _reduced(turns: Tensor) -> Pair:
+    quadrant = turns + (1 << 61) >> 62
+    rest = turns - (quadrant << 62)
+    high = rest.float()
+    pair = high, (rest - high.long()).float()
+    return quadrant, torch.add(*_multiply(pair, _constant(high, math.ldexp(math.tau, -64))))
+
+
+def _in_quadrant(quadrant: Tensor, angle: Tensor) -> Pair:
+    square = angle * angle
+    sine = fma(polynomial(square, _SINE[1:]) * square, angle, angle)
+    cosine, is_odd, sign = polynomial(square, _COSINE), quadrant & 1 != 0, 1 - (quadrant & 2)
+    return torch.where(is_odd, cosine, sine) * sign, torch.where(is_odd, -sine, cosine) * sign
