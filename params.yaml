@@ -32,6 +32,7 @@ train:
   seed: 0
   device: auto        # auto, cpu, cuda or mps
   arithmetic: exact   # exact or native
+  edition: 2          # of samebits.exact, for a file in src/models; blank means 1
   task:               # classify, regress, denoise or reconstruct
   model:              # mlp, or a file in src/models: cnn, transformer, resmlp, resnet
   options:            # that file's own: -S ++train.options.width=32

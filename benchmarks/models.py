@@ -1,82 +1,103 @@
-"""A training step of each example model, in the exact mode and in plain torch.
+"""A training step with AdamW, in the exact mode and in plain torch: time, and peak memory.
 
-python -m benchmarks.models [NAME ...]
+python -m benchmarks.models [NAME ...] [--threads 1 2] [--edition 2] [--device cpu]
 
-The last column is how much the process grew over five more rounds of the exact mode alone.
+distilgpt2 runs only by name. It needs `pip install transformers`, and downloads its weights.
 """
 
-import runpy
+import argparse
+import multiprocessing
+import resource
 import statistics
 import sys
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 
-import psutil
 import torch
-from tabulate import tabulate
-from torch.nn.functional import cross_entropy
 
 import samebits
-from benchmarks import REPOSITORY
 from benchmarks.measuring import alternate, hardware
+from benchmarks.workloads import EXAMPLES, MID_SIZED, PRETRAINED
 
-BATCH, ROW, CLASSES = 128, (1, 28, 28), 10
-STEPS = {"cnn": 20, "transformer": 20, "resmlp": 40, "resnet": 1}  # about a second's worth
+WORKLOADS = MID_SIZED | EXAMPLES | PRETRAINED
 
 
-def training(name: str, steps: int, *, is_exact: bool) -> Callable[[], None]:
-    """A function that trains on for `steps` steps. The two modes run the very same code."""
-    build = runpy.run_path(str(REPOSITORY / "src" / "models" / f"{name}.py"))["build"]
-    with samebits.exact():
-        model = build(ROW, CLASSES)
-        x, y = torch.randn(4, BATCH, *ROW), torch.randint(CLASSES, (4, BATCH))
-    optimizer = torch.optim.AdamW(model.parameters())
+def training(name: str, edition: int | None, device: str) -> tuple[Callable[[], None], int]:
+    """A function that trains on, and its steps. With no edition, it runs in plain torch."""
+    torch.manual_seed(0)
+    with torch.device(device):
+        model, loss, steps = WORKLOADS[name]()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def train() -> None:
-        with samebits.exact() if is_exact else nullcontext():
-            for step in range(steps):
+        with samebits.exact(0, edition) if edition else nullcontext():
+            for _ in range(steps):
                 optimizer.zero_grad()
-                cross_entropy(model(x[step % 4]), y[step % 4]).backward()
+                loss().backward()
                 optimizer.step()
+        if device != "cpu":
+            torch.cuda.synchronize()
 
-    train()
-    return train
-
-
-def counted(train: Callable[[], None], spent: list[float]) -> None:
-    """Note the CPU time, which other work on the machine disturbs less than the clock."""
-    started = time.process_time()
-    train()
-    spent.append(time.process_time() - started)
-
-
-def growth(train: Callable[[], None]) -> float:
-    """In MB."""
-    before = psutil.Process().memory_info().rss
-    for _ in range(5):
+    for _ in range(2):
         train()
-    return (psutil.Process().memory_info().rss - before) / 1e6
+    return train, steps
 
 
-def main(names: list[str]) -> None:
-    rows = []
-    for name in names or STEPS:
-        steps = STEPS[name]
-        modes = {
-            mode: training(name, steps, is_exact=mode == "exact") for mode in ("torch", "exact")
-        }
-        spent: dict[str, list[float]] = {mode: [] for mode in modes}
-        timed = alternate({mode: partial(counted, modes[mode], spent[mode]) for mode in modes}, 5)
-        plain, exact = (seconds / steps * 1000 for seconds in timed.values())
-        cpu_ratio = statistics.median(spent["exact"]) / statistics.median(spent["torch"])
-        rows.append([name, plain, exact, exact / plain, cpu_ratio, growth(modes["exact"])])
-    print(f"{hardware()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    print(f"AdamW steps on batches of {BATCH} images of shape {ROW}\n")
-    headers = ["model", "plain torch, ms", "exact, ms", "ratio", "of CPU time", "growth, MB"]
-    print(tabulate(rows, headers, tablefmt="github", floatfmt=".1f"))
+def peak_megabytes(name: str, edition: int | None, device: str) -> float:
+    """What building the model and its first steps add to the peak of a process."""
+
+    def so_far() -> float:
+        if device != "cpu":
+            return torch.cuda.max_memory_allocated() / 1e6
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+    before = so_far()
+    training(name, edition, device)
+    return so_far() - before
+
+
+def in_new_process(name: str, edition: int | None, device: str) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(peak_megabytes, name, edition, device).result()
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[*MID_SIZED, *EXAMPLES])
+    parser.add_argument("--threads", type=int, nargs="+")
+    parser.add_argument("--edition", type=int, default=2)
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    counts = given.threads or ([1, 2] if given.device == "cpu" else [torch.get_num_threads()])
+    # torch's convolutions on a card would otherwise not be in float32.
+    torch.backends.cudnn.allow_tf32 = False
+    editions = {"plain": None, "exact": given.edition}
+    print(f"{hardware()}, {given.device}, torch {torch.__version__}, edition {given.edition}\n")
+    print_row("model", *(f"threads: {n}: plain ms | ratio" for n in counts), "plain MB | ratio")
+    ratios: dict[int, list[float]] = {count: [] for count in counts}
+    for name in given.names:
+        modes = {mode: training(name, edition, given.device) for mode, edition in editions.items()}
+        cells = []
+        for count in counts:
+            torch.set_num_threads(count)
+            plain, exact = alternate({mode: run for mode, (run, _) in modes.items()}, 7).values()
+            cells.append(f"{plain / modes['plain'][1] * 1000:,.0f} | {exact / plain:.2f}")
+            ratios[count] += [exact / plain] * (name in MID_SIZED)
+        del modes
+        plain, exact = (
+            in_new_process(name, edition, given.device) for edition in editions.values()
+        )
+        print_row(name, *cells, f"{plain:,.0f} | {exact / plain:.2f}")
+    if all(ratios.values()):
+        means = (f" | {statistics.geometric_mean(found):.2f}" for found in ratios.values())
+        print_row("geometric mean of the mid-sized", *means, " | ")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -29,8 +29,8 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(nn.LayerNorm(width), widen, nn.GELU(), narrow, nn.Dropout(dropout))
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = self.inner(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(*parts, None, self.dropout, is_causal=True)
+        q, k, v = self.inner(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, None, self.dropout, is_causal=True)
         x = x + self.outer(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 

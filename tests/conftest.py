@@ -45,7 +45,8 @@ def isolated(tmp_path_factory, pytestconfig):
     home = tmp_path_factory.mktemp("home")
     if hasattr(pytestconfig, "cache"):  # machine code goes by content, so every run may share it
         (home / "cache").mkdir()
-        (home / "cache/compiled").symlink_to(pytestconfig.cache.mkdir("compiled"))
+        for name in ("compiled", "kernels"):
+            (home / "cache" / name).symlink_to(pytestconfig.cache.mkdir(name))
     (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     with pytest.MonkeyPatch.context() as patch:
         theirs = "SAMEBITS_", "DVC_", "AWS_", *REPOSITORY_VARIABLES

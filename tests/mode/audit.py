@@ -3,6 +3,7 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from samebits.mode.kernels.tracing import STATE
 from samebits.mode.safe import is_safe, plain_name
 
 # The rules take these as exact, for the reasons beside their calls.
@@ -70,6 +71,6 @@ class Audit(TorchDispatchMode):
         if op.namespace == "aten" and op.has_kernel_for_dispatch_key(COMPOSITE):
             with self:
                 return op._op_dk(COMPOSITE, *args, **kwargs)
-        if not is_exact(op, args, kwargs):
+        if not STATE.is_plain and not is_exact(op, args, kwargs):  # as in a kernel's own check
             self.doubtful.add(str(op))
         return op(*args, **kwargs)

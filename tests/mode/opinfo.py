@@ -1,12 +1,13 @@
 """torch's own sample inputs, run through the mode. It needs the package expecttest.
 
-python -m tests.mode.opinfo [DTYPE [FILE for each sample's digest]]
+python -m tests.mode.opinfo [EDITION [DTYPE [FILE for each sample's digest]]]
 """
 
 import json
 import sys
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,7 +15,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samebits import SamebitsError
-from samebits.mode import digest, exact
+from samebits.mode import digest
+from samebits.mode.block import quietly_exact
 from tests.mode.audit import Audit
 
 SAMPLES = 40
@@ -65,7 +67,7 @@ def disagreement(found, plain, wide, tolerance):
     return None
 
 
-def samples(info, dtype):
+def samples(info, dtype, exact):
     """Drawn inside the mode where that can be, so that every machine gets the same inputs."""
     grad = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     with exact():
@@ -92,7 +94,7 @@ def references(info, call):
         return plain, plain
 
 
-def check(info, sample, dtype, outcome):
+def check(info, sample, dtype, exact, outcome):
     call = (sample.input, sample.args, sample.kwargs)
     if not (expected := references(info, call)):
         return
@@ -109,15 +111,15 @@ def check(info, sample, dtype, outcome):
         outcome.faults.append(f"{fault or audit.doubtful} on {sample.summary():.300}")
 
 
-def outcome_of(info, dtype):
+def outcome_of(info, dtype, exact):
     outcome = Outcome()
     try:
-        found = samples(info, dtype)
+        found = samples(info, dtype, exact)
     except SamebitsError as error:
         return Outcome(refusals=[str(error).splitlines()[0]])
     for sample in found:
         try:
-            check(info, sample, dtype, outcome)
+            check(info, sample, dtype, exact, outcome)
         except SamebitsError as error:
             outcome.refusals.append(str(error).splitlines()[0])
         except Exception as error:
@@ -125,14 +127,14 @@ def outcome_of(info, dtype):
     return outcome
 
 
-def sweep(dtype):
+def sweep(dtype, exact):
     chosen = [info for info in op_db if dtype in info.supported_dtypes("cpu")]
-    return {info.full_name: outcome_of(info, dtype) for info in chosen}
+    return {info.full_name: outcome_of(info, dtype, exact) for info in chosen}
 
 
-def main(dtype="float32", path=None):
+def main(edition="2", dtype="float32", path=None):
     warnings.simplefilter("ignore")
-    found = sweep(getattr(torch, dtype))
+    found = sweep(getattr(torch, dtype), partial(quietly_exact, 0, int(edition)))
     if path:
         Path(path).write_text(json.dumps({name: vars(one) for name, one in found.items()}))
     ran = [one for one in found.values() if one.digests]

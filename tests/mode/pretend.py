@@ -1,13 +1,17 @@
 """Tensors that say they are on a GPU and compute on the CPU, to take the rules' other branches."""
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from samebits.mode.kernels.tracing import STATE
 from tests.mode.audit import COMPOSITE
 
 aten = torch.ops.aten
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+below_the_mode = _disable_current_modes
+# CUDA has these for floats alone.
+FOR_FLOATS = (aten.mm, aten.bmm, aten.mv, aten.dot, aten.addmm, aten.max_pool2d_with_indices)
 CROSSING = (aten.copy_, aten._to_copy, aten.index, aten.index_put_)
 
 
@@ -21,6 +25,9 @@ class OnGpu(torch.Tensor):
     def __repr__(self):
         return f"OnGpu({self.shape})"
 
+    def data_ptr(self):
+        return self.held.data_ptr()
+
     def tolist(self):
         return self.held.tolist()
 
@@ -31,6 +38,23 @@ class OnGpu(torch.Tensor):
 
 class Gpu(TorchDispatchMode):
     """As CUDA does, it rejects mixed devices, and divides by a host's number as by a product."""
+
+    def __init__(self):
+        super().__init__()
+        self.costs = set()
+
+    def note_costs(self, op, args, given):
+        is_masked = op.overloadpacket in (aten.index, aten.index_put_) and any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        )
+        if is_masked or op.overloadpacket in (
+            aten._local_scalar_dense,
+            aten.nonzero,
+            aten._unique2,
+        ):
+            self.costs.add("a wait")
+        if any(isinstance(x, OnGpu) and x.dtype == torch.float64 for x in given):
+            self.costs.add("float64")
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -43,6 +67,16 @@ class Gpu(TorchDispatchMode):
             assert all(isinstance(x, OnGpu) or x.ndim == 0 for x in given), f"{op} mixes devices"
         if is_there and op.overloadpacket in (aten.div, aten.div_):
             assert isinstance(args[1], OnGpu), "CUDA would multiply by the reciprocal"
+        if is_there and op.overloadpacket in FOR_FLOATS:
+            assert args[0].is_floating_point(), f"CUDA has no {op} for integers"
+        if is_there and not STATE.is_plain:  # a kernel's first check may wait
+            self.note_costs(op, args, given)
+        if op.overloadpacket in (aten.copy_, aten._to_copy) and not STATE.is_plain:
+            device = args[0].device if op.overloadpacket is aten.copy_ else kwargs.get("device")
+            if (device or given[-1].device).type != given[-1].device.type and not (
+                args[2:] == (True,) or kwargs.get("non_blocking")
+            ):
+                self.costs.add("a wait")
         if kwargs.get("device") is not None:
             is_there = kwargs["device"].type == "cuda"
         held_args, held_kwargs = tree_map(on_cpu, (args, kwargs))
@@ -54,6 +88,10 @@ class Gpu(TorchDispatchMode):
 
 def on_cpu(x):
     return x.held if isinstance(x, OnGpu) else CPU if isinstance(x, torch.device) else x
+
+
+def as_it_lies(x):
+    return OnGpu(x) if isinstance(x, torch.Tensor) else x
 
 
 def on_gpu(x):

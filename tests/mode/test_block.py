@@ -19,6 +19,8 @@ from samebits.mlp.guard import strict
 from tests.mode.architectures import ARCHITECTURES, ROW
 from tests.mode.table import numbers
 
+pytestmark = pytest.mark.usefixtures("edition")
+
 X = numbers("x", (8, 8))
 
 
@@ -36,7 +38,7 @@ def under_autocast():
         (lambda: X * 1j, "complex"),
         (under_autocast, "no autocast"),
         (lambda: X.to_sparse(), "to_sparse"),
-        (lambda: (X * 1e20).sin(), "an angle is beyond"),
+        (lambda: (X.double() * 1e20).sin(), "an angle is beyond"),
         (lambda: X.clone().unfold(0, 3, 1).add_(1), "share memory"),
         (lambda: (X / 0 * 0).view(torch.int32), "aten.view.dtype"),
         (lambda: torch.seed(), "a seed that no other run will have"),

@@ -18,6 +18,8 @@ from samebits.mlp.on_grid import softmax
 from tests.mode.audit import Audit
 from tests.mode.table import numbers
 
+pytestmark = pytest.mark.usefixtures("edition")
+
 inf, nan = math.inf, math.nan
 WIDE = st.builds(math.ldexp, st.integers(-(2**24) + 1, 2**24 - 1), st.integers(-44, -4))
 ULPS = {  # the largest error, in units in the last place, and the reference
@@ -65,16 +67,15 @@ def test_special_values_are_torchs(name):
 
 
 @given(st.integers(1, 40).flatmap(lambda n: arrays("f4", (5, n), elements=WIDE, fill=st.nothing())))
-def test_a_products_error_is_bounded_by_its_operands_peaks(both):
+def test_a_products_error_is_bounded(edition, both):
     a, b, terms = both[:3], both[3:].T, both.shape[1]
     with Audit() as audit, exact():
         found = (torch.from_numpy(a) @ torch.from_numpy(b)).numpy()
     assert not audit.doubtful
     true, bits = fractions(a) @ fractions(b), (53 - math.ceil(math.log2(terms))) // 2
     peaks = np.outer(abs(a).max(1).astype(float), abs(b).max(0))
-    assert (
-        abs(fractions(found) - true) <= terms * peaks * 2.0 ** (1 - bits) + abs(true) / 2**24
-    ).all()
+    each = peaks * 2.0 ** (1 - bits) if edition == 1 else abs(a).astype(float) @ abs(b) / 2**24
+    assert (abs(fractions(found) - true) <= terms * each + abs(true) / 2**24).all()
 
 
 def test_a_huge_value_with_a_zero_weight_hides_no_small_terms():
@@ -105,15 +106,16 @@ def test_a_value_that_is_not_finite_spoils_only_the_sums_that_hold_it(value, dty
 
 
 @given(arrays("f4", st.integers(1, 60), elements=WIDE, fill=st.nothing()), st.randoms())
-def test_sums_are_near_the_true_one_and_scattered_ones_ignore_order(values, random):
+def test_sums_are_near_the_true_one_and_ignore_padding(edition, values, random):
     x, order = torch.from_numpy(values), random.sample(range(len(values)), len(values))
     zero, index = torch.zeros(1), torch.zeros(len(x), dtype=torch.int64)
     with exact():
         total, scattered = x.sum(), zero.index_add(0, index, x)
         assert f.pad(x, (0, 37)).sum() == total
-        assert zero.index_add(0, index, x[order]) == scattered
-    bound = fractions(abs(values)).sum() * (len(x).bit_length() + 1) / 2**24
-    for found in (total, scattered):
+        assert edition > 1 or zero.index_add(0, index, x[order]) == scattered
+    steps = len(x).bit_length() + 1
+    for found, roundings in ((total, steps), (scattered, steps if edition == 1 else len(x))):
+        bound = fractions(abs(values)).sum() * roundings / 2**24
         assert abs(Fraction(found.item()) - fractions(values).sum()) <= bound
 
 

@@ -9,6 +9,8 @@ from samebits import digest, exact
 from tests.mode.audit import Audit
 from tests.mode.table import numbers
 
+pytestmark = pytest.mark.usefixtures("edition")
+
 OPTIMIZERS = [
     (optim.SGD, {"momentum": 0.9, "nesterov": True}),
     (optim.Adam, {"amsgrad": True}),
@@ -42,11 +44,12 @@ def test_steps_are_near_float64s(kind, options):
     assert (found - descended(kind, torch.float64, **options)).abs().max() < 2e-6
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("kind", [optim.SGD, optim.Adam, optim.AdamW])
-def test_every_implementation_gives_the_same_bits(kind):
+def test_every_implementation_gives_the_same_bits(kind, dtype):
     with exact():
         choices = [{}, {"foreach": False}, {"foreach": True}, {"fused": True}]
-        assert len({digest(descended(kind, **choice)) for choice in choices}) == 1
+        assert len({digest(descended(kind, dtype, **choice)) for choice in choices}) == 1
 
 
 @pytest.mark.parametrize(
@@ -67,6 +70,23 @@ def test_the_last_bit_of_the_c_librarys_cosine_does_not_count(schedule, monkeypa
     ours_now, plain_now = both()
     assert ours_now == ours
     assert plain_now != plain
+
+
+def test_a_parameter_that_misses_steps_keeps_its_own_count_and_a_stale_graph_is_noticed():
+    def trained(foreach):
+        both = [numbers(name, (9,)).requires_grad_() for name in "ab"]
+        optimizer = optim.AdamW(both, foreach=foreach)
+        for step in range(4):
+            optimizer.zero_grad()
+            (both[0] * (both[1] if step else 3)).sum().backward()
+            stale = (both[0] * both[0]).sum()
+            optimizer.step()
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                stale.backward()
+        return digest({"": both})
+
+    with exact():
+        assert trained(None) == trained(False)
 
 
 def test_a_step_leaves_the_users_settings():

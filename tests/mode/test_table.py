@@ -7,6 +7,8 @@ from samebits import exact
 from tests.mode.audit import Audit
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
+pytestmark = pytest.mark.usefixtures("edition")
+
 # The largest error, as a share of a result's largest magnitude.
 BOUND = {torch.float32: 4e-6, torch.float64: 1e-13}
 ROUGH_IN_TORCH = {"digamma": 1e-10, "hardsigmoid": 1e-7}  # its own float64 gradient is this far off
@@ -25,6 +27,20 @@ def test_values_and_gradients_are_near_float64s_and_use_only_exact_steps(name):
             assert (ours - best).abs().max() <= max(
                 bound, ROUGH_IN_TORCH.get(name, 0)
             ) * best.abs().max()
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("edition", [2], indirect=True)
+def test_edition_2_is_as_accurate_as_plain_float32():
+    def error(found):
+        return max((x - y).abs().max() / y.abs().max() for x, y in zip(found, best, strict=True))
+
+    for name in TABLE:
+        best = values_and_gradients(name, inputs(name, torch.float64))
+        plain = error(values_and_gradients(name, inputs(name)))
+        with exact():
+            found = values_and_gradients(name, inputs(name))
+        assert error(found) <= max(2 * plain, 6 * 2.0**-23), name
 
 
 @pytest.mark.parametrize("name", ["linear", "exp", "softmax, dim=1", "index_add", "sqrt"])

@@ -39,7 +39,12 @@ def test_both_wheels_hold_the_same_files(wheels):
 def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, tmp_path):
     (skinny,) = metadata.distributions(path=[str(wheels["skinny"])])
     wanted, allowed = list(skinny.requires), {"samebits"}
-    assert sorted(Requirement(line).name for line in wanted) == ["numpy", "torch"]
+    assert sorted(Requirement(line).name for line in wanted) == [
+        "llvmlite",
+        "numpy",
+        "platformdirs",
+        "torch",
+    ]
     for required in map(Requirement, wanted):
         if not required.marker or required.marker.evaluate({"extra": ""}):
             allowed.add(metadata.distribution(required.name).name)
@@ -57,11 +62,11 @@ def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, t
 
     code = (
         "import samebits, torch\n"
-        "with samebits.exact(0): print(samebits.digest(torch.nn.Linear(3, 2)))\n"
+        "with samebits.exact(0, 2): print(samebits.digest(torch.nn.Linear(3, 2)))\n"
         "try: samebits.load\nexcept ImportError as error: print(error)"
     )
     digest, advice = python("-c", code).splitlines()
-    with samebits.exact(0):
+    with samebits.exact(0, 2):
         assert digest == samebits.digest(torch.nn.Linear(3, 2))
     assert "install samebits itself" in advice
     assert "install samebits itself" in python("-m", "samebits", "init", "new", fails=True)

@@ -1,6 +1,7 @@
 """Small training runs. Needs only torch and numpy."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,6 +9,9 @@ import torch
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.mlp.recipe import Recipe
 from samebits.mlp.trainer import MLPTrainer
+from samebits.nn.architecture import FromFile
+from samebits.nn.model_file import ModelFile
+from samebits.train.file_trainer import FileTrainer
 
 RECIPE = Recipe((13, 7), (0.1, 0.3, 0.2), "sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
 
@@ -24,6 +28,17 @@ def examples(task, rows=70, seed=0):
 def trainer(task="classify", device="cpu", val_rows=20, **changes):
     recipe = replace(RECIPE, **changes)
     return MLPTrainer(examples(task), examples(task, val_rows, 1), 3, recipe, torch.device(device))
+
+
+def file_trainer(name, device, edition, **options):
+    """Of one of the examples in src/models, on images."""
+    code = ModelFile.read(Path(__file__).parents[2] / f"src/models/{name}.py")
+    settings = {"model": name, "seed": 0, "arithmetic": "exact", "edition": edition}
+    model = FromFile(code, (2, 5, 6), 3, settings | {"options": options, "batch_size": 16})
+    recipe = replace(RECIPE, optimizer="adamw", lr=0.002, epochs=2, dropout=())
+    return FileTrainer(
+        model, examples("images"), examples("images", 20, 1), recipe, torch.device(device)
+    )
 
 
 def weight_bytes(trained):

@@ -1,4 +1,4 @@
-"""These need no conftest, so that scripts/check-gpu can run them on a bare GPU host."""
+"""What only a card can show. With no conftest, so that scripts/check-gpu runs on a bare host."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ import torch
 from samebits.nn import batches
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
+from tests.mode import on_a_card
 from tests.support.training import trainer, weight_bytes
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -45,3 +46,8 @@ def test_an_epoch_never_waits_for_the_gpu(arithmetic):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+def test_the_mode_gives_the_cpus_bits_and_does_not_wait():
+    assert list(on_a_card.faults("cuda")) == []
+    on_a_card.step_without_waiting("cuda")

@@ -44,13 +44,13 @@ def exact(seed: int = 0, edition: int = 1) -> Iterator[None]:
             those of release 0.2.
     """
     if edition == 1:
-        _mention_edition_2()
+        mention_edition_2()
     with quietly_exact(seed, edition):
         yield
 
 
 @cache
-def _mention_edition_2() -> None:
+def mention_edition_2() -> None:
     logging.getLogger(__name__).warning(
         "samebits.exact is in edition 1, as earlier results need. For new work, edition 2 is "
         "faster and more accurate: pass edition=2, or set train.edition to 2."

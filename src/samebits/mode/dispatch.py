@@ -33,8 +33,10 @@ class Plan(NamedTuple):
 @cache
 def _plan(op: OpOverload) -> Plan:
     name = safe.plain_name(op)
-    if op.namespace != "prim" and torch._C._dispatch_has_kernel_for_dispatch_key(
-        op.name(), _COMPOSITE
+    if (
+        op.namespace != "prim"
+        and name != "silu_backward"  # whose rule takes the very same steps, in one kernel
+        and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
     ):
         # Autograd breaks these down before they get here. Under inference_mode it does not, and
         # the result must be the same.
@@ -90,6 +92,10 @@ class Checked(TorchDispatchMode):
                     )
                 if plan.writes:
                     args = aliasing.separated(args, kwargs)
+                    if args and isinstance(args[0], list) and "out" not in kwargs:
+                        # Under a mode torch forgets this for lists, and a backward pass would
+                        # silently use weights that an optimizer has since changed.
+                        torch.autograd.graph.increment_version(args[0])
                 if plan.is_safe(args, kwargs) or _has_no_values(args, kwargs):
                     return op._op(*args, **kwargs)
                 if plan.breaks_down:

@@ -35,8 +35,8 @@ def redirect_seeding() -> None:
 def next_stream(generator: torch.Generator | None) -> int:
     """The key of a new stream. It advances `generator`, or the block's, by one draw."""
     block = own_block()
-    redirected = [torch.default_generator, *filter(None, [block and block.replaced])]
-    if generator is None or generator._cdata in [own._cdata for own in redirected]:  # type: ignore[attr-defined]
+    redirected: list[Any] = [torch.default_generator, block.replaced if block else None]
+    if generator is None or generator._cdata in [own._cdata for own in redirected if own]:  # type: ignore[attr-defined]
         generator = block.generator if block else None
     if generator is None:
         raise UnsupportedError(

@@ -1,17 +1,21 @@
 """Make torch.optim take one path on every device, with no help from the C library."""
 
 import math
+import sys
+from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
-from samebits.mode.scope import open_block
+from samebits.mode.scope import edition, open_block
 
 Group = dict[str, Any]
 
@@ -79,7 +83,42 @@ def _after_step(optimizer: Optimizer, *arguments: Any) -> None:
         group.update({name: old for name, (old, ours) in saved.items() if group[name] is ours})
 
 
+def _adam_in_one_pass(
+    weights: list[Tensor], *lists: list[Tensor], beta1: Any, beta2: Any, lr: Any, **options: Any
+) -> bool:
+    """Do as `_multi_tensor_adam` would, if its options are the usual ones. Says whether it did."""
+    grads, means, squares, _, steps = lists
+    decay, eps = options.pop("weight_decay"), options.pop("eps")
+    is_decoupled = options.pop("decoupled_weight_decay")
+    if not all(isinstance(number, int | float) for number in (beta1, beta2, lr, decay, eps)) or any(
+        option is not None and option is not False for option in options.values()
+    ):
+        return False
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        kinds = {(x.dtype, x.device) for x in weights}
+        if len(kinds) != 1 or not all(step.is_cpu for step in steps):
+            return False
+        if len(counts := set(torch.stack(steps).add_(1).tolist())) > 1:
+            return False
+        torch._foreach_add_(steps, 1)
+    (count,) = counts
+    kept = 1 - lr * decay if is_decoupled else 1
+    changing = [kept, -lr / (1 - beta1**count), (1 - beta2**count) ** 0.5]
+    fixed = [beta1, beta2, eps, 0 if is_decoupled else decay]
+    torch.ops.samebits.adam_(weights, grads, means, squares, changing, fixed)
+    return True
+
+
 def watch_optimizers() -> None:
     """Hook every optimizer's step. Outside a block the hooks do nothing."""
+    adam: Any = sys.modules[torch.optim.Adam.__module__]
+    on_lists = adam._multi_tensor_adam
+
+    @wraps(on_lists)
+    def step(*args: Any, **kwargs: Any) -> None:
+        if edition() == 1 or not open_block() or not _adam_in_one_pass(*args, **kwargs):
+            on_lists(*args, **kwargs)
+
+    adam._multi_tensor_adam = step
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)

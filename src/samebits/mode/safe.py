@@ -57,10 +57,11 @@ SELECTING = _names("""
 """)
 
 _ON_INTEGERS = SELECTING | _names("""
-    addcmul addmm arange bincount bmm cumprod cumsum dot floor_divide fmod index_add mm mv nansum
-    pow prod remainder scatter_add scatter_reduce signbit sum trace
-    _unique _unique2 unique_consecutive unique_dim
+    addcmul arange bincount cumprod cumsum index_add nansum pow prod scatter_add scatter_reduce
+    signbit sum trace _unique _unique2 unique_consecutive unique_dim
 """)
+# CUDA has no products of integers, and divides them by zero without a word.
+_ON_A_CPUS_INTEGERS = _names("addmm bmm dot floor_divide fmod mm mv remainder")
 
 _TYPES = frozenset([
     None, torch.float32, torch.float64, torch.bool, torch.int8, torch.int16, torch.int32,
@@ -149,6 +150,10 @@ def _on_integers(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return not any(map(_is_float, (*args, *kwargs.values())))
 
 
+def _on_a_cpus_integers(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    return _on_integers(args, kwargs) and not any(getattr(arg, "is_cuda", False) for arg in args)
+
+
 def _unscaled(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """With `alpha`, some processors fuse the multiply and the add."""
     alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
@@ -158,7 +163,7 @@ def _unscaled(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 def _true_division(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """CUDA multiplies by the reciprocal of a divisor that is on the host."""
     if kwargs.get("rounding_mode"):
-        return _on_integers(args, kwargs)
+        return _on_a_cpus_integers(args, kwargs)
     return all(isinstance(arg, Tensor) for arg in args) and args[0].device == args[1].device
 
 
@@ -184,6 +189,7 @@ def _distinct_targets(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 _CONDITIONS: dict[str, Condition] = {
     **dict.fromkeys(["add", "sub", "rsub", "_foreach_add", "_foreach_sub"], _unscaled),
     **dict.fromkeys(["index_put", "_index_put_impl", "_unsafe_index_put"], _distinct_targets),
+    **dict.fromkeys(_ON_A_CPUS_INTEGERS, _on_a_cpus_integers),
     "div": _true_division,
     "round": lambda args, kwargs: not kwargs.get("decimals"),
     "copy": lambda args, kwargs: is_defined_cast(args[1], args[0].dtype),

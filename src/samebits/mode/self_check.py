@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from samebits.base.errors import SamebitsError
 from samebits.mode.digests import digest
 
-Exact = Callable[[int], AbstractContextManager[None]]
+Exact = Callable[..., AbstractContextManager[None]]
 
 
 def failed_probe(exact: Exact) -> str:
@@ -104,6 +104,21 @@ def _loaders(exact: Exact) -> object:
     return works
 
 
+def _keyed_loaders(exact: Exact) -> object:
+    def rows(workers: int) -> list[Any]:
+        with exact(1, 2), warnings.catch_warnings(action="ignore"):
+            loader = DataLoader[Any](
+                range(9),  # type: ignore[arg-type]
+                shuffle=True,
+                collate_fn=lambda rows: [*rows, int(torch.randint(999, ()))],
+                num_workers=workers,
+                multiprocessing_context="fork" if workers else None,
+            )
+            return [*loader, int(torch.randint(999, ()))]
+
+    return rows(0), rows(int("fork" in multiprocessing.get_all_start_methods()))
+
+
 _IN_A_WORKER = "f21d8f59a894d639"
 
 PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
@@ -112,4 +127,5 @@ PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
     "the order of backward passes": (_backward, "c53852a925dd44de"),
     "the digest of two training steps": (_training, "d6527b4d364e42c0"),
     "the hook on DataLoader": (_loaders, "b6c54f68976af20a"),
+    "the keys of a DataLoader's batches": (_keyed_loaders, "bbc61e3843d2b249"),
 }

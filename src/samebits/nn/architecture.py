@@ -152,7 +152,7 @@ class FromFile(Architecture):
 
     def build_all(self) -> Built:
         stream = streams.key(self.settings["seed"], "build")
-        with computing(self.settings["arithmetic"], stream), self.code.explained():
+        with computing(self.settings, stream), self.code.explained():
             module = self.code.run()
             build, loss = getattr(module, "build", None), getattr(module, "loss", None)
             if not callable(build):
@@ -176,7 +176,7 @@ class FromFile(Architecture):
 
     def predict(self, network: nn.Module, x: Tensor) -> Tensor:
         stream = streams.key(self.settings["seed"], "predict")
-        with computing(self.settings["arithmetic"], stream, x.device), self.code.explained():
+        with computing(self.settings, stream, x.device), self.code.explained():
             returned = network(x.clone())  # the caller's rows are safe from in-place layers
         return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
 

@@ -37,7 +37,6 @@ RELEASED_SOURCES = {
     "9962d1f318cc67dfe48982ca3d46a7370b5fcccfd63375430b77d6668e009c95",  # 0.2: transformer
 }
 
-_FORMAT_VERSION = 2
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 
 
@@ -70,7 +69,9 @@ class SavedModel:
             if self.held_out is not None:
                 write_array(written / "held_out.npy", self.held_out)
             write_text(written / "model.py", architecture.code.source)
-            write_versioned(written / "model.json", content, _FORMAT_VERSION)
+            # A release that knows of no editions must not predict with one.
+            version = 3 if "edition" in architecture.settings else 2
+            write_versioned(written / "model.json", content, version)
 
     @classmethod
     def load(cls, folder: Path, trust_code: bool = False) -> "SavedModel":

@@ -1,13 +1,14 @@
 """Run other people's code with its random draws seeded, and in a chosen arithmetic."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
-from samebits.mode import exact
+from samebits.mode.block import quietly_exact
 
 CPU = torch.device("cpu")
 
@@ -29,12 +30,14 @@ def seeded(stream: int) -> Iterator[None]:
 
 
 @contextmanager
-def computing(arithmetic: str, stream: int, device: torch.device = CPU) -> Iterator[None]:
+def computing(
+    settings: Mapping[str, Any], stream: int, device: torch.device = CPU
+) -> Iterator[None]:
     """A block whose draws follow from `stream` alone, so that a resumed run draws the same."""
     with ExitStack() as stack:
         stack.enter_context(seeded(stream))
-        if arithmetic == "exact":
-            stack.enter_context(exact(stream % 2**63))
+        if settings["arithmetic"] == "exact":
+            stack.enter_context(quietly_exact(stream % 2**63, settings.get("edition", 1)))
         elif device.type != "cpu":
             stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
             torch.get_device_module(device).manual_seed(stream % 2**63)

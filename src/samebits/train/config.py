@@ -13,6 +13,7 @@ from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.mlp.recipe import Recipe
+from samebits.mode.block import mention_edition_2
 from samebits.nn.architecture import Architecture, built_in_code
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import seeded
@@ -87,6 +88,11 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
         loss_weights=_loss_weights(values["class_weight"], data, is_pooled=members > 1),
     )
     used = {k: v for k, v in values.items() if k not in (MLP_ONLY if path else ["options"])}
+    if not path or chosen.arithmetic != "exact":
+        del used["edition"]  # of the mode, which plays no part
+    elif chosen.edition == 1:
+        mention_edition_2()
+        del used["edition"]  # as release 0.2 wrote such a model
     architecture = Architecture.of(code, tuple(fitted.shape), fitted.outputs, used)
     return Config(architecture, recipe, chosen.device, members, values["bins"])
 

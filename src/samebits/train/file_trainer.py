@@ -55,7 +55,7 @@ class FileTrainer(TorchTrainer):
     def step(self, x: Tensor, y: Tensor) -> None:
         x, y = self.shift(x), y.clone()  # y may be x, which an in-place layer would change
         explained = self._code.explained()
-        with computing(self.recipe.arithmetic, self._stream, self.device), explained:
+        with computing(self.architecture.settings, self._stream, self.device), explained:
             loss = self._loss(self.model(x), y, self.recipe.label_smoothing)
             loss.backward()
             gradients = self._take_gradients()
@@ -65,7 +65,7 @@ class FileTrainer(TorchTrainer):
     def scores(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         stream, y = streams.key(self.recipe.seed, "predict"), y.clone()
         with (
-            computing(self.recipe.arithmetic, stream, self.device),
+            computing(self.architecture.settings, stream, self.device),
             self._code.explained(),
         ):
             returned = self.model(x)

@@ -37,6 +37,7 @@ class TrainSettings(Section):
         "auto", description="auto, cpu, cuda or mps"
     )
     arithmetic: ArithmeticName = Field(Recipe.arithmetic, description="exact or native")
+    edition: int = Field(1, ge=1, le=2, description="1 or 2")
     model: Name = Field(BUILT_IN, description="mlp, or the name of a file in src/models")
     options: dict[str, JsonValue] = Field(
         {}, description="names with values, as in -S ++train.options.width=32"

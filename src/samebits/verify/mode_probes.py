@@ -4,7 +4,7 @@ They also pin what the mode leaves to torch: how it breaks a call down, its form
 gradients, its initialisers and its optimizers. Any of those may change in a new version.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -12,19 +12,25 @@ from torch import Tensor, nn, optim
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from samebits.mode import digest, exact
+from samebits.mode import digest
+from samebits.mode.block import EDITIONS, quietly_exact
 
 Probe = Callable[[torch.device], str]
 
 PROBES: dict[str, Probe] = {}
 
 
-def _probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> None:
-    def run(device: torch.device) -> str:
-        with exact(seed=1):
+def _probe(
+    name: str, compute: Callable[[torch.device], list[Tensor]], editions: Sequence[int] = EDITIONS
+) -> None:
+    def run(edition: int, device: torch.device) -> str:
+        with quietly_exact(1, edition):
             return digest(dict(enumerate(compute(device))))[:16]
 
-    PROBES[f"mode: {name}"] = run
+    for edition in editions:
+        PROBES[f"mode: {name}" if edition == 1 else f"edition {edition}: {name}"] = partial(
+            run, edition
+        )
 
 
 def _differentiated(
@@ -93,6 +99,18 @@ def _optimizers(device: torch.device) -> list[Tensor]:
             schedule.step()
         found.append(weights)
     return found
+
+
+def _several_blocks(device: torch.device) -> list[Tensor]:
+    attend = partial(functional.scaled_dot_product_attention, is_causal=True, dropout_p=0.1)
+    convolve = partial(functional.conv2d, stride=2, padding=1, groups=20)
+    return [
+        *_differentiated(
+            [lambda x: attend(x, x, x), lambda x: torch.cdist(x, x)], [(2, 270, 5)], device
+        ),
+        *_differentiated([convolve], [(3, 20, 21, 21), (20, 1, 3, 3)], device),
+        *_differentiated([torch.dot, lambda a, b: (a * 1e9).sin().sum()], [(70_000,)] * 2, device),
+    ]
 
 
 class _Residual(nn.Module):
@@ -239,5 +257,6 @@ _operations(
     lambda x, y: functional.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
 )
 _probe("optimizers", _optimizers)
+_probe("several blocks, and kernels of other shapes", _several_blocks, [2])
 for _name, _body in _BODIES.items():
     _probe(f"training, {_name}", partial(_trained, _body))

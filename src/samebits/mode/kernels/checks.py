@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from samebits.arithmetic.portable import streams
 from samebits.mode import definition
@@ -18,14 +17,14 @@ from samebits.mode.definition import BLOCK, Axis, Contraction
 from samebits.mode.kernels.devices import backend_for
 from samebits.mode.kernels.graph import Operand, Positions
 from samebits.mode.kernels.interface import SLACK, Loop, LoopKernel
-from samebits.mode.kernels.tracing import Trace, is_operand
+from samebits.mode.kernels.tracing import Trace, by_definition, is_operand
 from samebits.mode.refusal import UnsupportedError
 
 PASSED: set[tuple[LoopKernel, torch.device]] = set()
 
 _CPU = torch.device("cpu")
 _SPECIAL = [0.0, -0.0, 1e-41, -1e-39, math.inf, -math.inf, math.nan, 3e38, -90.0, 1e-20]
-_SHAPES = {"map": (3, 37), "sum inner": (3, BLOCK + 21), "sum middle": (BLOCK + 3, 17)}
+_SHAPES = {"map": (2, 85), "sum inner": (3, BLOCK + 85), "sum middle": (BLOCK + 3, 17)}
 
 
 def _numbers(name: int, dtype: torch.dtype, *shape: int) -> Tensor:
@@ -46,7 +45,7 @@ def _compare(what: str, found: Tensor, expected: Tensor) -> None:
         )
 
 
-@_disable_current_modes()
+@by_definition()
 def loops(
     kernel: LoopKernel,
     device: torch.device,
@@ -116,13 +115,13 @@ def _product_case(dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @cache
-@_disable_current_modes()
+@by_definition()
 def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
     """Each column of `b` meets its own copy of `a`, which suits every kernel."""
     a, b, expected = _product_case(dtype)
     copies = torch.cat([a.flatten().repeat_interleave(_COLUMNS), a.new_zeros(SLACK)]).to(device)
-    for turned in (lambda x: x, lambda x: x.T.contiguous().T):
-        right, out = turned(b).to(device), turned(torch.zeros_like(expected)).to(device)
+    for pair in (b, expected), (b.T.contiguous().T, expected.T.contiguous().T):
+        right, out = pair[0].to(device), torch.zeros_like(pair[1]).to(device)
         columns = (Axis(_COLUMNS, 0, right.stride(1), out.stride(1)),)
         rows = (Axis(_ROWS, _TERMS * _COLUMNS, 0, out.stride(0)),)
         how = Contraction((), rows, columns, (Axis(_TERMS, _COLUMNS, right.stride(0)),))
@@ -134,7 +133,7 @@ def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
 
 
 @cache
-@_disable_current_modes()
+@by_definition()
 def scatter(dtype: torch.dtype, device: torch.device) -> None:
     values, index = _numbers(0, dtype, 41, 19), _numbers(1, torch.int64, 41) % 5 * 2
     values[0, : len(_SPECIAL)] = torch.tensor(_SPECIAL, dtype=dtype, device=_CPU)

@@ -13,7 +13,7 @@ from samebits.mode.kernels import checks
 from samebits.mode.kernels.devices import backend_for
 from samebits.mode.kernels.graph import Graph, Operand, Positions
 from samebits.mode.kernels.interface import Launch, Loop, LoopKernel, loop_kernel
-from samebits.mode.kernels.tracing import STATE, Trace, by_definition, trace
+from samebits.mode.kernels.tracing import STATE, Trace, trace
 from samebits.mode.scope import edition
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -88,8 +88,8 @@ def _launched(
     layouts, device = [], _CPU
     for arg in args:
         if (is_tensor := isinstance(arg, Tensor)) or type(arg) is Positions:
-            if is_tensor and not arg.is_cpu:
-                device = arg.device
+            if is_tensor and not arg.is_cpu:  # type: ignore[union-attr]
+                device = arg.device  # type: ignore[union-attr]
             operands.append(arg)
             layouts.append((shape := arg.shape, arg.stride(), is_tensor))
             key.append((arg.dtype, not shape))
@@ -110,8 +110,7 @@ def _launched(
     if plan is None:
         return None
     if (plan.kernel, device) not in checks.PASSED:
-        plain = by_definition()(partial(function, **kwargs))
-        checks.loops(plan.kernel, device, traced, plain, args)
+        checks.loops(plan.kernel, device, traced, partial(function, **kwargs), args)
     outputs = [
         torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=device)
         if target is None

@@ -1,4 +1,4 @@
-"""Convolutions and their gradients. In edition 2 each is a product of windows that stay in place."""
+"""Convolutions and their gradients. In edition 2 each is a product of windows, read in place."""
 
 import itertools
 from collections.abc import Sequence

@@ -49,6 +49,8 @@ def _split_exp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @in_blocks
 def exp(x: Tensor) -> Tensor:
+    if is_single(x):
+        return single.exp(x)
     doublings, small = _split_exp(x.clamp(*_EXP_DOMAIN[x.dtype]))
     return doubled_(small.add_(1.0), doublings)
 

@@ -45,5 +45,5 @@ def _tables(
     width = max(1, *map(len, taps))
     filled = [row + [(inputs, 1.0)] * (width - len(row)) for row in taps]
     table = torch.tensor(filled, dtype=torch.float64, device="cpu").permute(2, 1, 0).contiguous()
-    weights = None if (table[1] == 1).all() else table[1].to(dtype).to(device)
-    return table[0].long().to(device), weights
+    weights = None if (table[1] == 1).all() else table[1].to(dtype).to(device, non_blocking=True)
+    return table[0].long().to(device, non_blocking=True), weights

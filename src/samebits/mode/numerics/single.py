@@ -1,4 +1,4 @@
-"""Powers and sines in float32 alone, for edition 2. Both need more digits than it has on the way."""
+"""Edition 2's exponential, powers and sines, in float32 and integers alone."""
 
 import math
 
@@ -7,10 +7,20 @@ import torch
 from torch import Tensor
 
 from samebits.mode.kernels import fma
-from samebits.mode.numerics.basic import LN2, ROOT_HALF, doubled_, polynomial
+from samebits.mode.numerics.basic import (
+    LN2,
+    ROOT_HALF,
+    constants,
+    doubled_,
+    polynomial,
+    power_of_two,
+)
 
 Pair = tuple[Tensor, Tensor]  # a number as the sum of two, which has twice the digits
 
+# Added to a small number, this leaves the nearest whole number in the lowest bits.
+_ROUNDER, _ROUNDER_BITS = 1.5 * (1 << 23), 0x4B400000
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(8))
 _LOG2_SERIES = tuple(2 / LN2 / (2 * k + 1) for k in range(7))
 _EXP2_SERIES = tuple(math.prod([LN2] * k) / math.factorial(k) for k in range(10))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
@@ -27,6 +37,15 @@ _TWO_OVER_PI = (
     0xFE5163AB,
 )
 _WORD = (1 << 32) - 1
+
+
+def exp(x: Tensor) -> Tensor:
+    x = x.clamp(-104.0, 89.0)
+    log2e, rounder, high, low = constants(x.dtype, 1 / LN2, _ROUNDER, -0.693359375, 2.12194440e-4)
+    shifted = fma(x, log2e, rounder)
+    whole, doublings = shifted - _ROUNDER, shifted.view(torch.int32) - _ROUNDER_BITS
+    result, half = polynomial(fma(whole, low, fma(whole, high, x)), _EXP_SERIES), doublings >> 1
+    return result.mul_(power_of_two(half, x.dtype)).mul_(power_of_two(doublings - half, x.dtype))
 
 
 def _pair(x: Tensor) -> Pair:

@@ -2,6 +2,7 @@
 
 from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
     activations,
+    adam,
     arithmetic,
     convolution,
     creation,

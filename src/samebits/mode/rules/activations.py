@@ -85,18 +85,12 @@ def silu(x: Tensor) -> Tensor:
 @elementwise("silu_backward")
 def silu_backward(grad: Tensor, x: Tensor) -> Tensor:
     gate = sigmoid(x)
-    return grad * sigmoid_backward(x, gate).add_(gate)
+    return grad * (-gate).add_(1.0).mul_(x).add_(1.0).mul_(gate)
 
 
 @elementwise("mish")
 def mish(x: Tensor) -> Tensor:
     return tanh(exponential.softplus(x)).mul_(x)
-
-
-@elementwise("mish_backward")
-def mish_backward(grad: Tensor, x: Tensor) -> Tensor:
-    gate = tanh(exponential.softplus(x))
-    return grad * tanh_backward(x * sigmoid(x), gate).add_(gate)
 
 
 @elementwise("elu")
@@ -197,7 +191,7 @@ def shifted_exp(x: Tensor, peak: Tensor) -> Tensor:
 
 
 @fused
-def _normalise_(powers: Tensor, whole: Tensor, peak: Tensor | None) -> Tensor:
+def normalise_(powers: Tensor, whole: Tensor, peak: Tensor | None) -> Tensor:
     powers.div_(whole)
     return powers if peak is None else powers.masked_fill_(peak == -math.inf, 0.0)
 
@@ -205,7 +199,7 @@ def _normalise_(powers: Tensor, whole: Tensor, peak: Tensor | None) -> Tensor:
 def _softmax(x: Tensor, dim: int, *, is_safe: bool) -> Tensor:
     peak = _peak(x := x.contiguous(), dim)
     powers = shifted_exp(x, peak)
-    return _normalise_(powers, total(powers, dim, True), peak if is_safe else None)
+    return normalise_(powers, total(powers, dim, True), peak if is_safe else None)
 
 
 @rule("_softmax")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, floating, sqrt, wide
-from samebits.mode.refusal import UnsupportedError
+from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.table import elementwise, rule, stored
 from samebits.mode.safe import is_defined_cast
 
@@ -107,6 +108,15 @@ def lerp_(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return start.add_((end - start).mul_(weight))
 
 
+def _are_integers(a: Operand, b: Operand) -> bool:
+    return not torch.result_type(a, b).is_floating_point
+
+
+def _of_integers(divide: Callable[..., Tensor], a: Operand, b: Operand) -> Tensor:
+    require(b != 0, "ZeroDivisionError")  # as torch says on a CPU
+    return divide(*promoted(a, b))
+
+
 @rule("div_")
 def div_(a: Tensor, b: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None and a.is_floating_point() and not isinstance(b, Tensor):
@@ -118,6 +128,8 @@ def div_(a: Tensor, b: Operand, rounding_mode: str | None = None) -> Tensor:
 def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "floor":
         return floor_divide(a, b)
+    if rounding_mode and _are_integers(a, b):
+        return _of_integers(partial(torch.div, rounding_mode=rounding_mode), a, b)
     if rounding_mode is None and isinstance(a, Tensor) and not isinstance(b, Tensor):
         return divide(floating(a), b)
     quotient = torch.div(*promoted(a, b, to_float=True))
@@ -126,6 +138,8 @@ def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
 
 @rule("fmod")
 def fmod(a: Operand, b: Operand) -> Tensor:
+    if _are_integers(a, b):
+        return _of_integers(torch.fmod, a, b)
     # Always exact. In float64 no quotient of float32 numbers overflows, which vector code needs.
     x, y = promoted(a, b)
     if x.dtype == torch.float64 and ((x.abs() * 1e-290 > y.abs()) & x.isfinite() & (y != 0)).any():
@@ -142,6 +156,8 @@ def remainder(a: Operand, b: Operand) -> Tensor:
 
 @rule("floor_divide")
 def floor_divide(a: Operand, b: Operand) -> Tensor:
+    if _are_integers(a, b):
+        return _of_integers(torch.floor_divide, a, b)
     x, y = promoted(a, b)
     rest = fmod(x, y)
     whole = ((x - rest) / y).round_() - ((rest != 0) & ((rest < 0) != (y < 0))).to(x.dtype)

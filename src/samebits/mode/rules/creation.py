@@ -46,7 +46,9 @@ for _name in ("resize_", "resize_as_"):
 def _finished(values: Tensor, dtype: Type, options: dict[str, Any]) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
     result = torch.empty(len(values), dtype=dtype, **options)
-    return result.copy_(values if dtype.is_floating_point else saturated(values))
+    return result.copy_(
+        (values if dtype.is_floating_point else saturated(values)).to(dtype), non_blocking=True
+    )
 
 
 def _counting(steps: int) -> Tensor:

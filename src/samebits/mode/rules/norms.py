@@ -1,6 +1,7 @@
 """Batch, layer and group norm. Instance, RMS and weight norm are in calls/layers.py."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -194,7 +195,10 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grouped = x.contiguous().view(samples, groups, channels // groups * positions)
     centre, _, scale = _moments(grouped, [2], eps)
-    factors = [*_by_channel(x, centre, scale), *_shaped(_per_channel(x)[1], weight, bias)]
+    factors: list[Any] = [
+        *_by_channel(x, centre, scale),
+        *_shaped(_per_channel(x)[1], weight, bias),
+    ]
     return _normalised(x.contiguous(), *factors), centre.squeeze(2), scale.squeeze(2)
 
 

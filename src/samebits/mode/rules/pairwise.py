@@ -1,12 +1,9 @@
-"""Attention and distances for edition 2, without a value in memory for every pair of rows.
-
-torch has no such operations for every device, so they are declared here, as torch.ops.samebits.
-"""
+"""Attention and distances for edition 2, without a value in memory for every pair of rows."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,33 +13,21 @@ from samebits.mode.generator import next_stream
 from samebits.mode.kernels import Positions, fused
 from samebits.mode.numerics.draws import dropout_factors
 from samebits.mode.numerics.products import product
-from samebits.mode.numerics.sums import total_of
-from samebits.mode.rules.activations import safe_softmax, softmax_backward
+from samebits.mode.numerics.sums import total, total_of
+from samebits.mode.rules.activations import normalise_, shifted_exp
 from samebits.mode.rules.functions import power
-from samebits.mode.rules.table import Registered, rule
+from samebits.mode.rules.table import own_operation
 
-_LIBRARY = torch.library.Library("samebits", "FRAGMENT")
 _ATTENDED = "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float p, int stream"
 _SCORES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 26}
 
-Part = tuple[slice, slice, slice]  # of the samples, the heads, and the queries or keys
 
-
-def _operation(schema: str) -> Callable[[Registered], Registered]:
-    def register(function: Registered) -> Registered:
-        name = _LIBRARY.define(schema)
-        _LIBRARY.impl(name, function, "CompositeExplicitAutograd")  # for a pass outside the block
-        return rule(f"samebits::{name}")(function)
-
-    return register
-
-
-@_operation("stream() -> int")
+@own_operation("stream() -> int")
 def new_stream() -> int:
     return next_stream(None)
 
 
-@_operation("dropout_factors(Tensor like, float p, int stream) -> Tensor")
+@own_operation("dropout_factors(Tensor like, float p, int stream) -> Tensor")
 def whole_dropout_factors(like: Tensor, p: float, stream: int) -> Tensor:
     return dropout_factors(stream, like, p, Positions.of(like.shape))
 
@@ -56,17 +41,36 @@ def _masked_(scores: Tensor, mask: Tensor | None, is_later: Tensor | None) -> Te
     return scores.masked_fill_(~mask, -math.inf) if mask.dtype == torch.bool else scores.add_(mask)
 
 
-def _weights(
+@fused
+def _exp_(scores: Tensor, peak: Tensor) -> Tensor:
+    return scores.copy_(shifted_exp(scores, peak + 0.0))
+
+
+@fused
+def _softmax_slope_(grad: Tensor, weights: Tensor, along: Tensor) -> Tensor:
+    return grad.sub_(along).mul_(weights)
+
+
+class _Part(NamedTuple):
+    queries: Any  # an index of the samples, the heads and the queries
+    keys: Any  # and one of the keys that they may see
+    weights: Tensor
+    spare: Tensor  # of the same shape
+    factors: Tensor | None  # dropout's
+
+
+def _parts(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, p: float, stream: int
-) -> Iterator[tuple[Part, Part, Tensor, Tensor | None]]:
-    """Part by part: the queries, the keys that they may see, their weights, and dropout's factors.
+) -> Iterator[_Part]:
+    """Each part's memory is that of the last, and so is still in the cache.
 
     The queries come in a product's blocks, so that sums over them keep the order of the whole.
     """
     samples, heads, length = query.shape[:3]
     whole = Positions.of(torch.Size([samples, heads, length, key.shape[2]]))
-    room = max(1, _SCORES_AT_ONCE[query.device.type] // (min(length, BLOCK) * key.shape[2]))
-    steps = max(1, room // heads), room, BLOCK
+    of_a_head = min(length, BLOCK) * key.shape[2]
+    room = min(samples * heads, max(1, _SCORES_AT_ONCE[query.device.type] // of_a_head))
+    steps, memory = (max(1, room // heads), room, BLOCK), query.new_empty(2, room * of_a_head)
     for top in range(0, length, BLOCK):
         bottom = min(top + BLOCK, length)
         seen = min(bottom, key.shape[2]) if causal else key.shape[2]
@@ -74,42 +78,53 @@ def _weights(
         if causal:
             is_later = query.new_ones(bottom - top, seen, dtype=torch.bool).triu_(top + 1)
         for corner in itertools.product(*map(range, (0, 0), (samples, heads), steps), [top]):
-            queries: Any = tuple(slice(n, n + step) for n, step in zip(corner, steps, strict=True))
-            keys: Any = *queries[:2], slice(seen)
-            scores, factors = product(query[queries], key[keys].mT), None
+            queries = tuple(slice(n, n + step) for n, step in zip(corner, steps, strict=True))
+            keys, own, factors = (*queries[:2], slice(seen)), query[queries], None
+            shape = torch.Size([*own.shape[:3], seen])
+            scores, spare = memory[:, : shape.numel()].view(2, *shape)
+            product(own, key[keys].mT, scores)
             if causal or mask is not None:
                 _masked_(scores, mask if mask is None else mask[queries][..., :seen], is_later)
+            peak = scores.amax(-1, keepdim=True)
+            normalise_(scores, total(_exp_(scores, peak), -1, True), peak)
             if p:
                 start = sum(map(int.__mul__, corner, whole.strides))
-                places = Positions(scores.shape, whole.strides, start)
-                factors = dropout_factors(stream, scores, p, places)
-            yield queries, keys, safe_softmax(scores, -1), factors
+                factors = dropout_factors(stream, scores, p, Positions(shape, whole.strides, start))
+            yield _Part(queries, keys, scores, spare, factors)
 
 
-@_operation(f"attention({_ATTENDED}) -> Tensor")
+@own_operation(f"attention({_ATTENDED}) -> Tensor")
 def attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
     """For tensors shaped (samples, heads, length, features), and a query that has been scaled."""
     result = query.new_empty(*query.shape[:3], value.shape[3])
-    for queries, keys, weights, factors in _weights(query, key, *options):
-        result[queries] = product(
-            weights if factors is None else weights.mul_(factors), value[keys]
-        )
+    for queries, keys, weights, _, factors in _parts(query, key, *options):
+        product(weights if factors is None else weights.mul_(factors), value[keys], result[queries])
     return result
 
 
-@_operation(f"attention_backward(Tensor grad, {_ATTENDED}) -> (Tensor, Tensor, Tensor)")
+@own_operation(f"attention_backward(Tensor grad, {_ATTENDED}) -> (Tensor, Tensor, Tensor)")
 def attention_backward(
     grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
+    def add_product(a: Tensor, b: Tensor, target: Tensor) -> None:
+        if queries[2].start:
+            target.add_(product(a, b))
+        else:
+            product(a, b, target)
+
     of_query, of_key, of_value = torch.empty_like(query), *map(torch.zeros_like, (key, value))
-    for queries, keys, weights, factors in _weights(query, key, *options):
-        of_weights = product(grad[queries], value[keys].mT)
-        kept = weights if factors is None else weights * factors
-        of_value[keys].add_(product(kept.mT, grad[queries]))
-        of_weights = of_weights if factors is None else of_weights.mul_(factors)
-        of_scores = softmax_backward(of_weights, weights, -1, grad.dtype)
-        of_query[queries] = product(of_scores, key[keys])
-        of_key[keys].add_(product(of_scores.mT, query[queries]))
+    for queries, keys, weights, slopes, factors in _parts(query, key, *options):
+        own, kept = (
+            grad[queries],
+            weights if factors is None else torch.mul(weights, factors, out=slopes),
+        )
+        add_product(kept.mT, own, of_value[keys])
+        product(own, value[keys].mT, slopes)
+        if factors is not None:
+            slopes.mul_(factors)
+        _softmax_slope_(slopes, weights, total_of(torch.mul, [slopes, weights], -1, True))
+        product(slopes, key[keys], of_query[queries])
+        add_product(slopes.mT, query[queries], of_key[keys])
     return of_query, of_key, of_value
 
 
@@ -117,7 +132,7 @@ def _powered_gap(a: Tensor, b: Tensor, p: float) -> Tensor:
     return power((a - b).abs_(), p)
 
 
-@_operation("distances(Tensor a, Tensor b, float p) -> Tensor")
+@own_operation("distances(Tensor a, Tensor b, float p) -> Tensor")
 def distances(a: Tensor, b: Tensor, p: float) -> Tensor:
     """Between the rows of two stacks of one shape, for a finite and positive `p`."""
     return power(total_of(_powered_gap, [a.unsqueeze(-2), b.unsqueeze(-3), p], -1), 1 / p)
@@ -128,7 +143,7 @@ def _pull(a: Tensor, b: Tensor, factor: Tensor, p: float) -> Tensor:
     return (gap if p == 2 else (power(gap.abs(), p - 1) * gap.sign()).where(gap != 0, 0.0)) * factor
 
 
-@_operation("distances_backward(Tensor grad, Tensor a, Tensor b, float p) -> (Tensor, Tensor)")
+@own_operation("distances_backward(Tensor grad, Tensor a, Tensor b, float p) -> (Tensor, Tensor)")
 def distances_backward(grad: Tensor, a: Tensor, b: Tensor, p: float) -> tuple[Tensor, Tensor]:
     found = distances(a, b, p)
     factor = (grad / power(found, p - 1)).masked_fill_(found == 0, 0.0)

@@ -15,6 +15,7 @@ Rule = Callable[..., Any]
 Registered = TypeVar("Registered", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+_LIBRARY = torch.library.Library("samebits", "FRAGMENT")
 _ELEMENTWISE: set[str] = set()
 
 
@@ -40,6 +41,17 @@ def elementwise(*names: str) -> Callable[[Registered], Registered]:
     def register(function: Registered) -> Registered:
         _ELEMENTWISE.update(names)
         return rule(*names)(fused(function))
+
+    return register
+
+
+def own_operation(schema: str) -> Callable[[Registered], Registered]:
+    """`rule`, for an operation that torch lacks, which becomes one of torch.ops.samebits."""
+
+    def register(function: Registered) -> Registered:
+        name = _LIBRARY.define(schema)
+        _LIBRARY.impl(name, function, "CompositeExplicitAutograd")  # for a pass outside the block
+        return rule(f"samebits::{name}")(function)
 
     return register
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import torch
 
@@ -58,7 +59,12 @@ def _compiled(kernel: LoopKernel) -> runtime.Kernel:
     return runtime.compiled(_Writer(kernel).code)
 
 
-Mask = Register | None  # of the lanes in use, in a vector that is not full
+class Span(NamedTuple):
+    """The columns that one vector holds."""
+
+    first: Register
+    lanes: Register  # 0, 1, 2 and so on
+    mask: Register  # of those in use
 
 
 class _Writer:
@@ -76,7 +82,9 @@ class _Writer:
         *outer, (height, self._middle_steps), (width, self._inner_steps) = nest
         self._addresses = [next(given) for _ in range(count)]
         self._constants = [next(given) for node in nodes if node.op == "constant"]
-        self._lanes = code.numbers("i64", range(LANES))
+        # In a long chain of steps each waits for the last, unless four registers go side by side.
+        abreast = runtime.VECTOR_BYTES // 4 * 4
+        self._widths = (abreast, LANES) if abreast > LANES and 24 < len(nodes) < 160 else (LANES,)
         across, down = (width + columns - 1) // columns, (height + rows - 1) // rows
         with code.tasks() as task:
             left, top, rest = task % across * columns, task // across % down * rows, task // across
@@ -91,23 +99,25 @@ class _Writer:
             )
 
     def _map(self, top: Register, bottom: Register, left: Register, right: Register) -> None:
-        def store(column: Register, mask: Mask) -> None:
-            for output, value in enumerate(self._values(row, column, mask), self._inputs):
-                self._store(output, row, column, mask, value)
+        def store(span: Span) -> None:
+            for output, value in enumerate(self._values(row, span), self._inputs):
+                self._store(output, row, span, value)
 
         with self.code.loop(top, bottom) as row:
-            self._vectors(left, right, store)
+            self._vectors(left, right, store, self._widths)
 
     def _sum_inner(self, top: Register, bottom: Register, left: Register, right: Register) -> None:
-        def add(column: Register, mask: Mask) -> None:
-            for home, value in zip(homes, self._values(row, column, mask), strict=True):
-                term = mask.choose(value, code.zero(value.type)) if mask else value
-                home.store(home.load(value.type).plus(term))
+        def add(span: Span) -> None:
+            for home, value in zip(homes, self._values(row, span), strict=True):
+                terms = span.mask.choose(value, code.zero(value.type))
+                for first in range(0, terms.width, LANES):
+                    term = terms.shuffled(range(first, first + LANES))
+                    home.store(home.load(term.type).plus(term))
 
         code, kinds = self.code, self._output_vectors()
         with code.loop(top, bottom) as row, code.loop(left, right, BLOCK) as start:
             homes = [code.variable(code.zero(kind)) for kind in kinds]
-            self._vectors(start, (start + BLOCK).at_most(right), add)
+            self._vectors(start, (start + BLOCK).at_most(right), add, self._widths)
             for output, (home, kind) in enumerate(zip(homes, kinds, strict=True), self._inputs):
                 lanes = home.load(kind)
                 while half := lanes.width // 2:
@@ -127,17 +137,15 @@ class _Writer:
             for (home, kind), value in zip(homes(lane, column), values, strict=True):
                 home.store(home.load(kind).plus(value))
 
-        def store(column: Register, mask: Mask) -> None:
-            for output, (home, kind) in enumerate(homes(code.integer(0), column), self._inputs):
-                self._store(output, top // BLOCK, column, mask, home.load(kind))
+        def store(span: Span) -> None:
+            for output, (home, kind) in enumerate(homes(code.integer(0), span.first), self._inputs):
+                self._store(output, top // BLOCK, span, home.load(kind))
 
         with code.loop(0, used) as lane, code.loop(left, right, LANES) as column:
             for home, kind in homes(lane, column):
                 home.store(code.zero(kind))
         with code.loop(top, bottom) as row:
-            self._vectors(
-                left, right, lambda at, mask: add(row % LANES, at, self._values(row, at, mask))
-            )
+            self._vectors(left, right, lambda at: add(row % LANES, at.first, self._values(row, at)))
         for half in (LANES >> shift for shift in range(1, LANES.bit_length())):
             with (
                 code.loop(half, used.at_most(2 * half)) as lane,
@@ -150,13 +158,20 @@ class _Writer:
         return [vector(LANES, TYPES[dtype]) for dtype in self._types[self._inputs :]]
 
     def _vectors(
-        self, start: Register, stop: Register, write: Callable[[Register, Mask], None]
+        self,
+        start: Register,
+        stop: Register,
+        write: Callable[[Span], None],
+        widths: Sequence[int] = (LANES,),
     ) -> None:
-        rest = (stop - start) % LANES
-        with self.code.loop(start, stop - rest, LANES) as column:
-            write(column, None)
-        with self.code.when(self.code.integer(0) < rest):
-            write(stop - rest, self._lanes < rest)
+        """Full vectors of each width in turn, and then one that is partly masked."""
+        for width in widths:
+            lanes, end = self.code.numbers("i64", range(width)), stop - (stop - start) % width
+            with self.code.loop(start, end, width) as column:
+                write(Span(column, lanes, lanes < width))
+            start = end
+        with self.code.when(start < stop):
+            write(Span(start, lanes, lanes < stop - start))
 
     def _offset(self, operand: int, row: Register, column: Register) -> Register:
         step = self._kernel.inner_steps[operand]
@@ -170,43 +185,43 @@ class _Writer:
         start = self._addresses[operand].converted("inttoptr", "ptr")
         return start.at(self._stored_type(operand), offset)
 
-    def _access(self, operand: int, offset: Register, mask: Mask) -> list[Register]:
+    def _access(self, operand: int, row: Register, span: Span) -> list[Register]:
         """The place, alignment and mask for one of LLVM's masked loads or stores."""
+        offset = self._offset(operand, row, span.first)
         if self._kernel.inner_steps[operand] > 1:
-            offset = self._lanes * self._inner_steps[operand] + offset
+            offset = span.lanes * self._inner_steps[operand] + offset
         alignment = Register(self.code, "i32", self._types[operand].itemsize)
-        return [self._pointer(operand, offset), alignment, mask or self._lanes < LANES]
+        return [self._pointer(operand, offset), alignment, span.mask]
 
-    def _load(self, operand: int, row: Register, column: Register, mask: Mask) -> Register:
-        offset, step = self._offset(operand, row, column), self._kernel.inner_steps[operand]
+    def _load(self, operand: int, row: Register, span: Span) -> Register:
+        offset, step = self._offset(operand, row, span.first), self._kernel.inner_steps[operand]
         if not self._kernel.in_memory[operand]:
-            return self._lanes * self._inner_steps[operand] + (self._addresses[operand] + offset)
-        element = self._stored_type(operand)
+            return span.lanes * self._inner_steps[operand] + (self._addresses[operand] + offset)
+        element, width = self._stored_type(operand), span.lanes.width
         if step == 0:
-            found = self._pointer(operand, offset).load(element).splat(LANES)
+            found = self._pointer(operand, offset).load(element).splat(width)
         else:
-            kind, name = vector(LANES, element), "masked.load" if step == 1 else "masked.gather"
+            kind, name = vector(width, element), "masked.load" if step == 1 else "masked.gather"
             found = self.code.call(
-                kind, name, *self._access(operand, offset, mask), self.code.zero(kind)
+                kind, name, *self._access(operand, row, span), self.code.zero(kind)
             )
         return found.converted("trunc", "i1") if element == "i8" else found
 
-    def _store(self, operand: int, row: Register, at: Register, mask: Mask, x: Register) -> None:
+    def _store(self, operand: int, row: Register, span: Span, x: Register) -> None:
         name = "masked.scatter" if self._kernel.inner_steps[operand] > 1 else "masked.store"
         value = x.converted("zext", "i8") if x.element == "i1" else x
-        self.code.call(
-            "void", name, value, *self._access(operand, self._offset(operand, row, at), mask)
-        )
+        self.code.call("void", name, value, *self._access(operand, row, span))
 
-    def _values(self, row: Register, column: Register, mask: Mask) -> list[Register]:
+    def _values(self, row: Register, span: Span) -> list[Register]:
         found: list[Register] = []
         for node in self._kernel.graph.nodes:
             if node.op == "input":
-                found.append(self._load(node.value, row, column, mask))
-            elif node.op == "constant":
-                found.append(_from_bits(self._constants[node.value], node.dtype))
-            elif node.op == "literal":
-                found.append(_from_bits(self.code.integer(node.value), node.dtype))
+                found.append(self._load(node.value, row, span))
+            elif node.op in ("constant", "literal"):
+                bits = self._constants[node.value] if node.op == "constant" else node.value
+                found.append(
+                    _from_bits(self.code.integer(bits), node.dtype).splat(span.lanes.width)
+                )
             else:
                 found.append(_computed(node, *(found[source] for source in node.sources)))
         return [found[output] for output in self._kernel.graph.outputs]
@@ -215,12 +230,12 @@ class _Writer:
 def _from_bits(bits: Register, dtype: torch.dtype) -> Register:
     if dtype.itemsize < 8:
         bits = bits.converted("trunc", "i1" if dtype == torch.bool else "i32")
-    return bits.converted("bitcast", TYPES[dtype]).splat(LANES)
+    return bits.converted("bitcast", TYPES[dtype])
 
 
 def _computed(node: Node, x: Register, *others: Register) -> Register:
     code, element = x.code, TYPES[node.dtype]
-    kind, is_integer = vector(LANES, element), x.element.startswith("i")
+    kind, is_integer = vector(x.width, element), x.element.startswith("i")
     if node.op in _INSTRUCTIONS:
         return code.let(kind, f"{_INSTRUCTIONS[node.op][is_integer]} {x}, {others[0].name}")
     if node.op in _INTRINSICS:

@@ -1,4 +1,4 @@
-"""Just enough to write a function in LLVM's text form, with loops, branches and integer operators."""
+"""Just enough to write a function in LLVM's text form, with loops and branches."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -83,6 +83,10 @@ class Register:
 
     def load(self, kind: str = "i64") -> "Register":
         return self.code.let(kind, f"load {kind}, {self}, align 1")
+
+    def prefetch(self) -> None:
+        options = (Register(self.code, "i32", option) for option in (0, 3, 1))  # read, keep, data
+        self.code.call("void", "prefetch", self, *options)
 
     def store(self, value: "Register") -> None:
         self.code.do(f"store {value}, {self}, align 1")

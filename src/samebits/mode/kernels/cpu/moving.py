@@ -85,12 +85,15 @@ def move(
             # Past the edge a store must repeat the last row, as its offset does.
             own = row.at_most(counts[0] - 1) if is_store else row
             copy(line, start.at(element, offset(0, row)), dense(own, left))
+            start.at(element, offset(0, row + SIDE)).prefetch()
 
     def turned(top: Register, left: Register) -> None:
         start = memory.at(element, offset(0, top))
         scattered = [start.at(element, offset(1, left + n)) for n in range(SIDE)]
         packed = [dense(top + n, left) for n in range(SIDE)]
         sources, targets = (packed, scattered) if is_store else (scattered, packed)
+        for n in range(SIDE, 2 * SIDE):
+            start.at(element, offset(1, left + n)).prefetch()
         values = _transposed([source.load(line) for source in sources])
         # Backwards, so that where an edge repeats an offset, the true column is stored last.
         for target, value in reversed(list(zip(targets, values, strict=True))):

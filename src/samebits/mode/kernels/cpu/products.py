@@ -35,7 +35,7 @@ class Tile(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The kernel's arguments after the count of tasks. Then come four groups, and four addresses."""
+    """The kernel's arguments after the count of tasks. Four groups and four addresses follow."""
 
     threads_started: int
     height: int

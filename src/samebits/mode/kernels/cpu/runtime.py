@@ -35,6 +35,7 @@ def _processor() -> tuple[str, str]:
 
 TRIPLE = llvm.get_process_triple()
 CPU, FEATURES = _processor()
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if TRIPLE.startswith("x86") else 16
 
 
 @cache

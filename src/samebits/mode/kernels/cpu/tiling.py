@@ -13,17 +13,18 @@ from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
 from samebits.mode.kernels.interface import Product, described, merged
 
 _A, _B, _OUT = 1, 2, 3  # places in an Axis
-# A vector's bytes, and tiles as rows by vectors, which fill the registers and leave none to spill.
-_AVX512 = 64, [(6, 4), (8, 3), (8, 2), (8, 1), (1, 4)]
-_AVX2 = 32, [(6, 2), (4, 3), (8, 1), (1, 8)]
-_NEON = 16, [(6, 4), (8, 2), (1, 8)]
+# By a vector's bytes (AVX-512, AVX2, NEON): rows by vectors, which the registers can hold.
+_SHAPES = {
+    64: [(6, 4), (8, 3), (8, 2), (8, 1), (1, 4)],
+    32: [(6, 2), (4, 3), (8, 1), (1, 8)],
+    16: [(6, 4), (8, 2), (1, 8)],
+}
 
 
 @cache
 def tiles(dtype: torch.dtype) -> list[Tile]:
-    is_x86 = runtime.TRIPLE.startswith("x86")
-    size, shapes = _AVX512 if "+avx512f" in runtime.FEATURES else _AVX2 if is_x86 else _NEON
-    found = [Tile(rows, vectors, size // dtype.itemsize) for rows, vectors in shapes]
+    size = runtime.VECTOR_BYTES
+    found = [Tile(rows, vectors, size // dtype.itemsize) for rows, vectors in _SHAPES[size]]
     return [tile for tile in found if tile.columns % SIDE == 0]
 
 
