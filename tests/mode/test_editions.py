@@ -32,6 +32,16 @@ def test_the_innermost_block_decides_and_threads_follow_it():
         assert square() == first
 
 
+def test_with_no_edition_the_example_of_release_0_2_gives_its_published_digest():
+    with exact(seed=0):
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.Flatten(), nn.Linear(288, 10))
+        optimizer = torch.optim.AdamW(model.parameters())
+        images, labels = torch.rand(4, 3, 8, 8), torch.randint(10, (4,))
+        f.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    assert digest(model)[:16] == "5b87b76c34643ab9"
+
+
 @pytest.mark.parametrize("edition", [0, 3, "2", 2.0, None, True])
 def test_an_edition_must_exist(edition):
     with pytest.raises(SamebitsError, match="`edition` is"), exact(edition=edition):

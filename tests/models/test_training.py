@@ -9,8 +9,10 @@ from torch.nn import functional
 
 import samebits
 from samebits.mlp.recipe import Recipe
+from samebits.mode.block import mention_edition_2, quietly_exact
 from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
+from samebits.nn.saved import SavedModel
 from samebits.nn.seeding import seeded
 from samebits.project.settings import Settings
 from samebits.train import checkpoint, loop
@@ -228,3 +230,19 @@ def test_a_datasets_recipe_for_a_model_lies_between_its_defaults_and_the_users_s
     assert chosen.options == {"width": 8, "hidden": 5}
     usual = TrainSettings.of(Settings(defaults, {}))
     assert (usual.model, usual.lr, usual.options) == ("mlp", 0.1, {})
+
+
+def test_a_saved_model_records_its_edition_and_predicts_in_it(shop, caplog):
+    shop.layers("nn.Linear(n, 300), nn.GELU(), nn.Linear(300, outputs)")
+    mention_edition_2.cache_clear()
+    for edition, version in ((2, 3), (None, 2)):
+        shop.train(edition=edition)
+        assert shop.about()["settings"].get("edition") == edition
+        assert shop.about()["format_version"] == version
+        assert ("train.edition" in caplog.text) == (edition is None)
+        saved = SavedModel.load(shop.model)
+        x = torch.randn(5, *saved.architecture.inputs)
+        found = saved.outputs(x.numpy())
+        for other in (1, 2):
+            with quietly_exact(0, other):
+                assert saved.network(x).equal(found) == (other == (edition or 1))

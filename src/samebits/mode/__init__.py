@@ -7,8 +7,9 @@ A call passes through these in turn:
     safe.py      the operations that torch may run as they are
     rules/       the exact form of the others, by family
     numerics/    the sums, products and functions that the rules are built from
+    kernels/     edition 2's compiled form of those, which must equal definition.py
 
-backward, generator, initialisers, optimizers and workers settle what torch shows to no mode.
+backward, generator, initialisers, loading, optimizers and workers settle what no mode is shown.
 """
 
 from samebits.mode.versions import incompatible
