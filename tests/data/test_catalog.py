@@ -12,7 +12,8 @@ import samebits
 from samebits.base.source import read_source
 from samebits.data.decoded import SPLITS, Decoded
 from tests.support.datasets import CATALOG, NAMES, run_stages, small_copy
-from tests.support.projects import ALL_AT_ONCE, CHECKOUT, run
+from tests.support.machines import ALL_AT_ONCE
+from tests.support.projects import CHECKOUT, run
 
 QUICK = {"epochs": 1, "hidden": [8]}
 

@@ -2,16 +2,25 @@
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from samebits.mode.kernels.tracing import STATE
-from samebits.mode.safe import is_safe, plain_name
+from samebits.mode.safe import (
+    COMPLEX,
+    EXACT_IN_COMPLEX,
+    EXACT_IN_HALVES,
+    HALVES,
+    MOVING,
+    is_safe,
+    plain_name,
+)
 
 # The rules take these as exact, for the reasons beside their calls.
 VOUCHED_FOR = {
     "_unique2", "adaptive_max_pool2d", "adaptive_max_pool3d", "copysign", "empty", "empty_like",
     "empty_permuted", "empty_strided", "fmod", "frexp", "max_pool2d_with_indices",
     "max_pool3d_with_indices", "new_empty", "new_empty_strided", "random", "resize", "resize_as",
-    "signbit", "unique_consecutive", "unique_dim",
+    "signbit", "complex", "index_copy", "unique_consecutive", "unique_dim",
 }  # fmt: skip
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -34,6 +43,12 @@ def order_cannot_matter(name, args):
 
 def is_exact(op, args, kwargs):
     name = plain_name(op)
+    types = {
+        getattr(x, "dtype", x) for x in tree_leaves((args, kwargs)) if not isinstance(x, slice)
+    }
+    if not types.isdisjoint(HALVES | COMPLEX):
+        is_half = types.isdisjoint(COMPLEX) and name in EXACT_IN_HALVES
+        return is_half or name in EXACT_IN_COMPLEX | MOVING or "empty" in name or "resize" in name
     if name in VOUCHED_FOR or is_safe(op, args, kwargs, any_zero=True):
         return True
     if name in ("bmm", "index_add"):

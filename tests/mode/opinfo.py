@@ -24,6 +24,7 @@ SAMPLES = 40
 UNCOMPARED = (
     "rand", "empty", "dropout", "bernoulli", "normal", "multinomial", "uniform", "exponential",
     "cauchy", "geometric", "rrelu", "resize", "multi_head_attention_forward", "gumbel",
+    "lowrank",
 )  # fmt: skip
 TOLERANCE = {torch.float32: 2e-4, torch.float64: 1e-9}
 
@@ -38,10 +39,11 @@ def copied(tree, dtype=None):
     return tree_map(copy, tree)
 
 
-def values_and_gradients(info, call):
+def values_and_gradients(info, call, settled):
     x, args, kwargs = call
-    outputs = [y for y in tree_leaves(info(x, *args, **kwargs)) if y is not None]
+    outputs = [y for y in tree_leaves(settled(info(x, *args, **kwargs))) if y is not None]
     outputs = [y if isinstance(y, torch.Tensor) else torch.tensor(y) for y in outputs]
+    outputs = [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs]
     inputs = [x for x in tree_leaves(call) if isinstance(x, torch.Tensor) and x.requires_grad]
     ends = [y for y in outputs if y.requires_grad]
     if not (inputs and ends):
@@ -82,25 +84,27 @@ class Outcome:
     faults: list = field(default_factory=list)
 
 
-def references(info, call):
+def references(info, call, settled):
     """torch's results, in the sample's type and in float64. None if torch rejects the sample."""
     try:
-        plain = values_and_gradients(info, copied(call))
+        plain = values_and_gradients(info, copied(call), settled)
     except (AssertionError, RuntimeError, TypeError, ValueError):
         return None
     try:
-        return plain, values_and_gradients(info, copied(call, torch.float64))
+        return plain, values_and_gradients(info, copied(call, torch.float64), settled)
     except RuntimeError:
         return plain, plain
 
 
 def check(info, sample, dtype, exact, outcome):
     call = (sample.input, sample.args, sample.kwargs)
-    if not (expected := references(info, call)):
+    # A singular vector or an eigenvector is free in its sign, which such samples take out.
+    settled = sample.output_process_fn_grad if info.name.endswith(("svd", "eigh")) else lambda y: y
+    if not (expected := references(info, call, settled)):
         return
     arguments = copied(call)
     with Audit() as audit, exact():
-        ours = values_and_gradients(info, arguments)
+        ours = values_and_gradients(info, arguments, settled)
     described = [
         x if isinstance(x, torch.Tensor | int | float | str) else 0 for x in tree_leaves(call)
     ]

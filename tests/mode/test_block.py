@@ -24,19 +24,12 @@ pytestmark = pytest.mark.usefixtures("edition")
 X = numbers("x", (8, 8))
 
 
-def under_autocast():
-    with torch.autocast("cpu"):
-        return X @ X
-
-
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: torch.linalg.svdvals(X), "aten._linalg_svd.default: it has no exact form"),
-        (lambda: torch.fft.rfft(X), "aten._fft_r2c"),
-        (lambda: X.half(), "torch.float16"),
-        (lambda: X * 1j, "complex"),
-        (under_autocast, "no autocast"),
+        (lambda: torch.linalg.eig(X), "aten.linalg_eig.default: it has no exact form"),
+        (lambda: X.to(torch.float8_e5m2), "torch.float8_e5m2"),
+        (lambda: (X * 1j).tanh(), "complex"),
         (lambda: X.to_sparse(), "to_sparse"),
         (lambda: (X.double() * 1e20).sin(), "an angle is beyond"),
         (lambda: X.clone().unfold(0, 3, 1).add_(1), "share memory"),
@@ -47,13 +40,16 @@ def under_autocast():
 def test_a_refusal_names_the_operation_and_the_users_line(call, words):
     with pytest.raises(SamebitsError, match=words) as caught, exact():
         call()
-    line = call.__code__.co_firstlineno + 2 * (call is under_autocast)
+    line = call.__code__.co_firstlineno
     assert f"{__file__}:{line}: " in str(caught.value)
 
 
 def test_the_backward_pass_is_checked_too():
-    y = torch.special.i0(X.clone().requires_grad_()).sum()
-    with pytest.raises(SamebitsError, match=r"in the backward pass \(I0Backward0\)"), exact():
+    y = torch.linalg.eigvals(X.clone().requires_grad_()).real.sum()
+    with (
+        pytest.raises(SamebitsError, match=r"in the backward pass \(LinalgEigBackward0\)"),
+        exact(),
+    ):
         y.backward()
 
 
@@ -97,7 +93,7 @@ def test_draws_follow_the_whole_seed_and_survive_an_inner_block():
 def test_a_thread_started_inside_is_checked_and_may_not_share_the_draws():
     with exact(), ThreadPoolExecutor(1) as pool:
         assert pool.submit(torch.mm, X, X).result().equal(X @ X)
-        for call in (X.svd, lambda: torch.rand(1)):
+        for call in (lambda: torch.linalg.eig(X), lambda: torch.rand(1)):
             assert isinstance(pool.submit(call).exception(), SamebitsError)
         assert pool.submit(draws, 5).result() == draws(5)
 
@@ -108,7 +104,7 @@ class Noise(Dataset):
 
     def __getitem__(self, index):
         with pytest.raises(SamebitsError):
-            X.svd()
+            torch.linalg.eig(X)
         return torch.randn(2) + 100 * index
 
 

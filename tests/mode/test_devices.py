@@ -59,7 +59,8 @@ def forward_trace(name, device, calls):
 
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
 @pytest.mark.extended
-def test_fake_cuda_tensors_take_the_cpus_operations():
+def test_fake_cuda_tensors_take_the_cpus_operations(monkeypatch):
+    monkeypatch.setattr("samebits.mode.calls.is_tracing", lambda: False)
     calls = partial(ExactCalls, Scope([Block(torch.Generator())]))
     for name in [*sorted(set(TABLE) - NEED_VALUES), *EXAMPLES]:
         assert forward_trace(name, "cuda", calls) == forward_trace(name, "cpu", calls) != [], name

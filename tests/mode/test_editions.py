@@ -187,3 +187,24 @@ def test_attentions_dropout_is_the_same_in_a_gradient_that_keeps_its_graph():
         y = f.scaled_dot_product_attention(x, x, x, dropout_p=0.5).square().sum()
         found = [torch.autograd.grad(y, x, None, True, keeps)[0] for keeps in (False, True)]
     torch.testing.assert_close(*found)
+
+
+def test_moments_survive_huge_tiny_and_equal_values():
+    x = torch.tensor([1.0, 2.0, 4.0])
+    with exact(edition=2):
+        found = [(x * scale).std().item() / scale for scale in (1e20, 1e-25)]
+        assert not f.layer_norm(torch.full((1000,), 1000.1), [1000]).any()
+    assert found == pytest.approx([(7 / 3) ** 0.5] * 2, 1e-6)
+
+
+def test_results_have_torchs_layouts_and_types():
+    q, images = numbers("q", (2, 5, 3, 4)).transpose(1, 2), numbers("x", (2, 6, 6, 3)).movedim(3, 1)
+    for call in (
+        lambda: f.scaled_dot_product_attention(q, q, q),
+        lambda: f.conv2d(images, numbers("w", (4, 3, 3, 3))),
+        lambda: X.clone().add_(X.double() / 3, alpha=2),
+        lambda: torch.softmax(X, 1, out=torch.empty(0)),
+    ):
+        with exact(edition=2):
+            found = call()
+        torch.testing.assert_close(found, call(), check_stride=True)

@@ -6,10 +6,12 @@ from torch.utils.data import (
     BatchSampler,
     DataLoader,
     Dataset,
+    IterableDataset,
     RandomSampler,
     Sampler,
     Subset,
     WeightedRandomSampler,
+    get_worker_info,
 )
 
 from samebits import digest, exact
@@ -41,6 +43,9 @@ LOADERS = {
     "in order": lambda: {"batch_size": 2},
     "shuffled": lambda: {"batch_size": 2, "shuffle": True},
     "own generator": lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(3)},
+    "sampler's generator": lambda: {
+        "sampler": RandomSampler(range(8), generator=torch.Generator())
+    },
     "weighted": lambda: {"batch_size": 2, "sampler": WeightedRandomSampler([1] * 8, 8)},
     "batch sampler": lambda: {"batch_sampler": BatchSampler(RandomSampler(range(8)), 2, False)},
     "eager sampler": lambda: {"batch_size": None, "sampler": Eager()},
@@ -113,3 +118,41 @@ def test_a_restored_state_or_seed_gives_the_same_pass(name):
     with exact(6, edition=2):
         torch.set_rng_state(state)
         assert epoch(DataLoader(Noisy(), **LOADERS[name]())).equal(second)
+
+
+class Shards(IterableDataset):
+    def __iter__(self):
+        worker = get_worker_info()
+        for start in (0, 6):
+            yield from (start + torch.randperm(6))[worker.id :: worker.num_workers].tolist()
+
+
+class Seeded(IterableDataset):
+    def __iter__(self):
+        torch.manual_seed(7)
+        return (torch.rand(3) for _ in range(6))
+
+
+def test_a_stream_keeps_the_seed_that_it_or_its_worker_is_given():
+    with exact(edition=2):
+        shared = DataLoader(
+            Shards(), 2, num_workers=2, worker_init_fn=lambda _: torch.manual_seed(3)
+        )
+        assert sorted(torch.cat([*shared]).tolist()) == list(range(12))
+        assert epoch(DataLoader(Seeded(), 2)).equal(epoch(DataLoader(Seeded(), 3)))
+
+
+def test_the_state_holds_the_count_of_passes_that_drew_nothing():
+    with exact(edition=2):
+        loader, found = DataLoader(Noisy()), []
+        for _ in range(3):
+            found.append(epoch(loader))
+            with torch.random.fork_rng([]):
+                torch.manual_seed(1)
+        state, fourth = torch.get_rng_state(), epoch(loader)
+    assert len(torch.cat([*found, fourth]).unique()) == 96
+    with exact(9, edition=2):
+        torch.set_rng_state(state)
+        assert epoch(loader).equal(fourth)
+    plain = torch.Generator().set_state(state)
+    assert plain.get_state().equal(torch.Generator().manual_seed(0).get_state())

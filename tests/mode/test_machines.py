@@ -8,22 +8,8 @@ import pytest
 
 from tests.mode.architectures import ARCHITECTURES
 from tests.mode.table import TABLE
-from tests.support.projects import CHECKOUT, OTHER_MACHINES, run
-
-
-def lesser(processor):
-    """Edition 2's kernels, compiled with AVX2 at most, or without even a fused multiply-add."""
-    return {"SAMEBITS_CPU": processor} if platform.machine() == "x86_64" else {}
-
-
-MACHINES = [
-    {"OMP_NUM_THREADS": "3", "MKL_DYNAMIC": "FALSE", "OMP_WAIT_POLICY": "PASSIVE"},
-    OTHER_MACHINES["one thread"] | OTHER_MACHINES["scalar kernels"] | lesser("x86-64"),
-    OTHER_MACHINES["one thread"]
-    | OTHER_MACHINES["another BLAS path"]
-    | {"ONEDNN_MAX_CPU_ISA": "SSE41"}
-    | lesser("haswell"),
-]
+from tests.support.machines import MACHINES
+from tests.support.projects import CHECKOUT, run
 
 
 def differing(found, mode):

@@ -15,6 +15,7 @@ OPTIMIZERS = [
     (optim.SGD, {"momentum": 0.9, "nesterov": True}),
     (optim.Adam, {"amsgrad": True}),
     (optim.AdamW, {}),
+    (optim.AdamW, {"betas": (torch.tensor(0.875), torch.tensor(0.984375))}),
     (optim.RMSprop, {"momentum": 0.5, "centered": True}),
     *(
         (kind, {})

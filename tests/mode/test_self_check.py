@@ -5,10 +5,11 @@ import threading
 
 import pytest
 import torch
+from torch.autograd.profiler import record_function
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samebits import SamebitsError, exact
-from samebits.mode import backward, block, optimizers, workers
+from samebits.mode import backward, block, generator, loading, optimizers, workers
 from samebits.mode.calls.table import REPLACEMENTS
 from tests.support.projects import CHECKOUT, run
 
@@ -48,7 +49,7 @@ def test_a_tested_torch_is_not_probed(monkeypatch):
 @pytest.mark.parametrize(
     ("start", "named"),
     [
-        ("import samebits.mode.backward as b; b._renumber = lambda roots: None", "backward passes"),
+        ("import samebits.mode.backward as b; b._renumber = lambda roots: []", "backward passes"),
         ("import os; os._exit(9)", "ended with 9"),
     ],
 )
@@ -62,7 +63,7 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
 @pytest.mark.parametrize(
     ("owner", "name", "dead", "named"),
     [
-        (torch.random, "default_generator", lambda: torch.default_generator, "generators"),
+        (generator, "own_block", lambda: lambda: None, "generators"),
         (
             torch.nn.init,
             "_no_grad_trunc_normal_",
@@ -70,8 +71,15 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
             "generators",
         ),
         (threading.Thread, "start", lambda: threading.Thread.start.__wrapped__, "threads"),
-        (backward, "_renumber", lambda: lambda roots: None, "backward passes"),
+        (backward, "_renumber", lambda: lambda roots: [], "backward passes"),
         (optimizers, "_settings", lambda: lambda group: {}, "training steps"),
+        (record_function, "__exit__", lambda: record_function.__exit__.__wrapped__, "failed step"),
+        (
+            loading,
+            "_PASSES",
+            lambda: type("Forgetful", (dict,), {"get": lambda *_: None})(),
+            "keys",
+        ),
         (workers, "callers", lambda: lambda frame: (), "DataLoader"),
         (workers, "open_block", lambda: lambda: None, "DataLoader"),
     ],

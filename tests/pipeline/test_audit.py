@@ -10,7 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support.projects import ALL_AT_ONCE, CHECKOUT, OTHER_MACHINES, STAGES, stages_run
+from tests.support.machines import ALL_AT_ONCE, OTHER_MACHINES
+from tests.support.projects import CHECKOUT, STAGES, stages_run
 
 pytestmark = pytest.mark.extended
 

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.projects import ALL_AT_ONCE, run, stages_run
+from tests.support.machines import ALL_AT_ONCE
+from tests.support.projects import run, stages_run
 
 pytestmark = pytest.mark.extended
 

@@ -69,6 +69,9 @@ def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, t
     with samebits.exact(0, 2):
         assert digest == samebits.digest(torch.nn.Linear(3, 2))
     assert "install samebits itself" in advice
+    (tmp_path / "a.py").write_text("import torch; torch.save(torch.randn(3), 'a.pt')")
+    python("-m", "samebits", "run", "--receipt", "a.json", "a.py")
+    assert "and 1 of its 1 outputs" in python("-m", "samebits", "run", "--check", "a.json")
     assert "install samebits itself" in python("-m", "samebits", "init", "new", fails=True)
     assert python("-m", "samebits", "--version") == f"samebits {samebits.__version__}\n"
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import samebits
-from tests.support.projects import ALL_AT_ONCE, OTHER_MACHINES, STAGES, Project, stages_run
+from tests.support.machines import ALL_AT_ONCE, OTHER_MACHINES
+from tests.support.projects import STAGES, Project, stages_run
 
 WEIGHTS = "results/model/weights.npz"
 

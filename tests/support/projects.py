@@ -16,16 +16,6 @@ from ruamel.yaml import YAML
 
 CHECKOUT = Path(__file__).parents[2]
 STAGES = ["fetch", "decode", "split", "filter", "train", "evaluate"]
-OTHER_MACHINES = {
-    "one thread": {"OMP_NUM_THREADS": "1"},
-    "scalar kernels": {
-        "ATEN_CPU_CAPABILITY": "default",
-        "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX512_ICL AVX512_SPR",
-        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA",
-    },
-    "another BLAS path": {"MKL_CBWR": "COMPATIBLE", "OPENBLAS_CORETYPE": "Nehalem"},
-}
-ALL_AT_ONCE = {name: value for found in OTHER_MACHINES.values() for name, value in found.items()}
 
 
 def stages_run(output):

@@ -11,7 +11,8 @@ from samebits.nn import batches
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
 from samebits.verify import check
-from tests.support.projects import ALL_AT_ONCE, CHECKOUT, run
+from tests.support.machines import ALL_AT_ONCE
+from tests.support.projects import CHECKOUT, run
 from tests.support.training import examples, trainer, weight_bytes
 
 STOPS_EARLY = {"optimizer": "adamw", "lr": 0.1, "epochs": 40, "patience": 3, "schedule": "constant"}

@@ -9,7 +9,8 @@ A call passes through these in turn:
     numerics/    the sums, products and functions that the rules are built from
     kernels/     edition 2's compiled form of those, which must equal definition.py
 
-backward, generator, initialisers, loading, optimizers and workers settle what no mode is shown.
+half.py and complex_numbers.py bring those types down to the others. backward, edges, generator,
+initialisers, loading, mixed_precision, optimizers and workers settle what no mode is shown.
 """
 
 from samebits.mode.versions import incompatible

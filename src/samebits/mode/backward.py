@@ -6,7 +6,6 @@ nodes are numbered anew, from the graph's shape alone.
 """
 
 import itertools
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import wraps
 from typing import Any
@@ -15,13 +14,18 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
-from samebits.mode.scope import THREAD, open_block
+from samebits.mode import edges
+from samebits.mode.scope import open_block
 
 _NUMBERS = itertools.count(1 << 48)  # beyond autograd's own, so that no two nodes tie
 
 
-def _renumber(roots: Iterable[Any]) -> None:
-    """Depth first, arguments from left to right, and each node after its arguments."""
+def _renumber(roots: Iterable[Any]) -> list[Tensor]:
+    """Depth first, arguments from left to right, and each node after its arguments.
+
+    Returns the leaves.
+    """
+    leaves = []
     seen: set[Any] = {None}
     pending = [(node, False) for node in roots][::-1]
     while pending:
@@ -30,9 +34,14 @@ def _renumber(roots: Iterable[Any]) -> None:
             node._set_sequence_nr(next(_NUMBERS))
         elif node not in seen:
             seen.add(node)
-            if edges := node.next_functions:  # a leaf keeps its number, which makes it run at once
+            if (
+                sources := node.next_functions
+            ):  # a leaf keeps its number, which makes it run at once
                 pending.append((node, True))
-                pending += [(source, False) for source, _ in reversed(edges)]
+                pending += [(source, False) for source, _ in reversed(sources)]
+            elif (leaf := getattr(node, "variable", None)) is not None:
+                leaves.append(leaf)
+    return leaves
 
 
 def order_backward_passes() -> None:
@@ -43,13 +52,9 @@ def order_backward_passes() -> None:
     def run_in_order(outputs: Sequence[Tensor | GradientEdge], *args: Any, **kwargs: Any) -> Any:
         roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
         if open_block():
-            _renumber(roots)
-        elif any(root and root._sequence_nr() in made for root in roots for made in THREAD.nodes):
-            warnings.warn(
-                "this backward pass starts from a result of samebits.exact, but runs outside the "
-                "block, so its gradients may differ between machines. Move it inside.",
-                stacklevel=3,
-            )
+            edges.backward_inside(_renumber(roots))
+        else:
+            edges.backward_outside(roots)
         return run(outputs, *args, **kwargs)
 
     torch.autograd._engine_run_backward = run_in_order  # type: ignore[attr-defined,assignment]

@@ -6,19 +6,24 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, wraps
 from numbers import Integral
+from typing import Any
 
 import torch
+from torch.overrides import _get_current_function_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from samebits.base.errors import SamebitsError
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.calls import ExactCalls
 from samebits.mode.dispatch import ExactOperations, pushed
+from samebits.mode.edges import watch_parameters
 from samebits.mode.generator import redirect_seeding
 from samebits.mode.initialisers import replace_initialisers
 from samebits.mode.loading import key_loaders
+from samebits.mode.mixed_precision import overrule_mixed_precision, without_autocast
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
@@ -89,19 +94,22 @@ def _check_in_a_new_process() -> str:
 
 @contextmanager
 def _block(seed: int, edition: int = 1) -> Iterator[None]:
-    block = Block(torch.Generator().manual_seed(seed), edition)
+    block, thread = Block(torch.Generator().manual_seed(seed), edition), THREAD.shared
     _install_hooks()
-    with ExitStack() as stack:
-        scope = THREAD.scope or stack.enter_context(_modes(Scope()))
-        scope.own.append(block)
-        first = torch._C._autograd._get_sequence_nr()
-        try:
+    scope = thread.scope or _switch_on(Scope())
+    scope.own.append(block)
+    first = torch._C._autograd._get_sequence_nr()
+    try:
+        with without_autocast():
             yield
-        finally:
-            block.is_open = False
-            scope.own.remove(block)
-            made = range(first, torch._C._autograd._get_sequence_nr())
-            THREAD.nodes = (*THREAD.nodes[-15:], made)
+    finally:
+        block.is_open = False
+        scope.own.remove(block)
+        THREAD.nodes = (*THREAD.nodes[-15:], range(first, torch._C._autograd._get_sequence_nr()))
+        # Blocks that Python's generators hold can end in any order, and in any thread. Modes that
+        # cannot be taken off do nothing until the next block.
+        if not scope.own and not scope.starter and thread is THREAD.shared and _is_on_top(scope):
+            scope.modes.close()
 
 
 def _check_denormals(what: str) -> None:
@@ -109,22 +117,27 @@ def _check_denormals(what: str) -> None:
         raise refusal(what, "denormals are flushed. Call torch.set_flush_denormal(False)")
 
 
-@contextmanager
-def _modes(scope: Scope) -> Iterator[Scope]:
+def _switch_on(scope: Scope) -> Scope:
+    """Until `scope.modes` is closed."""
     operations = ExactOperations(scope)
-    with (
+    modes: list[Any] = [
         # A GPU's own backward thread would add gradients up in an order that the timing decides.
         torch.autograd.set_multithreading_enabled(False),
         # TorchScript's fused kernels bypass the dispatcher.
         torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
         ExactCalls(scope),
-        pushed(operations) if scope.inherited else operations,
-    ):
-        THREAD.scope = scope
-        try:
-            yield scope
-        finally:
-            THREAD.scope = None
+        pushed(operations) if scope.starter else operations,
+    ]
+    for mode in modes:
+        scope.modes.enter_context(mode)
+    THREAD.shared.scope = scope
+    scope.modes.callback(setattr, THREAD.shared, "scope", None)
+    return scope
+
+
+def _is_on_top(scope: Scope) -> bool:
+    tops = _get_current_function_mode(), _get_current_dispatch_mode()
+    return all(getattr(mode, "_scope", None) is scope for mode in tops)
 
 
 @cache
@@ -136,14 +149,21 @@ def _install_hooks() -> None:
     watch_optimizers()
     watch_workers()
     key_loaders()
+    overrule_mixed_precision()
+    watch_parameters()
     start = threading.Thread.start
 
     @wraps(start)
     def start_within_block(thread: threading.Thread) -> None:
         # torch's modes belong to one thread, and a new one would compute unchecked.
         if block := open_block():
-            scope = Scope(inherited=block, inherited_edition=current_edition())
-            thread.run = _modes(scope)(thread.run)  # type: ignore[method-assign]
+            scope, run = Scope([], THREAD.shared, block, current_edition()), thread.run
+
+            def run_within_block() -> None:
+                with _switch_on(scope).modes:
+                    run()
+
+            thread.run = run_within_block  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_within_block  # type: ignore[assignment,method-assign]

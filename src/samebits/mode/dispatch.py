@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,13 +10,31 @@ from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._pytree import tree_leaves
 
-from samebits.mode import aliasing, safe
+from samebits.mode import aliasing, complex_numbers, edges, half, safe
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.rules import Rule, rule_for
-from samebits.mode.scope import Scope
+from samebits.mode.rules.table import SINCE_EDITION_2
+from samebits.mode.scope import Scope, edition, is_tracing
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_EXPLICIT = (
+    torch._C.DispatchKey.CompositeExplicitAutograd,
+    torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
+)
+_FILLING = ("copy", "normal", "uniform")
+# torch writes these in other operations, the same on every device, though autograd sees them whole.
+_MADE_OF_OTHERS = frozenset(
+    """
+    bartlett_window blackman_window hamming_window hann_window fft_fftfreq fft_rfftfreq linalg_pinv
+    log_softmax softmax mvlgamma _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate
+    """.split()  # noqa: SIM905
+)
+_NO_FORM = (
+    "it has no exact form{}, so its result could differ between machines. "
+    "docs/exact.md lists what is covered"
+)
 
 
 class Plan(NamedTuple):
@@ -73,6 +91,14 @@ class Checked(TorchDispatchMode):
     ) -> Any:
         raise NotImplementedError
 
+    def in_other_types(
+        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any], found: str
+    ) -> Any:
+        raise UnsupportedError(
+            f"it uses {found}. Use ordinary float32 or float64 tensors on a CPU or a CUDA device, "
+            "and no autocast. Edition 2 also has half precision and complex numbers"
+        )
+
     def __torch_dispatch__(
         self,
         op: OpOverload,
@@ -83,19 +109,13 @@ class Checked(TorchDispatchMode):
         plan, kwargs = _plan(op), kwargs or {}
         try:
             with torch._C.DisableTorchFunction():
-                if not self.is_on():
+                if not self.is_on() or is_tracing():
                     return op._op(*args, **kwargs)
-                if plan.computes and (found := safe.unsupported(plan.name, args, kwargs)):
-                    raise UnsupportedError(
-                        f"it uses {found}. Use ordinary float32 or float64 tensors on a CPU or a "
-                        "CUDA device, and no autocast"
-                    )
                 if plan.writes:
                     args = aliasing.separated(args, kwargs)
-                    if args and isinstance(args[0], list) and "out" not in kwargs:
-                        # Under a mode torch forgets this for lists, and a backward pass would
-                        # silently use weights that an optimizer has since changed.
-                        torch.autograd.graph.increment_version(args[0])
+                    _note_written(plan, args, kwargs)
+                if plan.computes and (found := safe.unsupported(plan.name, args, kwargs)):
+                    return self.in_other_types(op, plan, args, kwargs, found)
                 if plan.is_safe(args, kwargs) or _has_no_values(args, kwargs):
                     return op._op(*args, **kwargs)
                 if plan.breaks_down:
@@ -125,12 +145,61 @@ class ExactOperations(Checked):
     def unsafe(
         self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        is_new = plan.name in SINCE_EDITION_2 or plan.name in _MADE_OF_OTHERS
+        if is_new and edition() == 1:
+            raise UnsupportedError(_NO_FORM.format(" in edition 1, but has one in edition 2"))
+        for key in _EXPLICIT if plan.name in _MADE_OF_OTHERS else ():
+            if op.has_kernel_for_dispatch_key(key):
+                return self._within(op._op_dk, key, *args, **kwargs)
         if plan.rule is None:
-            raise UnsupportedError(
-                "it has no exact form, so its result could differ between machines. "
-                "docs/exact.md lists what is covered"
-            )
+            raise UnsupportedError(_NO_FORM.format(""))
         return plan.rule(*args, **kwargs)
+
+    def in_other_types(
+        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any], found: str
+    ) -> Any:
+        if edition() == 1:
+            return super().in_other_types(op, plan, args, kwargs, found)
+        if other := safe.unsupported(plan.name, args, kwargs, safe.EDITION_2_TYPES):
+            raise UnsupportedError(
+                f"it uses {other}. Use ordinary tensors on a CPU or a CUDA device"
+            )
+        if _has_no_values(args, kwargs):
+            return op._op(*args, **kwargs)
+        if plan.rule and (
+            "empty" in plan.name or plan.name.startswith(("resize", "_fft_", "_efficient"))
+        ):
+            return plan.rule(*args, **kwargs)  # which suits these types as it is
+        given = tree_leaves((args, kwargs))
+        types = [x if isinstance(x, torch.dtype) else getattr(x, "dtype", None) for x in given]
+        if safe.COMPLEX.isdisjoint(types) and complex not in map(type, given):
+            if plan.name in safe.EXACT_IN_HALVES:
+                return op._op(*args, **kwargs)
+            return half.in_float32(partial(self._within, op), op, plan.name, args, kwargs)
+        if plan.name in safe.EXACT_IN_COMPLEX:
+            return op._op(*args, **kwargs)
+        if (rule := rule_for(op, complex_numbers.PREFIX)) is None:
+            raise UnsupportedError(_NO_FORM.format(" for complex numbers"))
+        return self._within(rule, *args, **kwargs)
+
+    def _within(self, function: Rule, *args: Any, **kwargs: Any) -> Any:
+        with pushed(self):
+            return function(*args, **kwargs)
+
+
+def _note_written(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    if "out" in kwargs or not args:
+        return
+    if isinstance(args[0], list):
+        # Under a mode torch forgets this for lists, and a backward pass would silently use weights
+        # that an optimizer has since changed.
+        torch.autograd.graph.increment_version(args[0])
+    elif (
+        plan.name in _FILLING
+        and type(args[0]) in safe.PLAIN_CLASSES
+        and args[0].layout is torch.strided
+    ):
+        edges.note_filled(args[0])
 
 
 def _has_no_values(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

@@ -5,13 +5,17 @@ It is a CPU generator of torch's, whose integers are the same everywhere. While 
 checkpointing and DataLoader workers work as ever, and no other thread can disturb the draws.
 """
 
+from functools import partial
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from samebits.arithmetic.portable import streams
 from samebits.mode.refusal import UnsupportedError, refusal
-from samebits.mode.scope import own_block
+from samebits.mode.scope import Block, own_block
 
 
 class _Redirect:
@@ -24,20 +28,55 @@ class _Redirect:
             raise refusal("torch.seed", "it asks for a seed that no other run will have")
         if name == "manual_seed":
             block.passes.clear()
-        return getattr(block.generator, name)
+        own: Any = {"get_state": _get_state, "set_state": _set_state}.get(name)
+        return partial(own, block) if own else getattr(block.generator, name)
+
+
+def _spare_words(state: Tensor) -> np.ndarray:
+    """A state keeps each of the twister's words in 64 bits, and torch ignores the upper halves.
+
+    In pairs, they hold `Block.passes`.
+    """
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return state.numpy()[24 : 24 + 8 * 624].view("<u4")[1::2].reshape(-1, 2)
+
+
+def _get_state(block: Block) -> Tensor:
+    state = block.generator.get_state()
+    if block.passes:
+        words = _spare_words(state)
+        words[: len(block.passes)] = list(block.passes.items())[-len(words) :]
+    return state
+
+
+def _set_state(block: Block, state: Tensor) -> None:
+    block.generator.set_state(state)
+    block.passes.clear()
+    block.passes.update({kind: count for kind, count in _spare_words(state).tolist() if count})
+
+
+class _Module(ModuleType):
+    """torch.random, as others see it. torch's operations accept only a real generator."""
+
+    @property
+    def default_generator(self) -> torch.Generator:
+        return block.generator if (block := own_block()) else torch.default_generator
 
 
 def redirect_seeding() -> None:
     """Outside a block, torch's functions still reach its own generator."""
-    torch.random.default_generator = _Redirect()  # type: ignore[attr-defined,assignment]
+    vars(torch.random)["default_generator"] = _Redirect()
+    torch.random.__class__ = _Module
 
 
 def next_stream(generator: torch.Generator | None) -> int:
     """The key of a new stream. It advances `generator`, or the block's, by one draw."""
     block = own_block()
-    redirected: list[Any] = [torch.default_generator, block.replaced if block else None]
-    if generator is None or generator._cdata in [own._cdata for own in redirected if own]:  # type: ignore[attr-defined]
+    redirected: list[Any] = [torch.default_generator, *(block.replaced if block else ())]
+    if generator is None or generator._cdata in [own._cdata for own in redirected]:  # type: ignore[attr-defined]
         generator = block.generator if block else None
+    if block and generator is block.generator:
+        block.passes.clear()
     if generator is None:
         raise UnsupportedError(
             "threads would draw in no fixed order. Open a block in this thread, with its own seed"

@@ -6,72 +6,90 @@ from a generator seeded with that key and the batch's number, and never from the
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
+from numbers import Integral
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    SequentialSampler,
+)
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from samebits.arithmetic.portable import streams
 from samebits.mode.scope import Block, own_block
 
+# Each gives, for a seed, a context in which another library draws from it. See `samebits run`.
+OTHER_SOURCES: list[Callable[[int], Callable[[], AbstractContextManager[None]]]] = []
 
-@dataclass
+
+class _Draws:
+    """Generators that stand in for the block's within `active`, and carry on from use to use."""
+
+    def __init__(self, seed: int, replaced: tuple[torch.Generator, ...] = ()) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        self._own = {"generator": generator, "replaced": replaced, "passes": Counter[int]()}
+        self._others = [source(seed) for source in OTHER_SOURCES]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if block := own_block():
+                stack.callback(vars(block).update, {name: vars(block)[name] for name in self._own})
+                vars(block).update(self._own)
+            for other in self._others:
+                stack.enter_context(other())
+            yield
+
+
 class _Pass:
-    key: int
-    generator: torch.Generator | None  # the loader's own, from which the key came
-    batches: Iterator[int] = field(default_factory=itertools.count)
+    def __init__(self, loader: DataLoader[Any], block: Block) -> None:
+        sampler: Any = loader.batch_sampler
+        if sampler is None or type(sampler) is BatchSampler:
+            sampler = loader.sampler if sampler is None else sampler.sampler
+        given = getattr(sampler, "generator", None), loader.generator
+        self.generators = tuple(own for own in given if isinstance(own, torch.Generator))
+        is_fixed = isinstance(sampler, SequentialSampler) or isinstance(
+            loader.dataset, IterableDataset
+        )
+        # A shuffle is one draw. A pass in a fixed order, or for evaluation, moves no generator.
+        if self.generators or (torch.is_grad_enabled() and not is_fixed):
+            draw = torch.empty((), dtype=torch.int64, device="cpu")
+            self.key = int(draw.random_(generator=next(iter(self.generators), None)))
+        else:
+            self.key = _counted_key(loader.dataset, block)
+        self.order = _Draws(streams.key(self.key, "order"), self.generators)
+        self.batches = itertools.count()
 
 
 class _Rows(NamedTuple):
     """What travels to a worker in place of a batch's indices."""
 
-    index: Any
-    seed: int
+    indices: Any
+    key: int
+    batch: int
 
 
 _PASSES: WeakKeyDictionary[object, _Pass] = WeakKeyDictionary()  # by iterator, or starting loader
+_STREAMS: WeakKeyDictionary[object, _Draws] = WeakKeyDictionary()  # by fetcher
 
 
-@contextmanager
-def _drawing_from(seed: int, replaced: torch.Generator | None = None) -> Iterator[None]:
-    if (block := own_block()) is None:
-        yield
-        return
-    before = block.generator, block.replaced
-    block.generator, block.replaced = torch.Generator().manual_seed(seed), replaced
-    try:
-        yield
-    finally:
-        block.generator, block.replaced = before
-
-
-def _key(loader: DataLoader[Any], block: Block) -> int:
-    """A shuffle is one draw. A pass in a fixed order, or for evaluation, moves no generator."""
-    sampler: Any = loader.batch_sampler
-    if sampler is None or type(sampler) is BatchSampler:
-        sampler = loader.sampler if sampler is None else sampler.sampler
-    is_fixed = isinstance(sampler, SequentialSampler) or isinstance(loader.dataset, IterableDataset)
-    if loader.generator is not None or (torch.is_grad_enabled() and not is_fixed):
-        return int(
-            torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)
-        )
-    # Such passes are counted instead, apart for each kind, until the block's generator moves on.
-    state = hashlib.sha256(bytes(block.generator.get_state().tolist())).hexdigest()
-    if state != block.state_at_passes:
-        block.passes.clear()
-        block.state_at_passes = state
+def _counted_key(dataset: object, block: Block) -> int:
+    """From the generator's state, and the number of passes of this kind since it last moved."""
     rows = None
     with suppress(TypeError, NotImplementedError):
-        rows = len(loader.dataset) if isinstance(loader.dataset, Sized) else None
-    kind = f"{rows} {torch.is_grad_enabled()}"
+        rows = len(dataset) if isinstance(dataset, Sized) else None
+    kind = streams.key(0, str(rows), torch.is_grad_enabled()) % 2**32
     block.passes[kind] += 1
+    state = hashlib.sha256(bytes(block.generator.get_state().tolist())).hexdigest()
     return streams.key(0, state, kind, block.passes[kind])
 
 
@@ -85,13 +103,15 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
 def _start(start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
     if (block := own_block()) is None or block.edition == 1:
         return start(loader)
-    own = _PASSES[loader] = _Pass(_key(loader, block), loader.generator)
+    own = _PASSES[loader] = _Pass(loader, block)
     try:
-        with _drawing_from(own.key, own.generator):
+        with (draws := _Draws(own.key, own.generators)).active():
             iterator = start(loader)
     finally:
         del _PASSES[loader]
     _PASSES[iterator] = own
+    if isinstance(fetcher := getattr(iterator, "_dataset_fetcher", None), _IterableDatasetFetcher):
+        _STREAMS[fetcher] = draws
     return iterator
 
 
@@ -103,23 +123,31 @@ def _reset(
         _PASSES.pop(iterator, None)
         return reset(iterator, loader, *args, **kwargs)
     _PASSES[iterator] = own
-    with _drawing_from(own.key, own.generator):
+    with _Draws(own.key, own.generators).active():
         return reset(iterator, loader, *args, **kwargs)
 
 
 def _next_index(take: Callable[..., Any], iterator: _BaseDataLoaderIter) -> Any:
     if (own := _PASSES.get(iterator)) is None:
         return take(iterator)
-    batch = next(own.batches)
-    with _drawing_from(streams.key(own.key, "order", batch), own.generator):
-        return _Rows(take(iterator), streams.key(own.key, "rows", batch))
+    with own.order.active():
+        return _Rows(take(iterator), own.key, next(own.batches))
 
 
-def _fetch(fetch: Callable[..., Any], fetcher: object, index: Any) -> Any:
-    if type(index) is not _Rows:
-        return fetch(fetcher, index)
-    with _drawing_from(index.seed):
-        return fetch(fetcher, index.index)
+def _fetch(fetch: Callable[..., Any], fetcher: object, rows: Any) -> Any:
+    if type(rows) is not _Rows:
+        return fetch(fetcher, rows)
+    if not isinstance(fetcher, _IterableDatasetFetcher):
+        # With the rows in it, processes that share a seed but not their rows draw apart.
+        listed = rows.indices if isinstance(rows.indices, list) else [rows.indices]
+        named = [int(row) for row in listed if isinstance(row, Integral)]
+        draws = _Draws(streams.key(rows.key, "rows", rows.batch, *named))
+    elif fetcher in _STREAMS:
+        draws = _STREAMS[fetcher]
+    else:  # in a worker, a stream shares itself out by that worker's own seed
+        return fetch(fetcher, rows.indices)
+    with draws.active():
+        return fetch(fetcher, rows.indices)
 
 
 def key_loaders() -> None:

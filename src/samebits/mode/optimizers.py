@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Callable
+from decimal import Context, Decimal
 from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,12 +11,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.profiler import record_function
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils._pytree import tree_map
 
+from samebits.mode import edges
 from samebits.mode.scope import edition, open_block
 
 Group = dict[str, Any]
@@ -41,6 +46,43 @@ class _Decay(float):
         return _Decay(other - float(self)) if isinstance(other, int) else other - float(self)
 
 
+class _Portable(_Decay):
+    """A number that keeps its type through arithmetic, so that no power of it reaches C's pow."""
+
+    def __pow__(self, exponent: Any) -> Any:  # type: ignore[override]
+        if isinstance(exponent, int | float) and exponent != 0.5 and (exponent < 0 or exponent % 1):
+            return _power(self, exponent)
+        return _kept(super().__pow__(exponent))
+
+    def __rpow__(self, base: Any) -> Any:  # type: ignore[override]
+        return _power(base, self)
+
+
+def _power(base: float, exponent: float) -> float:
+    return _Portable(Context(prec=30).power(Decimal(base), Decimal(exponent)))
+
+
+def _kept(result: Any) -> Any:
+    return _Portable(result) if isinstance(result, float) else result
+
+
+def _keeping(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: _kept(method(*args))
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(_Portable, _method, _keeping(getattr(float, _method)))
+
+# These take powers of the settings, or of what they compute from them.
+_WITH_POWERS = {
+    torch.optim.NAdam: "momentum_decay",
+    torch.optim.RAdam: "betas",
+    torch.optim.ASGD: "alpha",
+    torch.optim.Adafactor: "beta2_decay",
+}
+
+
 def _settings(group: Group) -> Group:
     """What `group` is to say for the length of one step."""
     found: Group = {}
@@ -48,7 +90,8 @@ def _settings(group: Group) -> Group:
     if group.get("fused"):
         found["fused"] = False
     if group.get("foreach", False) is None:  # left to itself, torch chooses by device
-        found["foreach"] = has_plain_lr and not group.get("differentiable")
+        is_plain = not any(isinstance(beta, Tensor) for beta in group.get("betas", ()))
+        found["foreach"] = has_plain_lr and is_plain and not group.get("differentiable")
     # A scheduler leaves these marks. It uses C's cos or pow, whose last bits rounding hides.
     is_scheduled, is_cycled = "initial_lr" in group, "max_momentum" in group
     if has_plain_lr and is_scheduled:
@@ -66,11 +109,15 @@ def _rounded(value: float) -> float:
 
 
 def _before_step(optimizer: Optimizer, *arguments: Any) -> None:
-    _after_step(optimizer)  # in case the last step raised
+    _after_step(optimizer)  # in case a subclass's step has called this one
+    edges.step(optimizer)
     if open_block():
         saved = _USERS_SETTINGS[optimizer] = []
         for group in optimizer.param_groups:
             settings = _settings(group)
+            for kind, name in _WITH_POWERS.items():
+                if isinstance(optimizer, kind) and name in group:
+                    settings[name] = tree_map(_kept, settings.get(name, group[name]))
             saved.append({name: (group[name], value) for name, value in settings.items()})
             group.update(settings)
 
@@ -96,7 +143,11 @@ def _adam_in_one_pass(
         return False
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         kinds = {(x.dtype, x.device) for x in weights}
-        if len(kinds) != 1 or not all(step.is_cpu for step in steps):
+        if (
+            len(kinds) != 1
+            or weights[0].dtype.itemsize < 4
+            or not all(step.is_cpu for step in steps)
+        ):
             return False
         if len(counts := set(torch.stack(steps).add_(1).tolist())) > 1:
             return False
@@ -120,5 +171,16 @@ def watch_optimizers() -> None:
             on_lists(*args, **kwargs)
 
     adam._multi_tensor_adam = step
+    leave = record_function.__exit__
+
+    @wraps(leave)
+    def leave_step(record: Any, error: Any, *args: Any) -> None:
+        # No hook follows a step that raises, but torch has this context around it.
+        is_step = error and record.name.startswith("Optimizer.step#")
+        if is_step and isinstance(optimizer := sys._getframe(1).f_locals.get("self"), Optimizer):
+            _after_step(optimizer)
+        leave(record, error, *args)
+
+    record_function.__exit__ = leave_step  # type: ignore[method-assign]
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)

@@ -3,7 +3,7 @@
 Names are ATen's. Each stands for all its overloads, in place and with `out=` too.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -36,8 +36,10 @@ MOVING = _names("""
     _local_scalar_dense _has_compatible_shallow_copy_type _has_same_storage_numel is_same_size
     is_pinned is_set_to _pin_memory record_stream _assert_async _assert_scalar
     _assert_tensor_metadata _linalg_check_errors sym_numel sym_size sym_storage_offset sym_stride
-    _nested_tensor_from_mask_left_aligned
+    _nested_tensor_from_mask_left_aligned view_as_complex view_as_real _conj _neg_view
 """)
+# Of those, these convert their second argument to the type of the first.
+CASTING = _names("as_strided_scatter diagonal_scatter fill select_scatter slice_scatter")
 
 # These compare, or round at most once. In argmax and argmin the first of equals wins.
 _ALWAYS = _names("""
@@ -67,6 +69,18 @@ _TYPES = frozenset([
     None, torch.float32, torch.float64, torch.bool, torch.int8, torch.int16, torch.int32,
     torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64,
 ])  # fmt: skip
+HALVES = frozenset([torch.bfloat16, torch.float16])
+COMPLEX = frozenset([torch.complex64, torch.complex128])
+EDITION_2_TYPES = _TYPES | HALVES | COMPLEX
+
+# In those types too, these round nothing.
+EXACT_IN_HALVES = _ALWAYS - _names("""
+    leaky_relu leaky_relu_backward mul reciprocal _prelu_kernel _foreach_mul _foreach_reciprocal
+""")
+EXACT_IN_COMPLEX = _names("""
+    all any conj_physical _conj_physical copy _to_copy count_nonzero eq equal isinf isnan ne neg
+    nonzero _foreach_neg _foreach_zero
+""")
 
 
 PLAIN_CLASSES = {Tensor, torch.nn.Parameter}
@@ -97,6 +111,10 @@ def condition(op: OpOverload) -> Condition:
     name = plain_name(op)
     if name in ("view", "view_copy") and op._schema.overload_name.startswith("dtype"):
         return _shows_no_nan
+    if name in CASTING:
+        return lambda args, kwargs: (
+            not isinstance(args[1], Tensor) or is_defined_cast(args[1], args[0].dtype)
+        )
     if name in MOVING or name in _ALWAYS or name.startswith("profiler::"):
         return always
     if "Tensor" not in str(op._schema):  # such as a library's question about its own version
@@ -104,15 +122,17 @@ def condition(op: OpOverload) -> Condition:
     return _CONDITIONS.get(name, _on_integers if name in _ON_INTEGERS else never)
 
 
-def unsupported(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+def unsupported(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], types: Container[Any] = _TYPES
+) -> str | None:
     """The type, layout or device in a call that the mode cannot compute with, if there is one."""
-    if kwargs.get("dtype") not in _TYPES:
+    if kwargs.get("dtype") not in types:
         return str(kwargs["dtype"])
     if name == "_to_copy" or name == "copy":  # widening stored half-precision weights is exact
         args = args[:1] if name == "copy" else ()
     for arg in (*args, kwargs["out"]) if "out" in kwargs else args:
         if isinstance(arg, Tensor):
-            if arg.dtype not in _TYPES:
+            if arg.dtype not in types:
                 return str(arg.dtype)
             if arg.layout is not torch.strided:
                 return str(arg.layout)
@@ -121,9 +141,9 @@ def unsupported(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> st
             if type(arg) not in PLAIN_CLASSES and _dispatches(arg):
                 return f"a {type(arg).__name__}, which has its own kernels"
         elif isinstance(arg, list):
-            if found := unsupported("", arg, {}):
+            if found := unsupported("", arg, {}, types):
                 return found
-        elif isinstance(arg, complex):
+        elif isinstance(arg, complex) and torch.complex64 not in types:
             return "complex numbers"
     return None
 

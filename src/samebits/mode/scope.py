@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
@@ -12,30 +13,54 @@ class Block:
     generator: torch.Generator
     edition: int = 1
     is_open: bool = True
-    # For loading.py: a user's generator for which the block's stands in, and a count of passes.
-    replaced: torch.Generator | None = None
-    passes: Counter[str] = field(default_factory=Counter)
-    state_at_passes: str = ""
+    # For loading.py: users' generators for which the block's stands in, and for each kind of
+    # pass that draws nothing, how many there have been since the last draw.
+    replaced: tuple[torch.Generator, ...] = ()
+    passes: Counter[int] = field(default_factory=Counter)
 
 
 @dataclass(eq=False)
 class Scope:
-    """One thread's blocks: its own, innermost last, and the one in which it was started."""
+    """One thread's blocks: its own, innermost last, and those of the thread that started it."""
 
     own: list[Block] = field(default_factory=list)
-    inherited: Block | None = None
+    starter: "Thread | None" = None
+    inherited: Block | None = None  # the starter's outermost block, at the start
     inherited_edition: int = 1
+    modes: ExitStack = field(default_factory=ExitStack)  # closed, it takes them off the thread
 
     @property
     def outermost(self) -> Block | None:
         if self.own:
             return self.own[0]
-        return self.inherited if self.inherited and self.inherited.is_open else None
+        if self.inherited and self.inherited.is_open:
+            return self.inherited
+        # A pool's threads outlive the block in which they started, and serve the next.
+        above = self.starter and self.starter.scope
+        return above.outermost if above else None
+
+    @property
+    def edition(self) -> int:
+        if self.own:
+            return self.own[-1].edition
+        above = self.starter and self.starter.scope
+        is_first = self.inherited and self.inherited.is_open
+        return above.edition if above and not is_first else self.inherited_edition
+
+
+@dataclass(eq=False)
+class Thread:
+    """What other threads may see of one."""
+
+    scope: Scope | None = None  # set while the modes are on its stacks
 
 
 class _Local(threading.local):
-    scope: Scope | None = None  # set while the modes are on this thread's stacks
     nodes: tuple[range, ...] = ()  # autograd's numbers for those made in the last few blocks
+    unstepped: frozenset[int] = frozenset()  # the leaves of a backward pass, until a step
+
+    def __init__(self) -> None:
+        self.shared = Thread()
 
 
 THREAD = _Local()
@@ -43,16 +68,19 @@ THREAD = _Local()
 
 def open_block() -> Block | None:
     """The outermost open block that covers this thread."""
-    return THREAD.scope.outermost if THREAD.scope else None
+    return scope.outermost if (scope := THREAD.shared.scope) else None
 
 
 def edition() -> int:
     """That of the innermost block around this thread. Outside any, the rules' own is 1."""
-    if (scope := THREAD.scope) is None:
-        return 1
-    return scope.own[-1].edition if scope.own else scope.inherited_edition
+    return scope.edition if (scope := THREAD.shared.scope) else 1
 
 
 def own_block() -> Block | None:
     """The innermost block that this very thread has opened."""
-    return THREAD.scope.own[-1] if THREAD.scope and THREAD.scope.own else None
+    return scope.own[-1] if (scope := THREAD.shared.scope) and scope.own else None
+
+
+def is_tracing() -> bool:
+    """Whether tensors have no values, as within torch.export. The mode then stands aside."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

@@ -7,7 +7,7 @@ import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -81,6 +81,13 @@ def _training(exact: Exact) -> object:
     return weight, seen
 
 
+def _failed_step(exact: Exact) -> object:
+    optimizer = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+    with exact(1), suppress(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    return optimizer.param_groups[0]["foreach"]
+
+
 def _loaders(exact: Exact) -> object:
     def batches(context: str) -> Iterator[Any]:
         loader = DataLoader[Any](
@@ -126,6 +133,7 @@ PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
     "the hook on threads": (_threads, "c10856ec1c11fddc"),
     "the order of backward passes": (_backward, "c53852a925dd44de"),
     "the digest of two training steps": (_training, "d6527b4d364e42c0"),
+    "the hook on a failed step": (_failed_step, "c883ff21dd7ccbce"),
     "the hook on DataLoader": (_loaders, "b6c54f68976af20a"),
-    "the keys of a DataLoader's batches": (_keyed_loaders, "bbc61e3843d2b249"),
+    "the keys of a DataLoader's batches": (_keyed_loaders, "5967d497a48896cd"),
 }

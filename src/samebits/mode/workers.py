@@ -4,14 +4,15 @@ import multiprocessing
 import sys
 from functools import wraps
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from samebits.mode.refusal import UnsupportedError, callers, refusal
-from samebits.mode.scope import open_block
+from samebits.mode.scope import Block, edition, open_block, own_block
 
-_FORKED_INSIDE: WeakSet[_BaseDataLoaderIter] = WeakSet()
+_EDITIONS: WeakKeyDictionary[_BaseDataLoaderIter, int] = WeakKeyDictionary()  # of their workers
+SPAWNED_IN: list[Block] = []  # a block that `samebits run` opens in every new process too
 
 
 def note_new_workers() -> None:
@@ -21,13 +22,13 @@ def note_new_workers() -> None:
             loader = frame.f_locals["loader"]
             if loader.num_workers:
                 method = (loader.multiprocessing_context or multiprocessing).get_start_method()
-                if method != "fork":
+                if method != "fork" and own_block() not in SPAWNED_IN:
                     frame.f_locals["self"]._shutdown = True  # which its __del__ will look for
                     raise UnsupportedError(
                         f"a DataLoader's workers would start by {method}, outside the block. "
                         "Pass num_workers=0 or multiprocessing_context='fork'"
                     )
-                _FORKED_INSIDE.add(frame.f_locals["self"])
+                _EDITIONS[frame.f_locals["self"]] = edition()
             return
 
 
@@ -37,8 +38,9 @@ def watch_workers() -> None:
 
     @wraps(take)
     def checked(batches: _MultiProcessingDataLoaderIter) -> Any:
-        if open_block() and batches not in _FORKED_INSIDE:
-            reason = "a DataLoader's workers were started outside the block. Iterate over it inside"
+        if open_block() and _EDITIONS.get(batches) != edition():
+            where = "in another edition" if batches in _EDITIONS else "outside the block"
+            reason = f"a DataLoader's workers were started {where}. Make it anew inside"
             raise refusal("a batch", reason)
         return take(batches)  # type: ignore[no-untyped-call]
 

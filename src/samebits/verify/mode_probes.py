@@ -113,6 +113,25 @@ def _several_blocks(device: torch.device) -> list[Tensor]:
     ]
 
 
+def _other_types(device: torch.device) -> list[Tensor]:
+    def spectra(x: Tensor) -> Tensor:
+        window = torch.hann_window(12, device=device)
+        found = torch.stft(x.flatten(1), 12, window=window, return_complex=True)
+        return torch.fft.irfft(found * torch.polar(x[0, 0, :1], x[0, 1, :1])) * found.abs().mean()
+
+    calls: list[Callable[..., Tensor]] = [
+        *(torch.linalg.inv, torch.linalg.det, torch.logdet, torch.linalg.svdvals, spectra),
+        lambda x: torch.linalg.solve(x, x.mT),
+        lambda x: torch.linalg.eigh(x)[1],
+        lambda x: torch.linalg.lstsq(x[..., :3], x[..., 3:])[0],
+        *(
+            lambda x, t=t: (x.to(t) @ x.to(t)).softmax(1) / 3
+            for t in (torch.bfloat16, torch.float16)
+        ),
+    ]
+    return _differentiated(calls, [(2, 5, 5)], device)
+
+
 class _Residual(nn.Module):
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
@@ -257,6 +276,7 @@ _operations(
     lambda x, y: functional.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
 )
 _probe("optimizers", _optimizers)
+_probe("linear algebra, FFTs and half precision", _other_types, [2])
 _probe("several blocks, and kernels of other shapes", _several_blocks, [2])
 for _name, _body in _BODIES.items():
     _probe(f"training, {_name}", partial(_trained, _body))

@@ -22,7 +22,7 @@ from samebits.mode.calls import (  # noqa: F401 (importing them fills the table)
     sampling,
 )
 from samebits.mode.calls.table import REPLACEMENTS
-from samebits.mode.scope import Scope
+from samebits.mode.scope import Scope, is_tracing
 
 _OFFERS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 _LOOKED_INTO = ("torch.nn.functional", "torch.functional", "torch.autograd")
@@ -42,7 +42,7 @@ class ExactCalls(TorchFunctionMode):
         function = REPLACEMENTS.get(func)
         if function is None and type(func) is FunctionType:
             function = _looked_into(func)
-        if function is None or self._scope.outermost is None:
+        if function is None or self._scope.outermost is None or is_tracing():
             return func(*args, **kwargs or {})
         with self:
             return function(*args, **kwargs or {})

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from samebits.mode.calls.table import replaces
+from samebits.mode.half import rounding_once
 from samebits.mode.refusal import refusal
 
 Maybe = Tensor | None
@@ -134,6 +135,7 @@ def group_norm(
 
 
 @replaces(torch.rms_norm)
+@rounding_once
 def rms_norm(
     input: Tensor, normalized_shape: list[int], weight: Maybe = None, eps: float | None = None
 ) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from samebits.mode.calls.layers import dropout
 from samebits.mode.calls.table import replaces
+from samebits.mode.half import rounding_once
 from samebits.mode.scope import edition
 
 _OWN = torch.ops.samebits  # declared in rules/pairwise.py
@@ -59,6 +60,7 @@ def _stacks_for_lean(*tensors: Tensor) -> list[Tensor] | None:
 
 
 @replaces(functional.scaled_dot_product_attention)
+@rounding_once
 def attention(
     query: Tensor,
     key: Tensor,
@@ -87,7 +89,7 @@ def attention(
     args = [x if x.ndim == 4 else x.reshape(-1, heads, *x.shape[-2:]) for x in stacks + masks]
     options = [*[None] * (mask is None), is_causal, dropout_p, _OWN.stream() if dropout_p else 0]
     result = _Lean.apply("attention", _attention, *args, *options)
-    return result if len(shape) == 3 else result.view(*shape, -1)
+    return result if len(shape) == 3 else result.reshape(*shape, -1)
 
 
 def _attention(
@@ -116,6 +118,7 @@ def _attention(
 
 
 @replaces(torch.cdist)
+@rounding_once
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
     stacks = _stacks_for_lean(x1, x2)
     if stacks is None or not 0 < p < math.inf or x1.size(-1) != x2.size(-1):

@@ -148,7 +148,7 @@ def _frexp(to: Convert, x: Value) -> tuple[Value, Value]:
     return is_ordinary.choose(fraction, x), is_ordinary.choose(exponent, 0)
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], Value]] = {
+OPERATORS: dict[str, Callable[[Any, Any], Value]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge")},
     "div": operator.truediv,
     "rsub": lambda a, b: b - a,
@@ -166,7 +166,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Value]] = {
 
 # Each takes a converter, and then the operation's own arguments.
 LOWERED: dict[str, Callable[..., Any]] = {
-    **{name: _binary(function) for name, function in _OPERATORS.items()},
+    **{name: _binary(function) for name, function in OPERATORS.items()},
     **{name: _unary(name) for name in ("neg", "abs", "round", "floor", "trunc")},
     "reciprocal": lambda to, x: to(1.0) / x,
     "sign": lambda to, x: to(x > 0) - (x < 0),

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from samebits.mode.kernels.graph import TYPES, Graph, Node, Positions, bits_of, graph
-from samebits.mode.kernels.lowering import LOWERED, Builder, Value
+from samebits.mode.kernels.lowering import LOWERED, OPERATORS, Builder, Value
 from samebits.mode.safe import plain_name
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -156,9 +156,10 @@ class _Tracer(TorchDispatchMode):
         given = [self.value(arg) for arg in args]
         result = op(*args, **kwargs)
         results = [result] if isinstance(result, Tensor) else result
-        # A comparison is made in its operands' common type, and all else in the result's.
-        is_comparison = name in ("eq", "ne", "lt", "le", "gt", "ge")
-        dtype = torch.result_type(*args) if is_comparison else results[0].dtype
+        dtype = results[0].dtype
+        if name in OPERATORS:  # which compute in their operands' common type, even in place
+            common = torch.result_type(*args[:2])
+            dtype = common if common.is_floating_point or dtype == torch.bool else dtype
         options = {key: option for key, option in kwargs.items() if key != "out"}
         found = LOWERED[name](self.builder.converter(dtype), *given, **options)
         for x, value in zip(results, [found] if isinstance(found, Value) else found, strict=True):

@@ -25,6 +25,8 @@ def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
         return grid.correlate(x, weight, window, groups)
     images = _Images.of(x, groups, len(weight), window.padding, window.padding)
     result = x.new_empty(shape)
+    if any(y.movedim(1, -1).is_contiguous() and not y.is_contiguous() for y in (x, weight)):
+        result = x.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)  # as in torch
     images.contract(_windows(images, weight, result, window), weight, result)
     return result
 

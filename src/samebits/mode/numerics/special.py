@@ -1,4 +1,4 @@
-"""The error function and the gamma function, and their relatives."""
+"""The error function, the gamma function, Bessel's and their relatives."""
 
 import math
 
@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics.basic import ROOT_HALF, in_blocks, polynomial, sqrt
-from samebits.mode.numerics.exponential import exp, log, log1p
+from samebits.mode.numerics.exponential import exp, log, log1p, power
 from samebits.mode.numerics.trigonometric import sin_cos
+from samebits.mode.refusal import UnsupportedError
 
 TWO_OVER_ROOT_PI = 1.1283791670955126
 _LOG_PI = 1.1447298858494002
@@ -33,6 +34,9 @@ _ERFC_FIT = {
 }  # fmt: skip
 _ERF_SERIES = tuple(
     TWO_OVER_ROOT_PI * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(13)
+)
+_ERFCX_SERIES = tuple(
+    TWO_OVER_ROOT_PI / 2 * math.prod(0.5 - n for n in range(1, k + 1)) for k in range(8)
 )
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _LGAMMA_SERIES = tuple(b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))
@@ -118,3 +122,58 @@ def trigamma(x: Tensor) -> Tensor:
     for step in range(_SHIFT):
         result = result + ((z + step) * (z + step)).reciprocal()
     return torch.where(x < 0, (sine * sine).reciprocal() * (math.pi * math.pi) - result, result)
+
+
+def erfcx(x: Tensor) -> Tensor:
+    """exp(x * x) * erfc(x), for float64."""
+    size = x.abs()
+    near = polynomial((size - 3.0) / (size + 3.0), _ERFC_FIT[x.dtype]) / (size + 3.0)
+    far = polynomial((size * size).reciprocal(), _ERFCX_SERIES) / size
+    result = torch.where(size < _ERFC_LIMIT[x.dtype], near, far)
+    return torch.where(x < 0, exp(x * x) * 2.0 - result, result)
+
+
+def log_normal_cdf(x: Tensor) -> Tensor:
+    """For float64."""
+    t = x * ROOT_HALF
+    return torch.where(x < -1, log(erfcx(-t) * 0.5) - x * x * 0.5, log1p(erfc(t) * -0.5))
+
+
+def normal_quantile(p: Tensor) -> Tensor:
+    """For float64. In the tails, by Newton's method on the logarithm."""
+    wanted = log(torch.minimum(p, -p + 1.0))
+    x = -sqrt(wanted * -2.0)
+    for _ in range(7):
+        x = x - (log_normal_cdf(x) - wanted) * erfcx(x * -ROOT_HALF) * (
+            ROOT_HALF * 2 / TWO_OVER_ROOT_PI
+        )
+    x = x.masked_fill(wanted == -math.inf, -math.inf)
+    middle = erfinv(p * 2.0 - 1.0) * (2 * ROOT_HALF)
+    return torch.where((p - 0.5).abs() < 0.4, middle, torch.where(p < 0.5, x, -x))
+
+
+def scaled_bessel(order: int, x: Tensor) -> Tensor:
+    """exp(-|x|) times the modified Bessel function of order 0 or 1, for float64."""
+    size = x.abs()
+    series = tuple(1 / (math.factorial(k) * math.factorial(k + order)) for k in range(45))
+    near = polynomial(x * x * 0.25, series) * exp(-size) * (size * 0.5 if order else 1.0)
+    steps = [((2 * k - 1) * (2 * k - 1) - 4 * order) / (8 * k) for k in range(1, 25)]
+    far = polynomial(size.reciprocal(), tuple(math.prod(steps[:k], start=1.0) for k in range(25)))
+    result = torch.where(size < 20, near, far / sqrt(size * math.tau))
+    return torch.where(x < 0, -result, result) if order else result
+
+
+def zeta(s: Tensor, q: Tensor) -> Tensor:
+    """Hurwitz's, for float64: terms up to q = 30, and then Euler and Maclaurin's formula."""
+    if (q < -1e4).any():
+        raise UnsupportedError("its argument is below -10,000")
+    result, far = torch.zeros_like(q), q
+    while (is_near := far < 30).any():
+        result, far = result + power(far, -s).where(is_near, 0.0), far + is_near
+    first = power(far, -s)
+    result, term = result + first * far / (s - 1.0) + first * 0.5, first * s / far
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        result = result + term * (bernoulli / math.factorial(2 * k))
+        term = term * (s + (2 * k - 1)) * (s + 2 * k) / (far * far)
+    result = result.masked_fill((q <= 0) & (q == q.floor()), math.inf).masked_fill(s < 1, math.nan)
+    return result.masked_fill(s == 1, math.inf)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode import kernels
-from samebits.mode.numerics.basic import divide, wide
+from samebits.mode.numerics.basic import divide, is_single, power_of_two, wide
 from samebits.mode.numerics.grid import scattering
 from samebits.mode.refusal import require
 from samebits.mode.scope import edition
@@ -106,6 +106,42 @@ def _spans(found: tuple[int, ...]) -> list[tuple[int, int]]:
 
 def mean(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     return divide(total(x, dims, keepdim), count(x, dims))
+
+
+def _squared_gap(x: Tensor, centre: Tensor) -> Tensor:
+    gap = x - centre
+    return gap.mul_(gap)
+
+
+def _gaps(x: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
+    return x - centre, _squared_gap(x, centre)
+
+
+@kernels.fused
+def _corrected(centre: Tensor, gaps: Tensor, squares: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    shift = divide(gaps, n).nan_to_num_(0.0, 0.0, 0.0)
+    return centre + shift, (squares - shift * gaps).clamp_(min=0.0).add_(0.0)
+
+
+def moments(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
+    """The mean, and the sum of the squared gaps from it, with `dims` kept.
+
+    In edition 2 the gaps' own mean corrects both, so that equal values have no gap at all.
+    """
+    centre = mean(x, dims, True)
+    if edition() == 1:
+        return centre, total(_squared_gap(x, centre), dims, True)
+    gaps, squares = total_of(_gaps, [x, centre], dims, True)
+    return _corrected(centre, gaps, squares, count(x, dims))
+
+
+def in_range(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
+    """`wide` values whose squares neither overflow nor vanish, and the power of two taken out."""
+    if not is_single(x) or x.numel() == 0:
+        return wide(x), wide(x.new_ones(()))
+    exponent = torch.frexp(x.abs().amax(axes(x, dims), keepdim=True).nan_to_num_(1.0, 1.0))[1]
+    unit = power_of_two(exponent.clamp_(-126, 127), x.dtype)
+    return x / unit, unit
 
 
 def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:

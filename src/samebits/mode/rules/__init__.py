@@ -8,10 +8,12 @@ from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
     creation,
     factorisations,
     foreach,
+    fourier,
     functions,
     indexing,
     linear,
     losses,
+    lu,
     norms,
     ordering,
     pairwise,
@@ -19,6 +21,8 @@ from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
     random,
     reductions,
     resizing,
+    special,
+    spectral,
 )
 from samebits.mode.rules.table import Rule, rule_for
 

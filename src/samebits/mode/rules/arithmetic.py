@@ -12,7 +12,7 @@ from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, floating, sqrt, wide
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.table import elementwise, rule, stored
-from samebits.mode.safe import is_defined_cast
+from samebits.mode.safe import CASTING, is_defined_cast
 
 Operand = Tensor | float
 
@@ -201,7 +201,7 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 @fused
 def saturated(x: Tensor) -> Tensor:
     """Floats cut to int64, with NaN as 0. A narrower integer type then keeps the low bits."""
-    bound = math.ldexp(1, 63)
+    x, bound = x if x.dtype == torch.float64 else x.float(), math.ldexp(1, 63)
     is_above = x >= bound
     within = x.masked_fill(is_above, 0.0).nan_to_num_(0.0).clamp_(min=-bound)
     return within.long().masked_fill_(is_above, (1 << 63) - 1024)
@@ -215,3 +215,11 @@ def to_copy(x: Tensor, **options: Any) -> Tensor:
 @rule("copy_")
 def copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     return target.copy_(source if is_defined_cast(source, target.dtype) else saturated(source))
+
+
+def _with_saturated_source(op: Any, x: Tensor, source: Tensor, *args: Any) -> Tensor:
+    return op(x, saturated(source).to(x.dtype), *args)
+
+
+for _name in CASTING:
+    rule(_name)(partial(_with_saturated_source, getattr(torch.ops.aten, _name)))

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics.basic import sqrt, wide
+from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import new_rule, rule, same_type
 
 
-def _working_copy(a: Tensor, *, square: bool = False) -> Tensor:
+def working_copy(a: Tensor, *, square: bool = False) -> Tensor:
     if a.ndim < 2 or not a.is_floating_point() or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"Expected floating point {kind}, but got {a.dtype} {list(a.shape)}")
@@ -22,15 +23,10 @@ def _reflect_(block: Tensor, vector: Tensor, factor: Tensor) -> None:
     block.sub_(vector * (total(vector * block, -2, True) * factor))
 
 
-@rule("linalg_qr")
-def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
-    """By Householder's reflections, with LAPACK's signs."""
-    if mode not in ("reduced", "complete", "r"):
-        raise RuntimeError(f"qr received unrecognized mode {mode!r}")
-    r, reflections = _working_copy(a), []
-    working = r.dtype
-    rows, columns = a.shape[-2:]
-    for k in range(min(rows, columns)):
+def _triangulate_(r: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """By Householder's reflections, with LAPACK's signs. Returns their vectors and factors."""
+    reflections = []
+    for k in range(min(r.shape[-2:])):
         head, below = r[..., k : k + 1, k : k + 1], r[..., k + 1 :, k : k + 1]
         is_done = (rest := total(below * below, -2, True)) == 0
         length = sqrt(head * head + rest)
@@ -39,20 +35,63 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
         factor = (diagonal - head) / diagonal
         reflections.append((vector.masked_fill_(is_done, 0.0), factor.masked_fill_(is_done, 0.0)))
         _reflect_(r[..., k:, k:], *reflections[-1])
-    rank = rows if mode == "complete" else min(rows, columns)
-    r = r[..., :rank, :].triu().to(a.dtype)
-    if mode == "r":
-        return a.new_empty(0), r
-    q = torch.eye(rows, rank, dtype=working, device=a.device).repeat(*a.shape[:-2], 1, 1)
+    return reflections
+
+
+def _orthogonal(reflections: list[tuple[Tensor, Tensor]], like: Tensor, columns: int) -> Tensor:
+    q = torch.eye(like.shape[-2], columns, dtype=like.dtype, device=like.device)
+    q = q.repeat(*like.shape[:-2], 1, 1)
     for k in reversed(range(len(reflections))):
         _reflect_(q[..., k:, k:], *reflections[k])
-    return q.to(a.dtype), r
+    return q
+
+
+@rule("linalg_qr")
+def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"qr received unrecognized mode {mode!r}")
+    reflections = _triangulate_(r := working_copy(a))
+    rank = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
+    q = a.new_empty(0) if mode == "r" else _orthogonal(reflections, r, rank)
+    return q.to(a.dtype), r[..., :rank, :].triu().to(a.dtype)
+
+
+@new_rule("geqrf")
+def packed_qr(a: Tensor) -> tuple[Tensor, Tensor]:
+    reflections = _triangulate_(r := working_copy(a))
+    factors = r.new_zeros(*a.shape[:-2], len(reflections))
+    for k, (vector, factor) in enumerate(reflections):
+        r[..., k + 1 :, k], factors[..., k] = vector[..., 1:, 0], factor[..., 0, 0]
+    return r, factors
+
+
+def _unpacked(packed: Tensor, factors: Tensor, columns: int) -> Tensor:
+    vectors = working_copy(packed)
+    vectors.diagonal(0, -2, -1).fill_(1.0)
+    each = enumerate(factors[..., None, None].unbind(-3))
+    return _orthogonal(
+        [(vectors[..., k:, k : k + 1], factor) for k, factor in each], vectors, columns
+    )
+
+
+@new_rule("linalg_householder_product")
+def householder_product(packed: Tensor, factors: Tensor) -> Tensor:
+    return _unpacked(packed, factors, packed.shape[-1])
+
+
+@new_rule("ormqr")
+def times_q(
+    packed: Tensor, factors: Tensor, x: Tensor, left: bool = True, transpose: bool = False
+) -> Tensor:
+    q = _unpacked(packed, factors, packed.shape[-2])
+    q = q.mT if transpose else q
+    return product(q, x) if left else product(x, q)
 
 
 @rule("linalg_cholesky_ex")
 def cholesky(a: Tensor, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """The factor, and the order of the first minor that is not positive, or 0."""
-    lower = _working_copy(a.mT if upper else a, square=True)
+    lower = working_copy(a.mT if upper else a, square=True)
     failed_at = a.new_zeros(a.shape[:-2], dtype=torch.int32)
     for k in range(a.shape[-1]):
         pivot = lower[..., k, k]
@@ -71,8 +110,8 @@ def solve_triangular(
     if not left:
         return solve_triangular(a.mT, b.mT, not upper, True, unitriangular).mT
     same_type(a, b)
-    matrix, size = _working_copy(a, square=True), a.shape[-1]
-    x = _working_copy(b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), size, -1))
+    matrix, size = working_copy(a, square=True), a.shape[-1]
+    x = working_copy(b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), size, -1))
     if b.shape[-2] != size:
         raise RuntimeError(f"solve_triangular: Incompatible shapes {a.shape} and {b.shape}")
     for k in reversed(range(size)) if upper else range(size):

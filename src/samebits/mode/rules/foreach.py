@@ -14,7 +14,7 @@ _LOOPED = """
 """.split()  # noqa: SIM905
 
 
-def _looped(function: Rule, *args: Any, **kwargs: Any) -> list[Tensor]:
+def looped(function: Rule, *args: Any, **kwargs: Any) -> list[Tensor]:
     # A tensor with an axis holds one number for each member of the lists.
     args = tuple(arg.tolist() if isinstance(arg, Tensor) and arg.ndim else arg for arg in args)
     length = next(len(arg) for arg in args if isinstance(arg, list))
@@ -22,12 +22,12 @@ def _looped(function: Rule, *args: Any, **kwargs: Any) -> list[Tensor]:
     return [function(*row, **kwargs) for row in zip(*columns, strict=True)]
 
 
-def _looped_in_place(function: Rule, *args: Any, **kwargs: Any) -> None:
-    _looped(function, *args, **kwargs)
+def looped_in_place(function: Rule, *args: Any, **kwargs: Any) -> None:
+    looped(function, *args, **kwargs)
 
 
 for _name in _LOOPED:
-    for _suffix, _loop in (("", _looped), ("_", _looped_in_place)):
+    for _suffix, _loop in (("", looped), ("_", looped_in_place)):
         if _function := named(_name + _suffix):
             rule(f"_foreach_{_name}{_suffix}")(partial(_loop, _function))
 

@@ -11,6 +11,7 @@ from samebits.mode.numerics.basic import Function, floating, wide
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.arithmetic import Operand, promoted
 from samebits.mode.rules.table import elementwise
+from samebits.mode.scope import edition
 
 _IN_OWN_TYPE: dict[str, Function] = {
     "sqrt": basic.sqrt,
@@ -59,12 +60,12 @@ def _widened(function: Function, x: Tensor) -> Tensor:
     return function(wide(x)).to(x.dtype)
 
 
-def _in_float64(function: Function, x: Tensor) -> Tensor:
+def in_float64(function: Function, x: Tensor) -> Tensor:
     x = floating(x)
     return function(x.double()).to(x.dtype)
 
 
-for _how, _functions in (_in_own_type, _IN_OWN_TYPE), (_widened, _WIDE), (_in_float64, _IN_FLOAT64):
+for _how, _functions in (_in_own_type, _IN_OWN_TYPE), (_widened, _WIDE), (in_float64, _IN_FLOAT64):
     for _name, _function in _functions.items():
         elementwise(_name)(partial(_how, _function))
 
@@ -97,9 +98,12 @@ def atan2(a: Tensor, b: Tensor) -> Tensor:
 
 @elementwise("polygamma")
 def polygamma(order: int, x: Tensor) -> Tensor:
+    if order > 1 and edition() == 1:
+        raise UnsupportedError("in edition 1, only orders 0 and 1 have an exact form")
     if order > 1:
-        raise UnsupportedError("only orders 0 and 1 have an exact form")
-    return _in_float64(special.trigamma if order else special.digamma, x)
+        factor = float(math.factorial(order) * (1 if order % 2 else -1))
+        return in_float64(lambda q: special.zeta(torch.full_like(q, order + 1), q) * factor, x)
+    return in_float64(special.trigamma if order else special.digamma, x)
 
 
 @elementwise("polygamma_")

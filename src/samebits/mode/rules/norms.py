@@ -7,8 +7,7 @@ from torch import Tensor
 
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, rsqrt
-from samebits.mode.numerics.sums import count, mean, total_of
-from samebits.mode.rules.reductions import squared_gap
+from samebits.mode.numerics.sums import count, moments, total_of
 from samebits.mode.rules.table import rule, same_type
 
 Maybe = Tensor | None
@@ -17,8 +16,7 @@ Wanted = Sequence[bool]
 
 def _moments(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the variance and the inverse deviation."""
-    centre = mean(x, dims, True)
-    squares = total_of(squared_gap, [x, centre], dims, True)
+    centre, squares = moments(x, dims)
     return centre, *_spread(squares, count(x, dims), eps)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.rules.table import elementwise, rule
+from samebits.mode.rules.table import elementwise, new_rule, rule
 from samebits.mode.safe import SELECTING
 
 Pair = tuple[Tensor, Tensor]
@@ -66,6 +66,16 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor |
     if x.is_floating_point():
         values = values.masked_fill(has_nan, math.nan)
     return values, torch.where(has_nan, first_nan, indices)
+
+
+@new_rule("nanmedian")
+def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Pair:
+    if dim is None:
+        return nanmedian(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)
+    rows = torch.atleast_1d(x)
+    middle = ((~rows.isnan()).sum(dim, keepdim=True) - 1).clamp_(min=0) // 2  # NaNs sort last
+    values, indices = (part.gather(dim, middle) for part in sort(rows, dim))
+    return (values, indices) if keepdim and x.ndim else (values.squeeze(dim), indices.squeeze(dim))
 
 
 @rule("mode")

@@ -97,6 +97,8 @@ def _parts(
 def attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
     """For tensors shaped (samples, heads, length, features), and a query that has been scaled."""
     result = query.new_empty(*query.shape[:3], value.shape[3])
+    if result.shape == query.shape:  # torch lays it out so, and users' views count on that
+        result = torch.empty_like(query)
     for queries, keys, weights, _, factors in _parts(query, key, *options):
         product(weights if factors is None else weights.mul_(factors), value[keys], result[queries])
     return result

@@ -79,28 +79,32 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return result if keepdim else result.squeeze(found)
 
 
-def squared_gap(x: Tensor, centre: Tensor) -> Tensor:
-    gap = x - centre
-    return gap.mul_(gap)
+def _spread(
+    x: Tensor, dim: Dims, correction: float | None, keepdim: bool, *, is_root: bool
+) -> tuple[Tensor, Tensor]:
+    _require_floats(x)
+    given, unit = sums.in_range(x, dim)
+    centre, squares = sums.moments(given, dim)
+    variance = divide(
+        squares, max(0, sums.count(x, dim) - (1 if correction is None else correction))
+    )
+    found = sqrt(variance) * unit if is_root else variance * unit * unit, centre * unit
+    spread, centre = (part if keepdim else part.squeeze(sums.axes(x, dim)) for part in found)
+    return spread.to(x.dtype), centre.to(x.dtype)
 
 
 @rule("var_mean")
 def var_mean(
     x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
-    given = _widened(x)
-    centre = sums.mean(given, dim, True)
-    freedom = max(0, sums.count(x, dim) - (1 if correction is None else correction))
-    variance = divide(total_of(squared_gap, [given, centre], dim, keepdim), freedom)
-    return variance.to(x.dtype), centre.view(variance.shape).to(x.dtype)
+    return _spread(x, dim, correction, keepdim, is_root=False)
 
 
 @rule("std_mean")
 def std_mean(
     x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
-    variance, centre = var_mean(_widened(x), dim, correction, keepdim)
-    return sqrt(variance).to(x.dtype), centre.to(x.dtype)
+    return _spread(x, dim, correction, keepdim, is_root=True)
 
 
 @rule("var")
@@ -117,18 +121,17 @@ def std(
     return std_mean(x, dim, correction, keepdim)[0]
 
 
-def _widened(x: Tensor) -> Tensor:
+def _require_floats(x: Tensor) -> None:
     if not x.is_floating_point():
         raise RuntimeError(f"Expected a floating point tensor as input. Got {x.dtype}")
-    return wide(x)
 
 
 @rule("linalg_vector_norm", "norm")
 def norm(
     x: Tensor, order: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: Type = None
 ) -> Tensor:
-    x = _cast(x, dtype)
-    given = _widened(x)
+    _require_floats(x := _cast(x, dtype))
+    given = wide(x)
     if order is None or order == 2:
         result = sqrt(total_of(torch.mul, [given, given], dim, keepdim))
     elif math.isinf(order):

@@ -16,6 +16,7 @@ Registered = TypeVar("Registered", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 _LIBRARY = torch.library.Library("samebits", "FRAGMENT")
+SINCE_EDITION_2: set[str] = set()
 _ELEMENTWISE: set[str] = set()
 
 
@@ -33,6 +34,12 @@ def rule(*names: str) -> Callable[[Registered], Registered]:
         return function
 
     return register
+
+
+def new_rule(*names: str) -> Callable[[Registered], Registered]:
+    """`rule`, for an operation that edition 1 refuses."""
+    SINCE_EDITION_2.update(names)
+    return rule(*names)
 
 
 def elementwise(*names: str) -> Callable[[Registered], Registered]:
@@ -66,11 +73,11 @@ def named(name: str) -> Rule | None:
     return fused(_in_place(function)) if name[:-1] in _ELEMENTWISE else _in_place(function)
 
 
-def rule_for(op: OpOverload) -> Rule | None:
+def rule_for(op: OpOverload, prefix: str = "") -> Rule | None:
     """A function to call in place of `op`, if there is one."""
-    name = op._schema.name.removeprefix("aten::")
+    name = prefix + op._schema.name.removeprefix("aten::")
     overload = op._schema.overload_name.removesuffix("_out")
-    function = RULES.get(f"{plain_name(op)}.{overload}") or named(name)
+    function = RULES.get(f"{prefix}{plain_name(op)}.{overload}") or named(name)
     outs = [argument.name for argument in op._schema.arguments if argument.is_out]
     return _into(function, outs) if function and outs else function
 

@@ -1,0 +1,122 @@
+"""`random`, numpy and torch's own generators, where they would ask the system for a seed."""
+
+import itertools
+import os
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from samebits.arithmetic.portable import streams
+from samebits.commands.run.patching import wrap
+
+_MACHINERY = ("random", "numpy", "samebits")
+
+
+@dataclass
+class _Seeds:
+    """Counted for each function that asks, so that no library's own need moves the script's."""
+
+    seed: int
+    asked: Counter[str] = field(default_factory=Counter)
+
+
+_current = _Seeds(0)
+
+
+def derived(seed: int, *purpose: str | int) -> int:
+    return streams.key(seed, *purpose) % 2**63
+
+
+def _asker() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__", "").replace("__mp_main__", "__main__")
+    return f"{module} {frame.f_code.co_name}"
+
+
+def _next_seed() -> int:
+    _current.asked[asker := _asker()] += 1
+    return derived(_current.seed, asker, _current.asked[asker])
+
+
+def _start(seed: int) -> None:
+    global _current
+    _current = _Seeds(seed)
+    random.seed(seed)
+    np.random.seed(seed if 0 <= seed < 2**32 else divmod(seed % 2**64, 2**32))
+
+
+def source(seed: int) -> Callable[[], AbstractContextManager[None]]:
+    """Within each use of the context, draws follow from `seed`, and carry on from the last use."""
+    own: list[Any] = []
+
+    def state() -> list[Any]:
+        return [_current, random.getstate(), np.random.get_state(legacy=False)]
+
+    def restore(seeds: _Seeds, of_python: Any, of_numpy: Any) -> None:
+        global _current
+        _current = seeds
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+    @contextmanager
+    def active() -> Iterator[None]:
+        outer = state()
+        restore(*own) if own else _start(seed)
+        try:
+            yield
+        finally:
+            own[:] = state()
+            restore(*outer)
+
+    return active
+
+
+def take_over(seed: int) -> None:
+    def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
+        # Two runs at once must not choose the same names for their temporary files.
+        is_ours = a is None and not _asker().startswith("tempfile ")
+        original(generator, _next_seed() if is_ours else a, version)
+
+    wrap(random.Random, "seed", seed_python)
+    random.seed = vars(random)["_inst"].seed
+    vars(np.random.bit_generator)["randbits"] = lambda bits: _next_seed()
+    _seed_torch_generators()
+    forks, latest = itertools.count(), [0]
+
+    def before_fork() -> None:
+        latest[0] = derived(_current.seed, "fork", next(forks))
+
+    def in_child() -> None:  # where Python has just seeded `random` from the system
+        global _current
+        _current = _Seeds(latest[0])
+        random.seed(latest[0])
+
+    os.register_at_fork(before=before_fork, after_in_child=in_child)
+    _start(seed)
+
+
+def _seed_torch_generators() -> None:
+    import torch
+
+    original = torch.Generator
+
+    class Kind(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, x: object) -> bool:
+            return isinstance(x, original) if cls is Generator else super().__instancecheck__(x)
+
+    class Generator(original, metaclass=Kind):  # type: ignore[misc,valid-type]
+        __module__, __qualname__ = "torch", "Generator"  # so that its pickle loads anywhere
+
+        def seed(self) -> int:
+            return int(self.manual_seed(_next_seed()).initial_seed())
+
+    vars(torch)["Generator"] = Generator
+    torch.seed = torch.random.seed = lambda: torch.manual_seed(_next_seed()).initial_seed()

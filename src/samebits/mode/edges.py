@@ -1,0 +1,81 @@
+"""Warnings for training that is partly outside the block, where nothing can be refused."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch.optim import Optimizer
+
+from samebits.mode.refusal import callers, users_frames
+from samebits.mode.scope import THREAD, open_block
+
+# By address, which keeps nothing alive. One that is used again can only hide a warning.
+_SET_INSIDE: set[int] = set()  # parameters that were made, and memory that was filled
+
+
+def _warn(message: str) -> None:
+    here = sys._getframe()
+    level = list(callers(here)).index(next(users_frames(here), here)) + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def note_filled(x: Tensor) -> None:
+    """An initialiser or `load_state_dict` has set all of `x`."""
+    _SET_INSIDE.add(x.data_ptr())
+
+
+def watch_parameters() -> None:
+    new = Parameter.__new__
+
+    @wraps(new)
+    def noted(cls: type[Parameter], *args: Any, **kwargs: Any) -> Parameter:
+        parameter = new(cls, *args, **kwargs)
+        if open_block():
+            _SET_INSIDE.add(id(parameter))
+        return parameter
+
+    Parameter.__new__ = staticmethod(noted)  # type: ignore[assignment,method-assign]
+
+
+def backward_inside(leaves: list[Tensor]) -> None:
+    THREAD.unstepped = frozenset(map(id, leaves))
+    unknown = [x for x in leaves if id(x) not in _SET_INSIDE and isinstance(x, Parameter)]
+    if not unknown:
+        return
+    _SET_INSIDE.update(map(id, unknown))
+    outer = torch.default_generator
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        unused = torch.Generator().manual_seed(outer.initial_seed())
+        if torch.equal(outer.get_state(), unused.get_state()):
+            return
+        found = [x.detach() for x in unknown if x.data_ptr() not in _SET_INSIDE and x.numel()]
+        is_drawn = any((x != x.flatten()[0]).any() for x in found if not x.is_meta)
+    if is_drawn:
+        _warn(
+            "these weights were made outside samebits.exact. If they were drawn there, and not "
+            "loaded, they differ between machines. Build or load the model inside the block."
+        )
+
+
+def backward_outside(roots: Iterable[Any]) -> None:
+    THREAD.unstepped = frozenset()
+    if any(root and root._sequence_nr() in made for root in roots for made in THREAD.nodes):
+        _warn(
+            "this backward pass starts from a result of samebits.exact, but runs outside the "
+            "block, so its gradients may differ between machines. Move it inside."
+        )
+
+
+def step(optimizer: Optimizer) -> None:
+    unstepped, THREAD.unstepped = THREAD.unstepped, frozenset()
+    weights = (x for group in optimizer.param_groups for x in group["params"])
+    if not open_block() and unstepped and any(id(x) in unstepped for x in weights):
+        _warn(
+            "this optimizer's step uses gradients from samebits.exact, but runs outside the "
+            "block, so its weights may differ between machines. Move it inside."
+        )

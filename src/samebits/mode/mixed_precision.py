@@ -1,0 +1,60 @@
+"""In edition 2, `autocast` and `GradScaler` are accepted and do nothing.
+
+Each device has its own list of operations to compute in half precision, and its own kernels.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from typing import Any
+
+import torch
+
+from samebits.mode.scope import edition, open_block
+
+
+@cache
+def _mention() -> None:
+    logging.getLogger(__name__).warning(
+        "samebits.exact computes in float32, so autocast and GradScaler do nothing."
+    )
+
+
+def _is_overruled(is_enabled: bool) -> bool:
+    if is_enabled and edition() > 1 and open_block():
+        _mention()
+        return True
+    return False
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    """For a block that opens within `autocast`."""
+    devices = [name for name in ("cpu", "cuda") if _is_overruled(torch.is_autocast_enabled(name))]
+    for name in devices:
+        torch.set_autocast_enabled(name, False)
+    try:
+        yield
+    finally:
+        for name in devices:
+            torch.set_autocast_enabled(name, True)
+
+
+def overrule_mixed_precision() -> None:
+    enter = torch.autocast.__enter__
+
+    @wraps(enter)
+    def enter_disabled(context: Any) -> Any:
+        result = enter(context)  # type: ignore[no-untyped-call]
+        if _is_overruled(context._enabled):
+            torch.set_autocast_enabled(context.device, False)
+        return result
+
+    def is_scaling(scaler: Any) -> bool:
+        return vars(scaler)["_enabled"] and not _is_overruled(True)
+
+    torch.autocast.__enter__ = enter_disabled  # type: ignore[method-assign]
+    torch.amp.GradScaler._enabled = property(  # type: ignore[assignment]
+        is_scaling, lambda scaler, value: vars(scaler).update(_enabled=value)
+    )
