@@ -31,6 +31,8 @@ with h5py.File(out / "rows.h5", "w") as file:
     file["x"] = x.numpy()
 with tempfile.TemporaryDirectory() as scratch:
     pathlib.Path(scratch, "spare").write_text("x")
+with tempfile.NamedTemporaryFile(), tempfile.TemporaryFile():
+    np.savetxt(out / "rows.txt", x)
 shutil.rmtree("stale", ignore_errors=True)
 json.dump({"loss": model(x).sum().item(), "made": os.listdir(out)}, open("scores.json", "w"))
 print(time.time(), file=open("train.log", "a"))
@@ -78,7 +80,7 @@ def test_an_honest_run_matches_and_no_file_is_touched(folder):
     folder.write("scores.json", "edited since")
     before = folder.files()
     verdict = folder.run("--check", "receipt.json")
-    assert verdict.startswith("match: ") and "and 3 of its 6 outputs" in verdict
+    assert verdict.startswith("match: ") and "and 5 of its 7 outputs" in verdict
     assert "train.log differs" in verdict and "your scores.json is not the receipt's" in verdict
     assert folder.files() == before
 
@@ -95,6 +97,15 @@ def test_a_changed_input_is_named_before_training(folder, name):
     folder.write(name, (folder.root / name).read_text() + "\n")
     assert f"{name} has changed" in folder.run("--check", "receipt.json", status=1)
     assert not folder.said
+
+
+def test_a_write_that_cannot_be_sent_elsewhere_stops_the_check(folder):
+    folder.write("raw.py", "import io\nio.FileIO('raw.bin', 'w').write(b'1')")
+    folder.run("--receipt", "receipt.json", "raw.py")
+    assert list(folder.receipt()["outputs"]) == ["raw.bin"]
+    before = folder.files()
+    folder.run("--check", "receipt.json", status=3)
+    assert "cannot keep this from your raw.bin" in folder.said and folder.files() == before
 
 
 def test_a_missing_input_cannot_be_checked(folder):

@@ -20,6 +20,7 @@ from typing import Any, Literal, NamedTuple
 from weakref import WeakSet
 
 from samebits.base.cache import cache_folder
+from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest
 from samebits.commands.run.patching import wrap
 
@@ -187,6 +188,16 @@ class Journal:
         wrap(io, "open", self._open)
         builtins.open = io.open
         wrap(SourceFileLoader, "exec_module", self._import)
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """For what passes by the wrappers, such as `io.FileIO`. It cannot be sent elsewhere."""
+        if event != "open" or isinstance(arguments[0], int) or not arguments[1] or not is_watched():
+            return
+        with unwatched():
+            given = os.fsdecode(arguments[0])
+            if not os.path.isdir(given) and self.access(given, _use_of(arguments[1])) != given:
+                raise SamebitsError(f"a check cannot keep this from your {given}. Use `open`.")
 
     def through(self, arguments: list[Argument], call: Any, *args: Any, **kwargs: Any) -> Any:
         """`call`, with each of its paths passed through `access`."""
@@ -218,7 +229,8 @@ class Journal:
         return call(*values, **kwargs)
 
     def _open(self, call: Any, *args: Any, **kwargs: Any) -> Any:
-        file = self.through([Argument(0, "file")], call, *args, **kwargs)
+        paths = [] if kwargs.get("opener") else [Argument(0, "file")]  # an opener calls os.open
+        file = self.through(paths, call, *args, **kwargs)
         if file.writable():
             OPEN_FOR_WRITING.add(file)
         return file
@@ -237,6 +249,8 @@ class Journal:
 
 def _use_of(mode: str | int | None) -> Use:
     if isinstance(mode, int):  # the flags of os.open
+        if mode & os.O_DIRECTORY:  # as in O_TMPFILE too, which makes a file with no name
+            return "look"
         is_writing = mode & (os.O_WRONLY | os.O_RDWR)
         new = "w" if mode & (os.O_TRUNC | os.O_EXCL) else "a" if mode & os.O_APPEND else "+"
         mode = new if is_writing else "r"

@@ -15,7 +15,7 @@ from types import TracebackType
 from typing import Any
 
 from samebits.base.errors import SamebitsError, explained
-from samebits.commands.run import entropy, files, listings
+from samebits.commands.run import files, listings
 from samebits.commands.run.launch import Job
 from samebits.commands.run.patching import wrap
 from samebits.commands.run.receipt import Recording, new_journal
@@ -79,10 +79,11 @@ def _enter(seed: int, edition: int, journal: files.Journal | None) -> ExitStack:
     """Returns what is closed at exit, after the script's own threads and exit handlers."""
     closing, owner = ExitStack(), os.getpid()
     atexit.register(lambda: closing.close() if os.getpid() == owner else None)
-    # Before torch's import, since some modules keep their own names for `open` and `scandir`.
+    # Before numpy's import and torch's, since some modules keep their own names for `open` and `scandir`.
     if journal:
         journal.install()
     listings.sort_listings()
+    from samebits.commands.run import entropy
     from samebits.mode import exact, loading, scope, workers
 
     closing.enter_context(exact(seed, edition))

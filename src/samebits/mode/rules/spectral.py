@@ -19,6 +19,7 @@ from samebits.mode.rules.lu import are_vectors
 from samebits.mode.rules.ordering import sort
 from samebits.mode.rules.table import new_rule, same_type
 
+_FAILURE = vars(torch.linalg)["LinAlgError"]
 _SWEEPS = 60  # ten or so are usual
 
 
@@ -26,7 +27,7 @@ def _prepared(a: Tensor, *, square: bool = False) -> tuple[Tensor, Tensor]:
     """One stack of matrices whose squares cannot overflow, and what each was divided by."""
     x = working_copy(a, square=square).double().view(a.shape[:-2].numel(), *a.shape[-2:])
     if not x.isfinite().all():
-        raise torch._C._LinAlgError("the input matrix contained non-finite values")
+        raise _FAILURE("the input matrix contained non-finite values")
     peak = x.abs().amax((1, 2), keepdim=True) if x.numel() else x.new_ones(len(x), 1, 1)
     unit = binade(peak).clamp_(min=1e-300)
     return x / unit, unit
@@ -49,7 +50,7 @@ def _sweep(n: int, device: torch.device, rotate: Callable[[Tensor, Tensor], Tens
         moved = [rotate(p, q).any() for p, q in rounds]
         if not moved or not torch.stack(moved).any():
             return
-    raise torch._C._LinAlgError("the algorithm failed to converge")
+    raise _FAILURE("the algorithm failed to converge")
 
 
 @fused
