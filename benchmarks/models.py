@@ -26,7 +26,7 @@ WORKLOADS = MID_SIZED | EXAMPLES | PRETRAINED
 def training(name: str, edition: int | None, device: str) -> tuple[Callable[[], None], int]:
     """A function that trains on, and its steps. With no edition, it runs in plain torch."""
     torch.manual_seed(0)
-    with torch.device(device):
+    with samebits.exact(0, edition) if edition else nullcontext(), torch.device(device):
         model, loss, steps = WORKLOADS[name]()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 

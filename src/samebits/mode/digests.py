@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
 
+_PIECE = 1 << 16  # values, which then stay in the processor's cache
+
 
 def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
     """The SHA-256, in hex, of a module, a state dict or a tensor.
@@ -28,7 +30,8 @@ def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
         for path, value in _leaves(state, ()):
             if isinstance(value, Tensor):
                 found.update(json.dumps([path, str(value.dtype), value.shape]).encode())
-                found.update(_canonical(value).tobytes())
+                for piece in _canonical(value):
+                    found.update(piece)
             else:
                 found.update(json.dumps([path, value]).encode())
     return found.hexdigest()
@@ -50,12 +53,18 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
         )
 
 
-def _canonical(tensor: Tensor) -> np.ndarray:
+def _canonical(tensor: Tensor) -> Iterator[memoryview]:
     tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
-    if tensor.is_floating_point():
+    if is_float := tensor.is_floating_point():
         tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
-        tensor = (tensor + 0.0).masked_fill(tensor.isnan(), torch.nan)
-    array = tensor.numpy()
-    return array.astype(array.dtype.newbyteorder("<"), copy=False)
+    values = tensor.numpy().ravel()
+    for start in range(0, len(values), _PIECE):
+        piece = values[start : start + _PIECE]
+        if is_float:
+            with np.errstate(invalid="ignore"):
+                piece = piece + 0
+                if np.isnan(piece.min()):
+                    piece[np.isnan(piece)] = np.nan
+        yield piece.astype(piece.dtype.newbyteorder("<"), copy=False).data

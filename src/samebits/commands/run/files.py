@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from importlib.machinery import SourceFileLoader
 from itertools import accumulate
 from pathlib import Path
@@ -101,7 +101,12 @@ def ancestry(path: str) -> list[str]:
 
 
 def _within(path: str, *folders: str) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
+    return f"{path}/".startswith(_prefixes(folders))
+
+
+@cache
+def _prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{folder.rstrip('/')}/" for folder in folders)
 
 
 @dataclass
@@ -194,8 +199,10 @@ class Journal:
         """For what passes by the wrappers, such as `io.FileIO`. It cannot be sent elsewhere."""
         if event != "open" or isinstance(arguments[0], int) or not arguments[1] or not is_watched():
             return
+        given = os.fsdecode(arguments[0])
+        if given.endswith(".pyc") or sys._getframe(1).f_code is Journal.through.__code__:
+            return
         with unwatched():
-            given = os.fsdecode(arguments[0])
             if not os.path.isdir(given) and self.access(given, _use_of(arguments[1])) != given:
                 raise SamebitsError(f"a check cannot keep this from your {given}. Use `open`.")
 
@@ -238,7 +245,8 @@ class Journal:
     def _import(self, execute: Any, loader: SourceFileLoader, module: Any) -> None:
         if is_watched():
             with unwatched():
-                self.access(loader.path, "read")
+                if not _within(loader.path, *self._libraries):
+                    self.access(loader.path, "read")
         execute(loader, module)
         for path, argument in _OTHERS.get(loader.name, {}).items():
             *owners, name = path.split(".")

@@ -79,7 +79,7 @@ def _enter(seed: int, edition: int, journal: files.Journal | None) -> ExitStack:
     """Returns what is closed at exit, after the script's own threads and exit handlers."""
     closing, owner = ExitStack(), os.getpid()
     atexit.register(lambda: closing.close() if os.getpid() == owner else None)
-    # Before numpy's import and torch's, since some modules keep their own names for `open` and `scandir`.
+    # Before numpy and torch are imported, since they keep their own names for `open`.
     if journal:
         journal.install()
     listings.sort_listings()

@@ -8,6 +8,7 @@ from torch import Tensor
 from samebits.mode.calls.table import replaces
 from samebits.mode.numerics.basic import wide
 from samebits.mode.numerics.exponential import LN10
+from samebits.mode.rules.lu import are_vectors
 
 
 def _needs_gradient(x: Tensor) -> bool:
@@ -52,3 +53,17 @@ def log10(input: Tensor, **options: Any) -> Tensor:
         return _Log10.apply(input)
     with torch._C.DisableTorchFunction():
         return torch.log10(input, **options)
+
+
+@replaces(torch.linalg.solve)
+def solve(A: Tensor, B: Tensor, *, left: bool = True, **options: Any) -> Tensor:  # noqa: N803
+    """The value is the rule's, and its derivatives are those of a product with the inverse."""
+    is_followed = (_needs_gradient(A) or _needs_gradient(B)) and not options
+    with torch._C.DisableTorchFunction():
+        if not is_followed:
+            return torch.linalg.solve(A, B, left=left, **options)
+        x = torch.linalg.solve(A.detach(), B.detach(), left=left)
+    inverse = torch.linalg.inv(A.double())
+    b = B.double().unsqueeze(-1) if are_vectors(A, B) else B.double()
+    y = (inverse @ b if left else b @ inverse).view_as(x)
+    return x + (y - y.detach()).to(x.dtype)
