@@ -1,10 +1,10 @@
 # A stage depends on the folders that can change its output, so an edit reruns no more than that.
 stages:
-  check:  # it reruns when any setting changes; its output is constant, so nothing else does
+  check:  # it reruns when any setting changes, and its outputs seldom do
     cmd: python -m stages.check
-    deps: [stages/check.py]
+    deps: [stages/check.py, src/models]
     params: [params.yaml: ]
-    outs: [data/checked]
+    outs: [data/checked, data/model_task]
 
   fetch:
     cmd: python -m stages.fetch
@@ -50,6 +50,7 @@ stages:
     deps:
       - data/decoded
       - data/split
+      - data/model_task
       - stages/filter.py
       - src/samebits/filter
       - src/samebits/data
@@ -67,6 +68,7 @@ stages:
       - data/filtered/val.npy
       - data/filtered/preprocessing.json
       - data/filtered/row_use.json
+      - data/pretrained
       - stages/train.py
       - src/models
       - src/samebits/train

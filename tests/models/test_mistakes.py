@@ -20,7 +20,7 @@ def forward(*lines, init="pass"):
     [
         ("def build(:\n", r"SyntaxError.*\n  line 4: def build\(:"),
         ("import no_such_package\n", "ModuleNotFoundError.*no_such_package"),
-        ("from . import cnn\n", "line 4, imports another file"),
+        ("from .. import cnn\n", "line 4, imports another file"),
         ("import sibling\n", "line 4, imports another file"),
         ("for name in {'a', 'b'}: pass\n", "line 4, goes through a set"),
         ("a = set('xy')\nb = 'x' in a, sorted(a)\nc = list(a - {'x'})\n", "line 6, goes through"),

@@ -58,6 +58,19 @@ HIDDEN = {
     "a class attribute": NOISY.format(
         "steps = 0", "Extra.steps += self.training; return x * (1 + self.training * self.steps / 9)"
     ),
+    "a cached draw": "import functools\ndrawn = functools.cache(lambda n: torch.rand(n))\n"
+    + NOISY.format("pass", "return x * drawn(1) if self.training else x"),
+    "a cached method": "import functools\n"
+    + NOISY.format(
+        "drawn = staticmethod(functools.lru_cache(lambda: torch.rand(1)))",
+        "return x * self.drawn() if self.training else x",
+    ),
+    "a keyword's default": "def drawn(*, __kept={}): return __kept.setdefault(0, torch.rand(1))\n"
+    + NOISY.format("pass", "return x * drawn() if self.training else x"),
+    "a tensor's attribute": "kept = torch.zeros(1)\n"
+    + NOISY.format(
+        "pass", "return x * vars(kept).setdefault('a', torch.rand(1)) if self.training else x"
+    ),
     "a global generator": "draws = np.random.default_rng(0)\n"
     + NOISY.format("pass", "return x * draws.random() if self.training else x"),
 }
@@ -66,6 +79,7 @@ HIDDEN = {
 def trainer_of(shop, task="classify", rows=70, options=(), **changes):
     recipe = Recipe(**{"batch_size": 16, "epochs": 3, "lr": 0.02} | changes)
     used = asdict(recipe) | {"model": "own", "options": dict(options)}
+    del used["lr"]  # as `resolve` leaves it out for a file's own optimizer
     architecture = FromFile(ModelFile.read(shop.root / "src/models/own.py"), (9,), 3, used)
     data = examples(task, rows), examples(task, 20, 1)
     return FileTrainer(architecture, *data, recipe, torch.device("cpu"))

@@ -3,16 +3,19 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks import layouts
+from samebits.api.checking import model_task
 from samebits.base.yaml12 import read_yaml
 from samebits.data.decoded import Decoded
 from samebits.decode.stage import decode
 from samebits.evaluate.stage import evaluate
 from samebits.fetch.stage import fetch
 from samebits.filter.stage import filter_rows
+from samebits.ingest.draft import AddOptions, draft
 from samebits.project.settings import Settings
 from samebits.split.stage import split
 from samebits.train.stage import train
@@ -120,6 +123,22 @@ def small_copy(name, folder, server=None):
     return dataset
 
 
+def squares(path, rows=3000, side=16):
+    """Images of one square, with its place and brightness."""
+    x, y, level = np.random.default_rng(0).uniform(size=(3, rows, 1, 1))
+    across = np.arange(side) + 0.5
+    near = [np.clip(3 - abs(across - 3 - (side - 6) * at), 0, 1) for at in (x, y)]
+    images = near[0] * near[1].transpose(0, 2, 1) * (80 + 175 * level)
+    np.savez(path, images=images.astype(np.uint8), x=x.ravel(), y=y.ravel(), level=level.ravel())
+    return path
+
+
+def added(origin, out, **options):
+    """The catalog folder that `samebits add` would make."""
+    out.mkdir(exist_ok=True)
+    return draft("own", str(origin), AddOptions(**options), out).folder
+
+
 def own_dataset(folder, kind, files, **defaults):
     """A catalog folder for `files`, which maps names to bytes."""
     (folder / "source").mkdir(parents=True, exist_ok=True)
@@ -139,7 +158,7 @@ def decoded(dataset, out, **settings):
 
 def run_stages(dataset, out, /, **params):
     """All six stages. Returns the metrics."""
-    settings = Settings.read(dataset, params)
+    settings = replace(Settings.read(dataset, params), model_task=model_task(params))
     decoded(dataset, out, **params.get("decode", {}))
     split(out / "decoded", settings, out / "split")
     filter_rows(out / "decoded", out / "split", settings, out / "filtered")

@@ -17,6 +17,14 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             (faults.pop(0) if faults else serve)(self)
 
+    def do_HEAD(self):
+        """As Hugging Face's hub describes a file."""
+        content = self.server.files.get(self.path)
+        about = {"X-Repo-Commit": "c" * 40, "ETag": hashlib.sha256(content or b"").hexdigest()}
+        if content is None:
+            return self.reply(404, b"", about | {"X-Error-Code": "EntryNotFound"})
+        return self.reply(200, b"", about, len(content))
+
     @property
     def content(self):
         return self.server.files[self.path]

@@ -1,17 +1,47 @@
 """Check every setting that can be checked without the data."""
 
+import ast
+import logging
 from pathlib import Path
 from typing import Any
 
-from samebits.data.tasks import task_named
+from samebits.base.errors import choices
+from samebits.data.tasks import TASKS, task_named
 from samebits.dvc_tools.overrides import flatten, override_text
 from samebits.filter.settings import FilterSettings
+from samebits.project.catalog import model_path
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
 from samebits.split.settings import SplitSettings
 from samebits.train.settings import TrainSettings
 
+log = logging.getLogger(__name__)
+
 SECTIONS = (DecodeSettings, SplitSettings, FilterSettings, TrainSettings)
+
+
+def model_task(params: dict[str, Any]) -> str | None:
+    """The `TASK` of the model that `params` name. It is read, since running the file is slow."""
+    name = Settings({}, params).given("train").get("model")
+    if not (path := name is not None and model_path(str(name))):
+        return None
+    try:
+        statements = ast.parse(path.read_bytes()).body
+    except (SyntaxError, ValueError):  # train will say where
+        return None
+    found = None
+    for line in statements:
+        if isinstance(line, ast.Assign | ast.AnnAssign):
+            key = ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target)
+            task = line.value.value if isinstance(line.value, ast.Constant) else None
+            if key == "TASK" and task in TASKS:
+                found = str(task)
+            elif key == "TASK" or (key.lower() in ("task", "default_task") and task in TASKS):
+                log.warning(
+                    '`%s` in %s sets no default task. For that, write TASK = "NAME". %s',
+                    *(key, path.name, choices(TASKS)),
+                )
+    return found
 
 
 def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:

@@ -66,6 +66,19 @@ class TrainedModel(nn.Module):
         outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
         return on_grid.softmax(outputs).numpy()
 
+    @in_python_terms()
+    def encode(self, x: Any, **reading: Any) -> Any:
+        """Each row's codes, the same on every machine, if the model's file defines `encode`.
+
+        Args:
+            x: A batch of preprocessed inputs as a tensor, which gives a tensor. Or raw data as for
+                `predict`, which gives an array.
+            **reading: As for `predict`.
+        """
+        if not isinstance(x, Tensor):
+            return self.saved.codes(prepare(self.preprocessing, x, reading).x).numpy()
+        return self.saved.encode(x)
+
     def predictions(self, outputs: Tensor) -> np.ndarray:
         """The network's outputs as `predict` returns them.
 

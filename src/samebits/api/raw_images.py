@@ -18,7 +18,7 @@ from samebits.readers.parallel import ordered_map
 def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[np.ndarray, list[str]]:
     """The pixels, from 0 to `maximum`, and the names of the files if a path gave them."""
     if isinstance(raw, str | Path) and Path(raw).suffix.lower() == ".npz":
-        if (images := npz.take_images(str(raw), npz.read_arrays(Path(raw)))) is None:
+        if (images := npz.take_inputs(str(raw), npz.read_arrays(Path(raw)))) is None:
             raise SamebitsError(f"{raw} holds no images. Give an array of three or four axes.")
         return _from_array(images, fitted.shape, maximum), []
     if isinstance(raw, str | Path):

@@ -1,4 +1,4 @@
-"""Turn new rows or images into a model's inputs."""
+"""Turn new rows, images, signals or token ids into a model's inputs."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from samebits.api.raw_images import image_inputs
 from samebits.api.raw_tables import table_inputs
 from samebits.base.errors import SamebitsError
 from samebits.data.preprocessing import Preprocessing
+from samebits.readers.formats import npz
 from samebits.readers.tables.cells import Cells
 
 
@@ -26,5 +27,26 @@ def prepare(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
         raise SamebitsError(f"{raw} does not exist. Check the path.")
     if fitted.pixels:
         return Inputs(*image_inputs(fitted, fitted.pixels.maximum, raw))
+    if not fitted.columns:
+        return Inputs(fitted.scaled(_signals_or_tokens(fitted, raw)))
     x, cells = table_inputs(fitted, raw, reading)
     return Inputs(x, cells=cells)
+
+
+def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
+    wanted, origin = f"Give an array or an .npz of shape {('rows', *fitted.shape)}.", "the input"
+    if isinstance(raw, str | Path):
+        arrays = npz.read_arrays(Path(raw)) if Path(raw).suffix.lower() == ".npz" else {}
+        fitting = [name for name, array in arrays.items() if list(array.shape[1:]) == fitted.shape]
+        names = [name for name in fitting if name == fitted.reading.get("tokens")] or fitting
+        if len(names) != 1:
+            raise SamebitsError(f"{raw} has {len(names)} arrays that fit the model. {wanted}")
+        raw, origin = arrays[names[0]], f"{raw}: {names[0]}"
+    try:
+        x = np.asarray(raw)
+    except (ValueError, TypeError, RuntimeError):
+        raise SamebitsError(f"the input's rows differ in size. {wanted}") from None
+    x = x[None] if list(x.shape) == fitted.shape else x
+    if list(x.shape[1:]) != fitted.shape or x.dtype.kind not in "iuf":
+        raise SamebitsError(f"the input is {x.dtype} {x.shape}. {wanted}")
+    return npz.as_tokens(origin, x) if fitted.vocabulary else npz.as_signals(origin, x)

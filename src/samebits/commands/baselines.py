@@ -32,6 +32,8 @@ def baselines(
     """
     fitted, use = Preprocessing.read(filtered), RowUse.read(filtered)
     rows = read_splits(filtered)
+    if fitted.vocabulary:  # they would take the ids for amounts
+        return {}, None
 
     def inputs(some: np.ndarray) -> np.ndarray:
         x = fitted.inputs(decoded, some)

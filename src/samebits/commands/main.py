@@ -13,7 +13,7 @@ from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
 
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
-    *("init", "upgrade", "datasets", "add", "predict", "export", "report"),
+    *("init", "upgrade", "datasets", "add", "pin", "predict", "export", "report"),
     *("run", "sweep", "compare", "recover", "audit", "verify"),
 )
 

@@ -45,7 +45,8 @@ def level_codes(values: Sequence[Level], levels: Sequence[Level]) -> np.ndarray:
 class Decoded:
     """A decoded folder, memory-mapped.
 
-    `x` is uint8 images (N, C, H, W), or a table's numeric `columns` with NaN for missing.
+    `x` is uint8 images (N, C, H, W), float32 signals (N, C, L), int32 token ids (N, L), or a
+    table's numeric `columns` with NaN for missing.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -67,6 +68,18 @@ class Decoded:
     @property
     def is_images(self) -> bool:
         return self.x.ndim == 4
+
+    @property
+    def is_signals(self) -> bool:
+        return self.x.ndim == 3
+
+    @property
+    def is_tokens(self) -> bool:
+        return self.x.dtype.kind == "i"
+
+    @property
+    def is_table(self) -> bool:
+        return self.x.ndim == 2 and not self.is_tokens
 
     def optional(self, name: str) -> np.ndarray | None:
         """`clean` (the points before noise) or `parts` (the source's own split), if stored."""

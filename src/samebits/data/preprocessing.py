@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,6 @@ from samebits.base.storage import read_versioned
 from samebits.data.decoded import Decoded, Level, level_codes
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.data.tasks import Task, task_named
-
-FORMAT_VERSION = 2  # of preprocessing.json
 
 _BLOCK_ROWS = 16_384
 
@@ -71,7 +69,7 @@ class Column:
 class Preprocessing:
     task: str
     target: str | None
-    shape: list[int]  # of one input: channels, height and width, or one width
+    shape: list[int]  # of one input: channels with height and width or with length, or one width
     pixels: PixelScale | None
     columns: list[Column]
     classes: list[Level]
@@ -79,6 +77,9 @@ class Preprocessing:
     target_mean: list[float]
     target_std: list[float]
     reading: dict[str, Any]  # how raw rows or images were read, for new ones to be read alike
+    # From format version 3.
+    channels: list[list[float]] = field(default_factory=list)  # of signals: each one's mean and std
+    vocabulary: int = 0  # of token ids: the greatest, plus 1
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Preprocessing":
@@ -93,7 +94,11 @@ class Preprocessing:
         return cls.from_json(read_versioned(filtered / "preprocessing.json"))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {k: v for k, v in asdict(self).items() if v or k not in ("channels", "vocabulary")}
+
+    @property
+    def format_version(self) -> int:
+        return 3 if self.channels or self.vocabulary else 2
 
     @property
     def kind(self) -> Task:
@@ -120,11 +125,11 @@ class Preprocessing:
         return Examples(self.inputs(decoded, rows), y, self.pixels)
 
     def inputs(self, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
-        """uint8 images, or a table's float32 inputs."""
+        """uint8 images, int64 token ids, or float32 inputs."""
         size = len(rows) * math.prod(self.shape) * (1 if self.pixels else 4)
         require_memory(size, "the data", "Take a subset with filter.n_train or decode.stride.")
-        if self.pixels:
-            return np.asarray(decoded.x[rows])
+        if not self.columns:
+            return self.scaled(np.asarray(decoded.x[rows]))
         codes = {
             column.name: level_codes(decoded.factors[column.name].values, column.levels)
             for column in self.columns
@@ -136,6 +141,13 @@ class Preprocessing:
             return stored if column.levels is None else codes[column.name][stored]
 
         return self.encode(len(rows), read)
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """The inputs for an array of images, signals or token ids."""
+        if self.channels:
+            mean, std = np.array(self.channels, np.float32).T[:, :, None]
+            return np.asarray((x - mean) / std)
+        return x.astype(np.int64) if self.vocabulary else x
 
     def encode(self, rows: int, read: Callable[[Column, slice], np.ndarray]) -> np.ndarray:
         """A table's inputs, from a function that gives a column's numbers or codes."""

@@ -66,8 +66,8 @@ class Reconstruct(Task):
     name, rebuilds_input = "reconstruct", True
 
 
-CLASSIFY, REGRESS = Classify(), Regress()
-TASKS = {task.name: task for task in (CLASSIFY, REGRESS, Denoise(), Reconstruct())}
+CLASSIFY, REGRESS, RECONSTRUCT = Classify(), Regress(), Reconstruct()
+TASKS = {task.name: task for task in (CLASSIFY, REGRESS, Denoise(), RECONSTRUCT)}
 
 
 def task_named(name: object) -> Task:

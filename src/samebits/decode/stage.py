@@ -27,7 +27,6 @@ from samebits.readers.settings import DecodeSettings
 log = logging.getLogger(__name__)
 
 LARGEST_DECODED = 500 * 10**9
-_FORMAT_VERSION = 2
 _PIECE_BYTES = 1 << 21
 
 
@@ -82,7 +81,9 @@ def write_decoded(
             "settings": chosen.model_dump(exclude={"table"}),
         }
         meta["checksum"] = _checksum(partial, meta)
-        write_versioned(partial / "meta.json", meta, _FORMAT_VERSION)
+        write_versioned(
+            partial / "meta.json", meta, 3 if len(shape) == 3 or dtype.kind == "i" else 2
+        )
     held = "x".join(map(str, shape[1:])) + (" pixels" if is_images else " numbers")
     log.info("decoded: %s rows of %s; factors: %d", f"{shape[0]:,}", held, len(contents.factors))
 

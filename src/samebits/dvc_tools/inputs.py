@@ -4,12 +4,15 @@ DVC hashes them when the stage has ended. It would record the old result under t
 settings, call it up to date, and serve it from the run cache.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
+from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, is_clutter
 from samebits.base.yaml12 import read_yaml
+from samebits.dvc_tools.reads import UndeclaredReads
 
 
 class Inputs:
@@ -30,6 +33,14 @@ class Inputs:
                 "that of the new version. Run the same command again, after undoing the edit if it "
                 "was not meant for this run. To edit during a run, use `dvc exp run --temp`."
             )
+
+    def warn_of_others(self, model: str, *ignored: Path) -> None:
+        """From now on, of each file that is read and not declared."""
+        params = (entry for entry in self._declared.get("params", []) if isinstance(entry, dict))
+        names = [*self._declared.get("deps", []), *(name for entry in params for name in entry)]
+        paths = [*map(self._path, names), "params.yaml", "dvc.yaml", "stages", "results", *ignored]
+        ours = [*paths, cache_folder(), Path(__file__).parents[1]]
+        UndeclaredReads(os.getcwd(), [os.path.abspath(str(path)) for path in ours], model).install()
 
     def _read(self) -> dict[str, object]:
         found: dict[str, object] = {}

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samebits.evaluate.svg import CHARACTER_WIDTH, FAINT, PALETTE, Axis, Drawing, draw_axes, shorten
+from samebits.evaluate.svg import (
+    CHARACTER_WIDTH,
+    FAINT,
+    PALETTE,
+    Axis,
+    Drawing,
+    draw_axes,
+    draw_curve,
+    shorten,
+)
 
 _LEFT, _TOP = 84, 44
 
@@ -82,6 +91,23 @@ def sample_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str
             weight = "normal" if line else "bold"
             drawing.text(sum(widths[: place + 1]) + 8, y, text, "end", font_weight=weight)
         drawing.add("line", x1=16, x2=sum(widths) + 8, y1=y + 7, y2=y + 7, stroke=FAINT)
+    return drawing.svg()
+
+
+def signals(rows: np.ndarray, captions: Sequence[str]) -> str:
+    """A panel for each (channels, length), all on one scale, with a line for each channel."""
+    width, height, across = 240, 100, 4
+    rows = rows[:, : len(PALETTE), :: -(-rows.shape[2] // (2 * width))]
+    size = across * (width + 12) + 20, _TOP + -(-len(rows) // across) * (height + 28)
+    drawing = Drawing(*size, "Some test rows")
+    for place, (row, caption) in enumerate(zip(rows, captions, strict=False)):
+        left, top = 16 + place % across * (width + 12), _TOP + place // across * (height + 28)
+        x = Axis.around(0, rows.shape[2] - 1, left, left + width)
+        y = Axis.around(float(rows.min()), float(rows.max()), top + height, top)
+        drawing.add("rect", x=left, y=top, width=width, height=height, fill="none", stroke=FAINT)
+        for channel, colour in zip(row.tolist(), PALETTE, strict=False):
+            draw_curve(drawing, x, y, list(enumerate(channel)), colour, 0)
+        drawing.text(left, top + height + 15, caption)
     return drawing.svg()
 
 

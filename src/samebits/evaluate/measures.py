@@ -18,6 +18,8 @@ MEASURES = {
     "rmse": Measure("RMSE", -1),
     "mae": Measure("MAE", -1),
     "r2": Measure("R²", 1),
+    "mig": Measure("mutual information gap", 1),
+    "sap": Measure("SAP", 1),
 }
 
 

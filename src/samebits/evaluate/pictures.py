@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from samebits.evaluate.svg import shorten
 
-_COLUMNS, _GAP, _LINE, _LETTER = 8, 8, 12, 6
+COLUMNS, _GAP, _LINE, _LETTER = 8, 8, 12, 6
 _STORED_BLOCK = 65_535
 
 Caption = Sequence[tuple[str, bool]]  # lines, and whether each reports a mistake
@@ -24,11 +24,11 @@ def sheet(images: np.ndarray, captions: Sequence[Caption], pixel_max: int) -> by
     pixels = pixels[:, :, ::skip, ::skip].repeat(zoom, axis=2).repeat(zoom, axis=3)
     height, width = pixels.shape[2:]
     cell = (max(width, 108) + _GAP, height + _LINE * max(map(len, captions)) + _GAP + 2)
-    grid = (min(_COLUMNS, len(pixels)), -(-len(pixels) // _COLUMNS))
+    grid = (min(COLUMNS, len(pixels)), -(-len(pixels) // COLUMNS))
     canvas = Image.new("RGB", (grid[0] * cell[0] + _GAP, grid[1] * cell[1] + _GAP), "white")
     pen, font = ImageDraw.Draw(canvas), ImageFont.load_default_imagefont()  # a bitmap, Latin-1 only
     for place, (image, caption) in enumerate(zip(pixels, captions, strict=True)):
-        x, y = _GAP + place % _COLUMNS * cell[0], _GAP + place // _COLUMNS * cell[1]
+        x, y = _GAP + place % COLUMNS * cell[0], _GAP + place // COLUMNS * cell[1]
         canvas.paste(Image.fromarray(np.ascontiguousarray(image.transpose(1, 2, 0))), (x, y))
         for line, (text, is_mistake) in enumerate(caption):
             fitted = shorten(text, (cell[0] - _GAP) // _LETTER).replace("…", "~")

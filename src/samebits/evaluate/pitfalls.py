@@ -38,7 +38,7 @@ def pitfalls(
     decoded: Decoded, fitted: Preprocessing, rows: dict[str, np.ndarray], use: RowUse
 ) -> list[str]:
     """A warning for each pitfall found, with its fix."""
-    if decoded.is_images or not fitted.kind.has_target:
+    if not (decoded.is_table and fitted.kind.has_target):
         return []
     seen = np.concatenate([rows["train"], rows["val"]])
     seen = np.unique(seen)[streams.permutation(streams.key(0, "pitfalls"), len(np.unique(seen)))]

@@ -39,6 +39,9 @@ def draw(
     if decoded.is_images:
         picture = _image_samples(fitted, decoded, shown, true, predicted)
         return {name: text.encode() for name, text in drawn.items()} | {"samples.png": picture}
+    if decoded.is_signals:
+        drawn["samples.svg"] = _signal_samples(fitted, decoded, shown, true, predicted)
+        return {name: text.encode() for name, text in drawn.items()}
     drawn["samples.svg"] = _table_samples(fitted, decoded, shown, true, predicted)
     if fitted.shape == [2] and [column.levels for column in fitted.columns] == [None, None]:
         drawn |= _points(fitted, decoded, shown, predicted)
@@ -68,11 +71,28 @@ def _image_samples(
     return sheet(images, captions, maximum)
 
 
+def _signal_samples(
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, true: np.ndarray, pred: np.ndarray
+) -> str:
+    signals = decoded.x[rows[:_SAMPLE_ROWS]]
+    if fitted.kind.rebuilds_input:
+        rebuilt = pred[: len(signals)].reshape(signals.shape)
+        pairs = np.stack([signals, rebuilt], 1).reshape(-1, *fitted.shape)[:_SAMPLE_ROWS]
+        return charts.signals(pairs, ["input", "reconstruction"] * _SAMPLE_ROWS)
+    named = zip(_named(fitted, true), _named(fitted, pred[: len(signals)]), strict=False)
+    return charts.signals(
+        signals, [f"true {shorten(a, 12)}, pred {shorten(b, 12)}" for a, b in named]
+    )
+
+
 def _table_samples(
     fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, true: np.ndarray, pred: np.ndarray
 ) -> str:
     rows = rows[:_SAMPLE_ROWS]
     header, columns = ["row"], [rows.tolist()]
+    for place in range(min(_SAMPLE_COLUMNS, fitted.shape[0]) if decoded.is_tokens else 0):
+        header.append(f"token {place}")
+        columns.append(decoded.x[rows, place].tolist())
     for column in fitted.columns[:_SAMPLE_COLUMNS]:
         stored = decoded.stored(column.name)[rows]
         header.append(column.name)

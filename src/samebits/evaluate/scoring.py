@@ -50,10 +50,10 @@ def true_values(fitted: Preprocessing, decoded: Decoded, rows: np.ndarray) -> np
 
 def predictions(model: SavedModel, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
     """The model's predictions, in the form of `true_values`."""
-    return model.preprocessing.interpret(_outputs(model, decoded, rows).numpy())
+    return model.preprocessing.interpret(model_outputs(model, decoded, rows).numpy())
 
 
-def _outputs(
+def model_outputs(
     model: SavedModel, decoded: Decoded, rows: np.ndarray, members: np.ndarray | None = None
 ) -> torch.Tensor:
     fitted = model.preprocessing
@@ -88,12 +88,14 @@ def score(
     """`members` gives each row to one member of an ensemble, and not to the whole."""
     fitted = model.preprocessing
     if fitted.kind.has_classes:
-        logits = _outputs(model, decoded, rows, members)
+        logits = model_outputs(model, decoded, rows, members)
         return _score_classes(logits, true_values(fitted, decoded, rows), constant)
     ours, theirs, by_row = metrics.Errors(), metrics.Errors(), []
     for block in blocks(fitted, np.arange(len(rows))):
         true = true_values(fitted, decoded, rows[block])
-        outputs = _outputs(model, decoded, rows[block], None if members is None else members[block])
+        outputs = model_outputs(
+            model, decoded, rows[block], None if members is None else members[block]
+        )
         predicted = fitted.own_units(outputs.numpy())
         ours.add(predicted, true)
         theirs.add(constant, true)

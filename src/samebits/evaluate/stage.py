@@ -10,7 +10,9 @@ from samebits.data.history import read_history
 from samebits.data.row_use import RowUse
 from samebits.evaluate import plots, scoring
 from samebits.evaluate.bootstrap import FEWEST_UNITS
+from samebits.evaluate.codes import Codes
 from samebits.evaluate.learning import learning_curves
+from samebits.evaluate.own_scores import own_scores
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.evaluate.svg import figures
 from samebits.evaluate.verdict import verdict
@@ -26,13 +28,17 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     fitted, rows = model.preprocessing, read_splits(filtered)
     use, trained = RowUse.read(filtered), model.architecture.settings
     metrics: dict[str, Any] = {"constant": {}}
+    codes = Codes(model, decoded, rows) if "encode" in model.hooks else None
     for name, members in (("val", model.held_out), ("test", None)):
         if len(rows[name]):
             seen = scoring.trained_rows(trained, rows, use, name)
             constant = scoring.constant_prediction(fitted, decoded, seen)
             scored = scoring.score(model, decoded, rows[name], constant, members)
-            metrics[name], metrics["constant"][name] = scored.ours, scored.constant
-            log.info("%s: %s", name, figures(scored.ours))
+            metrics["constant"][name] = scored.constant
+            metrics[name] = scored.ours | (codes.scores(name) if codes else {})
+            if "metrics" in model.hooks:
+                metrics[name] |= own_scores(model, decoded, rows[name], metrics[name])
+            log.info("%s: %s", name, figures(metrics[name]))
     groups = use.groups(decoded, rows["test"])
     if len(rows["test"] if groups is None else set(groups)) >= FEWEST_UNITS:
         metrics["test_interval"], metrics["test_gain"] = scoring.intervals(scored, groups)
@@ -51,6 +57,7 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
 
     with atomic_folder(results / "plots") as folder:
         write_files(folder, plots.draw(model, decoded, rows["test"], scored.probabilities))
+        write_files(folder, codes.plots() if codes else {})
         curves = learning_curves(read_history(results / "history.csv"), model.about)
         (folder / "learning.svg").write_bytes(curves.encode())
     used = {

@@ -31,13 +31,16 @@ def fit(
 ) -> Preprocessing:
     """`left_out` names the columns that must not become inputs."""
     pixels = _fit_pixels(decoded, rows, normalize) if decoded.is_images else None
-    columns = [] if pixels else _fit_columns(decoded, rows, normalize, left_out)
-    shape = list(decoded.x.shape[1:]) if pixels else [sum(column.width for column in columns)]
+    channels = _fit_channels(decoded, rows, normalize) if decoded.is_signals else []
+    vocabulary = _vocabulary(decoded, normalize, task) if decoded.is_tokens else 0
+    columns = _fit_columns(decoded, rows, normalize, left_out) if decoded.is_table else []
+    shape = [sum(c.width for c in columns)] if decoded.is_table else list(decoded.x.shape[1:])
     if not shape[0]:
         raise SamebitsError("no column is left as an input. Check the target and the column types.")
     fitted = Preprocessing(
         task.name, target, shape, pixels, columns, classes, [], [], decoded.meta["reading"]
     )
+    fitted = replace(fitted, channels=channels, vocabulary=vocabulary)
     if task.has_classes:
         return fitted
     targets = fitted.targets(decoded, rows)
@@ -45,6 +48,8 @@ def fit(
         scales = [mean_and_std(values) for values in targets.T]
     elif pixels:
         scales = list(zip(pixels.mean, pixels.std, strict=True))
+    elif channels:
+        scales = [(mean, std) for mean, std in channels]
     else:
         scales = [
             (column.mean, column.std) if place == 0 else (0.0, 1.0)
@@ -91,6 +96,24 @@ def _fit_pixels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> Pix
         tuple(total / (n * maximum) for total, _ in pairs),
         tuple(math.sqrt((n * sq - total**2) / (n * maximum) ** 2) or 1.0 for total, sq in pairs),
     )
+
+
+def _fit_channels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> list[list[float]]:
+    count = decoded.x.shape[1]
+    if normalize == "standard":
+        each = (decoded.x[np.sort(rows), k].astype(np.float64).ravel() for k in range(count))
+        return [list(mean_and_std(values)) for values in each]
+    return [list(pair) for pair in zip(*_given_scale(normalize, count, "channel"), strict=True)]
+
+
+def _vocabulary(decoded: Decoded, normalize: Normalize, task: Task) -> int:
+    """From every row: it is a size, and tells nothing of a target."""
+    if normalize != "none" or not task.has_target:
+        raise SamebitsError(
+            "token ids are neither scaled nor reconstructed. Set filter.normalize=none, and "
+            "train.task to classify or regress."
+        )
+    return int(decoded.x.max()) + 1
 
 
 def _fit_columns(

@@ -13,7 +13,7 @@ from samebits.base.storage import atomic_folder, read_versioned, write_versioned
 from samebits.data.arrays import write_array
 from samebits.data.decoded import Decoded, Level, read_splits
 from samebits.data.origins import require_origin, write_origin
-from samebits.data.preprocessing import FORMAT_VERSION, Preprocessing
+from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.data.tasks import Task, task_named, usual_task
 from samebits.filter.fitting import fit
@@ -43,7 +43,7 @@ def filter_rows(decoded_folder: Path, split_folder: Path, settings: Settings, fo
         for name, rows in found.rows.items():
             write_array(partial / f"{name}.npy", rows)
         fitted = found.preprocessing.to_json()
-        write_versioned(partial / "preprocessing.json", fitted, FORMAT_VERSION)
+        write_versioned(partial / "preprocessing.json", fitted, found.preprocessing.format_version)
         write_versioned(partial / "row_use.json", asdict(found.use))
         write_origin(partial, decoded)
         used = {"split": split_settings, "filter": found.used.model_dump()}
@@ -101,7 +101,7 @@ def _applicable(
 ) -> FilterSettings:
     """The filter settings. One that cannot apply is replaced if a default, else an error."""
     chosen, given = FilterSettings.of(settings), settings.given("filter")
-    if chosen.normalize == "robust" and (decoded.is_images or not task.has_target):
+    if chosen.normalize == "robust" and not (decoded.is_table and task.has_target):
         if "normalize" in given:
             raise SamebitsError(
                 "filter.normalize=robust needs a table, and a target to classify or regress. "

@@ -101,10 +101,11 @@ def _download(url: str, path: Path, check: Check) -> None:
 def _pack_images(folder: Path, archive_path: Path) -> None:
     """Zip a folder's images, with bytes that depend only on their names and contents."""
     found = images_in(folder)
-    images = {composed(name): name for name in found if "/" in name}
-    if not images:
-        raise SamebitsError(f"{folder} has no images in sub-folders. Make a sub-folder per class.")
-    if loose := [name for name in found if "/" not in name]:
+    if not found:
+        raise SamebitsError(f"{folder} has no images. Give a folder of them, or a table's file.")
+    kept = [name for name in found if "/" in name] or found
+    images = {composed(name): name for name in kept}
+    if loose := [name for name in found if "/" not in name and "/" in kept[0]]:
         log.warning(
             "%s: skipped %d images that lie in no class's folder, such as %s",
             *(folder.name, len(loose), loose[0]),

@@ -13,12 +13,14 @@ from samebits.base.source import read_source
 from samebits.base.storage import FORMAT_VERSION
 from samebits.base.yaml12 import write_yaml
 from samebits.data.decoded import Decoded
+from samebits.data.tasks import task_named
 from samebits.decode.stage import decode_files
 from samebits.ingest import infer
 from samebits.ingest.acquire import Acquired, acquire, keep_in_store
 from samebits.ingest.recipes import completed
 from samebits.project.settings import Settings
 from samebits.readers.settings import TableSettings
+from samebits.readers.tables.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class AddOptions:
     table: TableSettings = field(default_factory=TableSettings)
     task: str | None = None
     size: int | None = None
+    tokens: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,10 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
         decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
 
     decoded = Decoded(scratch / "decoded")
-    decoded.require(defaults["target"], "--target")
+    if data.source["format"] == "image_folders" and decoded.factors:
+        defaults["target"] = "class"
+    if defaults["target"] is not None:
+        decoded.require(defaults["target"], "--target")
     defaults["task"] = asked.task or infer.likely_task(decoded, defaults["target"])
     defaults = completed(defaults, decoded)
     write_yaml(folder / "defaults.yaml", defaults)
@@ -69,16 +75,26 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
 def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
+    if asked.tokens and data.source["format"] != "npz":
+        raise SamebitsError("--tokens names an array of an .npz file. Save the ids with np.savez.")
+    needs_target = asked.task is None or task_named(asked.task).has_target
     if data.source["format"] == "image_folders":
         if roles.target not in (None, "class"):
             raise SamebitsError("a folder of images has one target, `class`. Leave out --target.")
-        roles = infer.Roles("class", roles.group, roles.split_column)
         decoding, rendering = infer.image_settings(data.path)
-        options = rendering.model_dump(exclude_defaults=True)
+        options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
     else:
         given = asked.table.model_copy(update={"format_version": 2})
-        roles, schema = infer.table_settings(data, roles, given)
-        decoding = {"table": schema}
+        cells: Cells | None
+        if data.source["format"] == "npz":
+            cells, options = infer.array_cells(data.path, asked.tokens)
+        else:
+            cells = infer.file_cells(data, roles, given)
+        decoding = {}
+        if cells is not None:
+            roles, decoding["table"] = infer.cell_settings(
+                cells, roles, given, data.targets, data.left_out, needs_target=needs_target
+            )
     by = {"group": roles.group, "column": roles.split_column}
     defaults = {
         "target": roles.target,
@@ -99,7 +115,7 @@ def _each_notice_once() -> Iterator[None]:
         said.add(record.getMessage())
         return not known
 
-    modules = "image_files", "tables.contents", "formats.csv", "formats.xlsx"
+    modules = "image_files", "tables.contents", "formats.csv", "formats.xlsx", "formats.npz"
     names = [f"samebits.readers.{module}" for module in modules]
     for name in names:
         logging.getLogger(name).addFilter(is_new)

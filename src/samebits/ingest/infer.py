@@ -13,9 +13,9 @@ from PIL import Image
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.data.decoded import Decoded
-from samebits.data.tasks import CLASSIFY, REGRESS
+from samebits.data.tasks import CLASSIFY, RECONSTRUCT, REGRESS
 from samebits.ingest.acquire import Acquired
-from samebits.readers.formats import format_named
+from samebits.readers.formats import format_named, npz
 from samebits.readers.formats.image_folders import lazy_images
 from samebits.readers.images import Rendering
 from samebits.readers.settings import ColumnType, TableSettings
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _MOST_NUMBERED_CLASSES = 12
 _WITH_UNIT = r"^\s*(-?\d[\d.,' ]*\pZ?[\pL°][\pL/²³.]{0,5}|\pL{1,3}\$?\pZ-?\d[\d.,' ]*)\s*$"
 _LARGEST_KEPT_SIDE, _USUAL_SIDE = 64, 32
+_TOKEN_NAMES, _LARGEST_PIXEL = ("input_ids", "token_ids", "tokens"), 255
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,28 @@ def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
     return {"size": size, "mode": "grey" if modes == {"L"} else "rgb"}, rendering
 
 
-def table_settings(
-    data: Acquired, roles: Roles, given: TableSettings
-) -> tuple[Roles, dict[str, Any]]:
-    """The roles under the file's own spelling, and the table's whole schema."""
+def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any]]:
+    """An .npz file's columns, if it has any, and source.yaml's options."""
+    arrays = npz.read_arrays(path)
+    integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
+    tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
+    x = npz.take_inputs(path.name, arrays, tokens)
+    if x is not None and x.ndim == 3 and x.shape[1] >= x.shape[2]:
+        log.warning(
+            "%s is read as signals of %d channels and length %d. If the channels come last, "
+            "transpose it. If these are images, save them as uint8.",
+            *(path.name, *x.shape[1:]),
+        )
+    for name in integers if x is None else ():
+        if arrays[name].shape[1] > 1 and arrays[name].max(initial=0) > _LARGEST_PIXEL:
+            log.warning(
+                "%s is read as amounts. If it holds token ids, pass --tokens %s", name, name
+            )
+    cells = npz.array_cells(path.name, arrays) if arrays else None
+    return cells, {"tokens": tokens} if tokens else {}
+
+
+def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
     named = [name for name in (roles.target, roles.group, roles.split_column) if name]
     known = given.model_copy(update={"columns": dict.fromkeys(named, "label") | given.columns})
     cells: Cells = format_named(data.source["format"]).cells(data.path, known)
@@ -73,7 +92,7 @@ def table_settings(
             f"--no-header, and the columns are column_1 to column_{len(cells.names)}. "
             "If that row does name them, pass --header-rows 1."
         )
-    return cell_settings(data_rows(cells, given), roles, given, data.targets, data.left_out)
+    return data_rows(cells, given)
 
 
 def cell_settings(
@@ -82,8 +101,13 @@ def cell_settings(
     given: TableSettings,
     targets: Sequence[str] = (),
     not_inputs: Sequence[str] = (),
+    *,
+    needs_target: bool = True,
 ) -> tuple[Roles, dict[str, Any]]:
-    """`targets` and `not_inputs` are what the source says of its own columns."""
+    """The roles under the file's own spelling, and the table's whole schema.
+
+    `targets` and `not_inputs` are what the source says of its own columns.
+    """
 
     def spelled(name: str, flag: str) -> str:
         place = cells.find(name)
@@ -96,9 +120,12 @@ def cell_settings(
         return cells.names[place]
 
     listed = _listed(targets, cells)
-    if not (target := roles.target or next(iter(listed), None)):
-        raise SamebitsError(f"name the column to predict with --target. {choices(cells.names)}")
-    target = spelled(target, "--target")
+    if not (target := roles.target or next(iter(listed), None)) and needs_target:
+        raise SamebitsError(
+            "name the column to predict with --target, or pass --task reconstruct. "
+            + choices(cells.names)
+        )
+    target = target and spelled(target, "--target")
     group = roles.group and spelled(roles.group, "--group")
     split_column = roles.split_column and spelled(roles.split_column, "--split-column")
     stated = {spelled(name, "--type"): kind for name, kind in given.columns.items()}
@@ -179,8 +206,10 @@ def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
     return [name if place is None else cells.names[place] for name, place in places]
 
 
-def likely_task(decoded: Decoded, target: str) -> str:
+def likely_task(decoded: Decoded, target: str | None) -> str:
     """Classify if the target is text, or a few repeated whole numbers. Otherwise regress."""
+    if target is None:
+        return RECONSTRUCT.name
     if target in decoded.factors and not decoded.factors[target].is_numeric:
         return CLASSIFY.name
     values = np.unique(decoded.numbers(target))

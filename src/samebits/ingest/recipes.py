@@ -22,9 +22,13 @@ def completed(
     if task.has_classes and defaults["target"] in decoded.factors and not split:
         split = {"stratify": True}
     defaults = defaults | {"split": split}
-    if decoded.is_images or not task.has_target:
-        normalize = "none" if decoded.is_images else "standard"
-        return defaults | {"filter": {"normalize": normalize}, "train": _one_network(decoded)}
+    if not (decoded.is_table and task.has_target):
+        normalize = "none" if decoded.is_images or decoded.is_tokens else "standard"
+        train = _one_network(decoded)
+        if decoded.is_tokens:
+            train = {k: v for k, v in train.items() if k not in ("hidden", "dropout")}
+            train["model"] = "textcnn"
+        return defaults | {"filter": {"normalize": normalize}, "train": train}
     rows = len(decoded) - len(_test_rows(decoded, defaults) if to_test else ())
     not_inputs = (defaults["target"], *split.values())
     numbers = sum(name not in not_inputs for name in decoded.columns)

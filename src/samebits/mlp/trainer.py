@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +16,7 @@ from samebits.mlp.arithmetics import ARITHMETICS
 from samebits.mlp.graph import GraphedStep
 from samebits.mlp.layers import Shift
 from samebits.mlp.network import MLP
-from samebits.mlp.optimizers import OPTIMIZERS
+from samebits.mlp.optimizers import OPTIMIZERS, Optimizer
 from samebits.mlp.recipe import Recipe
 from samebits.nn.batches import Batch, example_loader
 
@@ -45,7 +45,7 @@ class TorchTrainer(ABC):
         self.model, self.recipe, self.classifies = model.to(device), recipe, train.classifies
         self.shift = Shift(recipe.shift, recipe.seed).to(device)
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        self.optimizer = OPTIMIZERS[recipe.optimizer](self.parameters, recipe)
+        self.optimizer = self.make_optimizer()
         self.weights = self.optimizer.weights
         self.batches = example_loader(
             train, recipe.batch_size, shuffle=True, seed=recipe.seed, device=device
@@ -65,11 +65,24 @@ class TorchTrainer(ABC):
     def scores(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """A batch's outputs, and each row's loss."""
 
+    def make_optimizer(self) -> Optimizer:
+        return OPTIMIZERS[self.recipe.optimizer](self.parameters, self.recipe)
+
+    def learning_rate(self, number: int) -> float:
+        """At the start of an epoch."""
+        return self.recipe.learning_rate(number)
+
     def state(self) -> dict[str, Tensor]:
         """The live tensors that one epoch hands to the next. A model may replace its buffers."""
         frozen = {n: p for n, p in self.model.named_parameters("model") if not p.requires_grad}
         others = dict(self.model.named_buffers("model")) | dict(self.shift.named_buffers("shift"))
         return self.optimizer.state | {n: t.detach() for n, t in (others | frozen).items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        """Take up an earlier `state`."""
+        for name, tensor in self.state().items():
+            if not torch.equal(tensor.cpu(), saved[name]):  # an expanded constant is read-only
+                tensor.copy_(saved[name])
 
     @property
     def resumable(self) -> bool:
@@ -99,17 +112,21 @@ class TorchTrainer(ABC):
     def validate(self) -> dict[str, float]:
         """The validation loss, and accuracy for a classifier. Empty without validation rows."""
         self.model.eval()
-        scores: dict[str, list[Tensor]] = {}
-        for x, y in self.val_batches.epoch(0):
-            outputs, losses = self.scores(x, y)
-            scores.setdefault("val_loss", []).append(losses)
-            if self.classifies:
-                scores.setdefault("val_accuracy", []).append(outputs.argmax(1) == y)
+        scored = self.validate_batches(self.val_batches.epoch(0))
         with np.errstate(invalid="ignore"):
             return {
-                name: float(ordered_mean(torch.cat(parts).cpu().numpy()))
-                for name, parts in scores.items()
+                name: float(ordered_mean(torch.cat([s[name] for s in scored]).cpu().numpy()))
+                for name in (scored[0] if scored else ())
             }
+
+    def validate_batches(self, batches: Iterable[Batch]) -> list[dict[str, Tensor]]:
+        """For each batch, its rows' scores."""
+        scored = []
+        for x, y in batches:
+            outputs, losses = self.scores(x, y)
+            hits = {"val_accuracy": outputs.argmax(1) == y} if self.classifies else {}
+            scored.append({"val_loss": losses} | hits)
+        return scored
 
 
 class MLPTrainer(TorchTrainer):

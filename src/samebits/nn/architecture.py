@@ -1,10 +1,10 @@
 """All that it takes to build a network again, and to get its predictions."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -15,14 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from samebits.arithmetic.portable import streams
-from samebits.base.errors import SamebitsError, choices
+from samebits.base.errors import SamebitsError
 from samebits.mlp import network as mlp
 from samebits.mlp.ensemble import Ensemble
+from samebits.nn.hooks import Hooks, find_hooks, parameters, with_options
 from samebits.nn.model_file import ModelFile
-from samebits.nn.seeding import computing
+from samebits.nn.seeding import CPU, computing
 from samebits.project.catalog import BUILT_IN
-
-Loss = Callable[[Any, Tensor], Tensor]
 
 _SAMPLE_ROWS = 4
 
@@ -32,11 +31,19 @@ def built_in_code() -> ModelFile:
 
 
 @dataclass(frozen=True)
+class Built:
+    network: nn.Module
+    hooks: Hooks = field(default_factory=dict)  # the file's functions, with their options
+    modules: list[ModuleType] = field(default_factory=list)  # the file's, and then its helpers'
+
+
+@dataclass(frozen=True)
 class Architecture(ABC):
     code: ModelFile
     inputs: tuple[int, ...]  # one row's shape
     outputs: int
     settings: dict[str, Any]  # those of `train`
+    vocabulary: int = field(default=0, kw_only=True)  # if the inputs are token ids
 
     @staticmethod
     def of(
@@ -45,9 +52,10 @@ class Architecture(ABC):
         outputs: int,
         settings: dict[str, Any],
         ramps: int = 0,
+        vocabulary: int = 0,
     ) -> "Architecture":
         if settings.get("model", BUILT_IN) != BUILT_IN:
-            return FromFile(code, inputs, outputs, settings)
+            return FromFile(code, inputs, outputs, settings, vocabulary=vocabulary)
         if settings.get("members", 1) > 1 or settings.get("bins"):
             return Ensembled(code, inputs, outputs, settings, ramps)
         return BuiltIn(code, inputs, outputs, settings)
@@ -63,6 +71,17 @@ class Architecture(ABC):
     @abstractmethod
     def build(self) -> nn.Module:
         """The network with its initial weights, on the CPU."""
+
+    def build_all(self) -> Built:
+        return Built(self.build())
+
+    @contextmanager
+    def running(self, purpose: str | int, device: torch.device = CPU) -> Iterator[None]:
+        """For a file's own code. Its draws follow from `purpose`: a name, or a stream's key."""
+        seed = self.settings["seed"]
+        stream = purpose if isinstance(purpose, int) else streams.key(seed, purpose)
+        with computing(self.settings, stream, device), self.code.explained():
+            yield
 
     @abstractmethod
     def predict(self, network: nn.Module, x: Tensor) -> Tensor:
@@ -85,9 +104,10 @@ class Architecture(ABC):
         return first
 
     def sample(self) -> Tensor:
-        """A few fixed rows of values in [0, 1], which stand in for data."""
+        """A few fixed rows of values in [0, 1], or of token ids, which stand in for data."""
         values = streams.uniform(streams.key(0, "sample"), _SAMPLE_ROWS * math.prod(self.inputs))
-        return torch.from_numpy(np.abs(values)).view(_SAMPLE_ROWS, *self.inputs)
+        x = torch.from_numpy(np.abs(values)).view(_SAMPLE_ROWS, *self.inputs)
+        return (x * self.vocabulary).long() % self.vocabulary if self.vocabulary else x
 
 
 class BuiltIn(Architecture):
@@ -104,7 +124,7 @@ class BuiltIn(Architecture):
         return (math.prod(self.inputs), *self.settings["hidden"], self.outputs)
 
     def build(self) -> nn.Module:
-        module = mlp if self.code.path == Path(mlp.__file__) else self.code.run()
+        module = mlp if self.code.path == Path(mlp.__file__) else self.code.run()[0]
         used = self.settings
         return module.MLP(self.widths, used["dropout"], used["arithmetic"], used["seed"])
 
@@ -133,13 +153,6 @@ class Ensembled(BuiltIn):
         return Ensemble(plain, ramped, self.ramps)
 
 
-@dataclass(frozen=True)
-class Built:
-    network: nn.Module
-    loss: Loss | None  # the file's own
-    module: ModuleType
-
-
 class FromFile(Architecture):
     """A file of ordinary PyTorch, which is exact because it runs within `samebits.exact`."""
 
@@ -151,17 +164,16 @@ class FromFile(Architecture):
         return self.build_all().network
 
     def build_all(self) -> Built:
-        stream = streams.key(self.settings["seed"], "build")
-        with computing(self.settings, stream), self.code.explained():
-            module = self.code.run()
-            build, loss = getattr(module, "build", None), getattr(module, "loss", None)
-            if not callable(build):
-                raise SamebitsError(
-                    f"{self.code.shown} has no function `build`. "
-                    "Add `def build(inputs, outputs)`, which returns an nn.Module."
+        with self.running("build"):
+            modules = self.code.run()
+            found = find_hooks(self.code, modules[0])[0]
+            hooks = with_options(self.code, found, self.settings["options"])
+            build = hooks.pop("build")
+            if self.vocabulary and "vocabulary" in parameters("build", build):
+                build = partial(
+                    build, vocabulary=self.settings["options"].get("vocabulary", self.vocabulary)
                 )
-            for_build, for_loss = self._share_options(build, loss)
-            network = build(self.inputs, self.outputs, **for_build)
+            network = build(self.inputs, self.outputs)
             if not isinstance(network, nn.Module):
                 raise SamebitsError(
                     f"`build` in {self.code.shown} returned {type(network).__name__}. "
@@ -170,39 +182,12 @@ class FromFile(Architecture):
             if any(map(nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
                 with torch.no_grad():
                     network.eval()(self.sample())
-        if loss is not None and "model" in _named(loss):
-            for_loss["model"] = network
-        return Built(network.cpu(), None if loss is None else partial(loss, **for_loss), module)
+        for name, function in hooks.items():
+            if "model" in parameters(name, found[name]):
+                hooks[name] = partial(function, model=network)
+        return Built(network.cpu(), hooks, modules)
 
     def predict(self, network: nn.Module, x: Tensor) -> Tensor:
-        stream = streams.key(self.settings["seed"], "predict")
-        with computing(self.settings, stream, x.device), self.code.explained():
+        with self.running("predict", x.device):
             returned = network(x.clone())  # the caller's rows are safe from in-place layers
         return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
-
-    def _share_options(self, build: Any, loss: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each function gets the options that it names, and `**options` gets them all."""
-        options = self.settings["options"]
-        named = [_named(build), [] if loss is None else _named(loss)]
-        known = sorted({*named[0], *named[1]} - {"model"} | {*named[0]})
-        for key in options:
-            if key not in known and "**" not in known:
-                raise SamebitsError(
-                    f"train.options.{key}: {self.code.shown} takes no such option. "
-                    + (choices(known, key) if known else "It takes none.")
-                    + f" Remove it with -S '~train.options.{key}'."
-                )
-        for_build, for_loss = (
-            {key: value for key, value in options.items() if key in names or "**" in names}
-            for names in named
-        )
-        return for_build, for_loss
-
-
-def _named(function: Callable[..., Any]) -> list[str]:
-    """The parameters after the first two, with `**` for one that takes any keyword."""
-    found = inspect.signature(function.forward if isinstance(function, nn.Module) else function)
-    return [
-        "**" if parameter.kind is parameter.VAR_KEYWORD else name
-        for name, parameter in list(found.parameters.items())[2:]
-    ]

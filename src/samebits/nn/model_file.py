@@ -2,13 +2,12 @@
 
 import ast
 import hashlib
-import linecache
 import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +16,8 @@ import torch
 
 from samebits.base.errors import SamebitsError
 from samebits.mlp.syntax import syntax_digest
+from samebits.nn.importing import PACKAGE, Importer, imported_helpers, imports, package_of
+from samebits.nn.pretrained import only_from
 
 _KEEP_ORDER = ("list", "tuple", "enumerate", "zip", "map", "iter", "dict.fromkeys")
 
@@ -25,17 +26,38 @@ _KEEP_ORDER = ("list", "tuple", "enumerate", "zip", "map", "iter", "dict.fromkey
 class ModelFile:
     path: Path
     source: str  # with Unix line ends, however the file was saved
+    # The modules of `models` that it imports, directly or not, by their paths in that folder.
+    helpers: dict[str, "ModelFile"] = field(default_factory=dict)
+    pinned: Path | None = None  # the folder of what it would download
 
     @classmethod
-    def read(cls, path: Path) -> "ModelFile":
+    def read(cls, path: Path, models: Path | None = None) -> "ModelFile":
+        """Its helpers lie in `models`, or else beside it."""
+        main, folder = cls._alone(path), models or path.parent
+        helpers: dict[str, ModelFile] = {}
+        unread = [(main, PACKAGE)]
+        for file, package in unread:
+            for name in imported_helpers(file.source, package):
+                if name not in helpers and (folder / name).is_file():
+                    helpers[name] = cls._alone(folder / name)
+                    unread.append((helpers[name], package_of(name)))
+        return replace(main, helpers=dict(sorted(helpers.items())))
+
+    @classmethod
+    def _alone(cls, path: Path) -> "ModelFile":
         try:
             return cls(path, decode_source(path.read_bytes()))
         except (SyntaxError, UnicodeDecodeError):
             raise SamebitsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
     @property
+    def files(self) -> list["ModelFile"]:
+        return [self, *self.helpers.values()]
+
+    @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.source.encode()).hexdigest()
+        others = (f"\0{name}\0{file.source}" for name, file in self.helpers.items())
+        return hashlib.sha256("".join([self.source, *others]).encode()).hexdigest()
 
     @property
     def shown(self) -> Path:
@@ -45,37 +67,45 @@ class ModelFile:
     def same_code(self, other: "ModelFile") -> bool:
         """Whether the two differ at most in comments, docstrings and layout."""
         with suppress(SyntaxError, ValueError, RecursionError):
-            return syntax_digest(self.source) == syntax_digest(other.source)
+            return list(self.helpers) == list(other.helpers) and all(
+                syntax_digest(ours.source) == syntax_digest(theirs.source)
+                for ours, theirs in zip(self.files, other.files, strict=True)
+            )
         return False
 
-    def run(self) -> ModuleType:
-        """A new module each time, so that no model inherits another's globals."""
-        name, path = f"samebits_model_{self.sha256[:16]}", str(self.path)
-        module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up there
-        module.__file__ = path
-        linecache.cache[path] = (len(self.source), None, self.source.splitlines(True), path)
+    def run(self) -> list[ModuleType]:
+        """Its module, and then its helpers' as they come to be imported.
+
+        They are new each time, so that no model inherits another's globals.
+        """
+        helpers = {name: (file.path, file.source) for name, file in self.helpers.items()}
+        importer = Importer(f"samebits_model_{self.sha256[:16]}", helpers)
         with self.explained():
-            exec(compile(self.source, path, "exec", dont_inherit=True), vars(module))
-        return module
+            importer.run(self.path, self.source)
+        return importer.modules
 
     def require_self_contained(self, project: Path) -> None:
-        """Only this file is saved with the weights, and only an edit to it retrains them."""
-        with self.explained():
-            tree = ast.parse(self.source, str(self.path))
-        for line, name in _imports(tree):
-            if name != "samebits" and (not name or self._is_local(name, project)):
-                raise SamebitsError(
-                    f"{self.shown}, line {line}, imports another file of this project, which would "
-                    "not be saved with the model. Copy the code that it needs into this file."
-                )
+        """Only files of src/models are saved with the weights."""
+        for name, file in {"": self, **self.helpers}.items():
+            with self.explained():
+                found = list(imports(ast.parse(file.source, str(file.path)), package_of(name)))
+            for line, module in found:
+                top = module.partition(".")[0]
+                if top not in ("samebits", PACKAGE) and (not top or file._is_local(top, project)):
+                    raise SamebitsError(
+                        f"{file.shown}, line {line}, imports another file of this project, which "
+                        "would not be saved with the model. Keep that file in src/models, and "
+                        "write `from models.NAME import ...`."
+                    )
 
     def require_no_set_order(self) -> None:
         """Text in a set comes in another order in each process, which two tries in one miss."""
-        for line in _loops_over_sets(ast.parse(self.source)):
-            raise SamebitsError(
-                f"{self.shown}, line {line}, goes through a set, whose order differs from run to "
-                "run. Use a list, or sorted(...)."
-            )
+        for file in self.files:
+            for line in _loops_over_sets(ast.parse(file.source)):
+                raise SamebitsError(
+                    f"{file.shown}, line {line}, goes through a set, whose order differs from run "
+                    "to run. Use a list, or sorted(...)."
+                )
 
     def _is_local(self, name: str, project: Path) -> bool:
         spec = None if name in sys.modules else find_spec(name)
@@ -90,30 +120,30 @@ class ModelFile:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turn an error in the model's code into one message, with the lines that led to it."""
+        """Run the model's code: an error becomes one message, with the lines that led to it."""
         try:
-            yield
+            with only_from(self.pinned):
+                yield
         except (SamebitsError, torch.OutOfMemoryError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
+            places = {str(file.path): f"{name}, " for name, file in self.helpers.items()}
+            places[str(self.path)] = ""
             frames = traceback.extract_tb(error.__traceback__)
-            lines = [(f.lineno, f.line) for f in frames if f.filename == str(self.path)]
+            lines = [(f.filename, f.lineno, f.line) for f in frames if f.filename in places]
             reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip()  # torch's exporter colours it
-            if isinstance(error, SyntaxError) and error.filename == str(self.path):
-                lines, reason = [(error.lineno, (error.text or "").strip())], error.msg
-            where = "".join(f"\n  line {number}: {text}" for number, text in lines[-3:])
+            if isinstance(error, SyntaxError) and error.filename in places:
+                lines = [(str(error.filename), error.lineno, (error.text or "").strip())]
+                reason = error.msg
+            where = "".join(f"\n  {places[file]}line {n}: {text}" for file, n, text in lines[-3:])
+            if self.pinned and isinstance(error, OSError):
+                where += (
+                    "\nA pinned model gets no network. If it needs another download, run "
+                    f"`samebits pin {self.path.stem}` again."
+                )
             raise SamebitsError(
                 f"{self.shown} failed with {type(error).__name__}: {reason[:600]}{where}"
             ) from error
-
-
-def _imports(tree: ast.AST) -> Iterator[tuple[int, str]]:
-    """The line and top-level package of each import. A relative one has no package."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((node.lineno, alias.name.partition(".")[0]) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.lineno, "" if node.level else str(node.module).partition(".")[0]
 
 
 def _loops_over_sets(tree: ast.AST) -> Iterator[int]:

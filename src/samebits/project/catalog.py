@@ -8,6 +8,7 @@ from samebits.base.storage import tree_digest
 PACKAGE = Path(__file__).parents[1]
 CATALOG = Path("data/catalog")
 MODELS = Path("src/models")
+PRETRAINED = Path("data/pretrained")
 BUILT_IN = "mlp"  # the model that has no file in MODELS
 MLP_FILE = "src/samebits/mlp/network.py"
 

@@ -32,6 +32,7 @@ class Settings:
 
     defaults: dict[str, Any]
     params: dict[str, Any]
+    model_task: str | None = None  # the default of the model that `params` name
 
     @classmethod
     def read(cls, dataset: Path, params: dict[str, Any]) -> "Settings":
@@ -54,7 +55,7 @@ class Settings:
 
     def task(self) -> object:
         """None leaves it to the target's type: the default task belongs to the default target."""
-        task = (self.params.get("train") or {}).get("task")
+        task = self.given("train").get("task", self.model_task)
         if task is None and self.params.get("target") in (None, self.defaults.get("target")):
             task = self.defaults.get("task")
         return task

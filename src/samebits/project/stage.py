@@ -10,7 +10,7 @@ from samebits.base.yaml12 import read_yaml
 from samebits.dvc_tools import harness
 from samebits.project.catalog import CATALOG
 
-CHECKED = Path("data/checked")
+CHECKED, MODEL_TASK = Path("data/checked"), Path("data/model_task")
 RAW, DECODED = Path("data/raw"), Path("data/decoded")
 SPLIT, FILTERED = Path("data/split"), Path("data/filtered")
 RESULTS = Path("results")

@@ -5,5 +5,5 @@
     preflight  makes every check, and chooses the `engine`
     loop       drives a `Trainer`: the MLP's, or a `file_trainer`
 
-`ensemble`, `checkpoint`, `devices` and `progress` stand beside the loop.
+`ensemble`, `own_optimizer`, `checkpoint`, `devices` and `progress` stand beside the loop.
 """

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.base.storage import atomic
+from samebits.base.storage import atomic, tree_digest
 from samebits.data.history import History
 from samebits.data.model_inputs import Examples
 from samebits.mlp.recipe import Recipe
@@ -25,6 +25,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Saved = tuple[Mapping[str, Tensor], History]
+
+
+def read_state(path: Path) -> Saved:
+    with path.open("rb") as file, np.load(file) as stored:
+        if stored.zip.testzip():
+            raise ValueError("wrong checksum")
+        state = {name: torch.from_numpy(values) for name, values in stored.items()}
+    return state, json.loads(state.pop("history").numpy().tobytes())
+
 
 class Checkpoint:
     """`path` must name the data, code and settings: whatever lies there is trusted to match."""
@@ -34,18 +44,11 @@ class Checkpoint:
         self._due = time.monotonic() + every_seconds
         self._warned = False
 
-    def restore(self, state: Mapping[str, Tensor]) -> History:
-        """Fill the tensors of `state`, and return the history. Empty if there is nothing to use."""
+    def load(self) -> Saved | None:
         try:
-            with self.path.open("rb") as file, np.load(file) as stored:
-                if stored.zip.testzip():
-                    raise ValueError("wrong checksum")
-                history: History = json.loads(stored["history"].tobytes())
-                saved = {name: torch.from_numpy(stored[name]) for name in state}
-            if any(saved[name].shape != tensor.shape for name, tensor in state.items()):
-                raise ValueError("wrong shapes")
+            return read_state(self.path)
         except FileNotFoundError:
-            return []
+            return None
         except Exception:  # zipfile and numpy raise many types, depending on where the damage is
             aside = self.path.with_suffix(".damaged")
             with suppress(OSError):
@@ -53,12 +56,7 @@ class Checkpoint:
             log.warning(
                 "the checkpoint is damaged, and was set aside as %s. Starting afresh.", aside
             )
-            return []
-        for name, tensor in state.items():
-            if not torch.equal(tensor.cpu(), saved[name]):  # an expanded constant is read-only
-                tensor.copy_(saved[name])
-        log.info("resuming after epoch %d", len(history))
-        return history
+            return None
 
     @property
     def is_due(self) -> bool:
@@ -91,7 +89,16 @@ class Checkpoints:
         """In `exact`, a run may resume on another device or engine."""
         model, is_native = engine.architecture, recipe.arithmetic == "native"
         machine = (describe_device(engine.device), torch.__version__) if is_native else None
-        inputs = self._code, model.code.sha256, model.outputs, model.settings, recipe, machine
+        source = model.code.sha256, model.code.pinned and tree_digest(model.code.pinned)
+        inputs = (
+            self._code,
+            source,
+            model.outputs,
+            model.vocabulary,
+            model.settings,
+            recipe,
+            machine,
+        )
         digest = hashlib.sha256(repr(inputs).encode())
         for examples in data:
             digest.update(repr((examples.x.shape, examples.pixels)).encode())

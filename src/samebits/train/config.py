@@ -2,7 +2,8 @@
 
 import logging
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from samebits.data.row_use import RowUse
 from samebits.mlp.recipe import Recipe
 from samebits.mode.block import mention_edition_2
 from samebits.nn.architecture import Architecture, built_in_code
+from samebits.nn.hooks import Hooks, find_hooks, parameters
 from samebits.nn.model_file import ModelFile
+from samebits.nn.pretrained import pinned_for
 from samebits.nn.seeding import seeded
 from samebits.project.catalog import MODELS
 from samebits.project.settings import Settings
+from samebits.train.own_optimizer import OPTIMIZER_KEYS
 from samebits.train.settings import MLP_ONLY, TrainSettings
 
 log = logging.getLogger(__name__)
@@ -49,13 +53,14 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     chosen, given = TrainSettings.of(settings), settings.given("train")
     values: dict[str, Any] = chosen.model_dump(exclude={"device"})
     fitted, task, path = data.preprocessing, data.preprocessing.kind, chosen.model_file(given)
-    code, has_own_loss = built_in_code(), False
-    if path:
-        code = ModelFile.read(path)
-        code.require_self_contained(path.parents[len(MODELS.parts)])
-        code.require_no_set_order()
-        with seeded(0):
-            has_own_loss = getattr(code.run(), "loss", None) is not None
+    code, hooks = _model_file(path) if path else (built_in_code(), {})
+    if fitted.vocabulary and not path:
+        raise SamebitsError(
+            "the inputs are token ids, which the MLP would take for amounts. "
+            "Set train.model to one with an embedding, such as textcnn."
+        )
+    replaced = _replaced_by(hooks, given, chosen)
+    values |= {key: TrainSettings.model_fields[key].default for key in replaced}
 
     def require(key: str, applies: object, needs: str) -> None:
         default = TrainSettings.model_fields[key].default
@@ -66,10 +71,10 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
 
     for key in ("label_smoothing", "class_weight"):
         require(key, task.has_classes, "classification")
-        require(key, not has_own_loss, f"the usual loss, and {chosen.model} has its own loss")
+        require(key, "loss" not in hooks, f"the usual loss, and {chosen.model} has its own loss")
     require("shift", fitted.pixels and task.has_target, "images, and a label as the target")
     require("members", not path and task.has_target, "a target to classify or regress")
-    require("bins", not path and task.has_target and not fitted.pixels, "a table and a target")
+    require("bins", not path and task.has_target and fitted.columns, "a table and a target")
     require("blend", values["bins"], "train.bins above 0")
     members = _members(values["members"], data, is_given="members" in given)
     if chosen.patience and not len(data.rows["val"]) and members == 1:
@@ -87,14 +92,46 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
         **{field.name: values[field.name] for field in fields(Recipe) if field.name in values},
         loss_weights=_loss_weights(values["class_weight"], data, is_pooled=members > 1),
     )
-    used = {k: v for k, v in values.items() if k not in (MLP_ONLY if path else ["options"])}
+    used = {
+        k: v
+        for k, v in values.items()
+        if k not in ((*MLP_ONLY, *replaced) if path else ["options"])
+    }
     if not path or chosen.arithmetic != "exact":
         del used["edition"]  # of the mode, which plays no part
     elif chosen.edition == 1:
         mention_edition_2()
         del used["edition"]  # as release 0.2 wrote such a model
-    architecture = Architecture.of(code, tuple(fitted.shape), fitted.outputs, used)
+    architecture = Architecture.of(
+        code, tuple(fitted.shape), fitted.outputs, used, vocabulary=fitted.vocabulary
+    )
     return Config(architecture, recipe, chosen.device, members, values["bins"])
+
+
+def _model_file(path: Path) -> tuple[ModelFile, Hooks]:
+    code = replace(ModelFile.read(path), pinned=pinned_for(path))
+    code.require_self_contained(path.parents[len(MODELS.parts)])
+    code.require_no_set_order()
+    with seeded(0):
+        hooks, notices = find_hooks(code, code.run()[0])
+    for notice in notices:
+        log.warning("%s", notice)
+    return code, hooks
+
+
+def _replaced_by(hooks: Hooks, given: dict[str, Any], chosen: TrainSettings) -> list[str]:
+    """The settings whose place the file's own functions take."""
+    owners = {"schedule": "schedule"} if "schedule" in hooks else {}
+    if "optimizer" in hooks:
+        taken = set(parameters("optimizer", hooks["optimizer"])) - set(chosen.options)
+        keys = ("optimizer", *(key for key in OPTIMIZER_KEYS if key not in taken & set(given)))
+        owners |= dict.fromkeys(keys, "optimizer")
+    for key in sorted(owners.keys() & given.keys()):
+        raise SamebitsError(
+            f"train.{key} cannot apply: {chosen.model} has its own `{owners[key]}`, which does "
+            f"not take it. Set train.{key}=null."
+        )
+    return list(owners)
 
 
 def _members(wanted: int, data: TrainingData, *, is_given: bool) -> int:

@@ -27,11 +27,12 @@ class Engine:
     device: torch.device = CPU
     is_compiled: bool = False
     step_size: int = 0  # about how many products a step has
+    rows: int = 0  # of the whole training split, where a trainer is given only a few
 
     def trainer(self, recipe: Recipe, train: Examples, val: Examples) -> TorchTrainer:
         architecture = self.architecture
         if isinstance(architecture, FromFile):
-            return FileTrainer(architecture, train, val, recipe, self.device)
+            return FileTrainer(architecture, train, val, recipe, self.device, self.rows)
         assert isinstance(architecture, BuiltIn)
         batch = max(min(recipe.batch_size, len(train)), min(VALIDATION_BATCH, len(val)))
         _check_memory(architecture.widths, recipe, batch, self.device)

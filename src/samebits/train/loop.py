@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -27,11 +27,15 @@ class Trainer(Protocol):
     def epoch(self, number: int) -> Tensor:
         """Train one epoch, counted from 0, and return its mean loss."""
 
+    def learning_rate(self, number: int) -> float: ...
+
     def validate(self) -> dict[str, float]:
         """`val_loss` and other scores. Empty without validation rows."""
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that one epoch hands to the next."""
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None: ...
 
     @property
     def resumable(self) -> bool:
@@ -66,21 +70,26 @@ def train(
         is_judged = patience and kept and "val_loss" in row
         return not is_judged or row["val_loss"] < history[kept - 1]["val_loss"]
 
-    history = checkpoint.restore(state()) if checkpoint else []
+    history: History = []
+    if checkpoint and (saved := checkpoint.load()):
+        tensors, history = saved
+        trainer.restore(tensors)
+        best = {name: tensors[f"best.{name}"] for name in best}
+        log.info("resuming after epoch %d", len(history))
     for row in history:
         kept = int(row["epoch"]) if is_best(row) else kept
     while len(history) < recipe.epochs and not (patience and len(history) - kept >= patience):
         epoch = len(history)
         row = {
             "epoch": epoch + 1,
-            "lr": recipe.learning_rate(epoch),
+            "lr": trainer.learning_rate(epoch),
             "train_loss": float(trainer.epoch(epoch)),
             **trainer.validate(),
         }
         if not all(map(math.isfinite, (*row.values(), *map(float, torch.aminmax(weights))))):
             raise SamebitsError(
                 f"the loss turned NaN or infinite in epoch {epoch + 1}. "
-                f"Lower train.lr (now {recipe.lr:g}), or set filter.normalize=standard."
+                f"Lower train.lr (now {row['lr']:g}), or set filter.normalize=standard."
             )
         if not history and trainer.without_gradient:
             log.warning(
@@ -95,7 +104,8 @@ def train(
         if checkpoint and not trainer.resumable:
             log.warning(
                 "this run cannot be resumed if it is stopped: the model keeps something that "
-                "changes outside its parameters and buffers. Keep it with register_buffer."
+                "changes outside its parameters and buffers, such as a counter or a cache. Keep it "
+                "with register_buffer."
             )
             checkpoint = None
         if checkpoint and checkpoint.is_due:

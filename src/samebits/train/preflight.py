@@ -5,6 +5,7 @@ Torch on the CPU is the reference. It takes a few steps, and the engine must the
 
 import logging
 import math
+import warnings
 from dataclasses import replace
 
 import torch
@@ -16,12 +17,16 @@ from samebits.mlp.guard import strict
 from samebits.mlp.trainer import MLPTrainer
 from samebits.mode import digest
 from samebits.nn.architecture import Architecture, BuiltIn
+from samebits.nn.batches import example_loader
+from samebits.nn.hooks import ignored_methods
 from samebits.nn.signature import Signature
 from samebits.nn.weights import rebuilt
 from samebits.train.config import Config
 from samebits.train.devices import describe_device, first_sentence, threads_for
 from samebits.train.engine import Engine, engines, give_up
+from samebits.train.file_trainer import FileTrainer
 from samebits.train.loop import Trainer
+from samebits.train.own_optimizer import OwnOptimizer
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +49,7 @@ def preflight(config: Config, train: Examples, val: Examples) -> Engine:
     def problem_of(tried: Engine) -> str | None:
         name = "the compiled step" if tried.is_compiled else f"the {describe_device(tried.device)}"
         try:
-            found = _first_steps(tried.trainer(recipe, *sample), epochs)
+            found = _first_steps(replace(tried, rows=len(train)).trainer(recipe, *sample), epochs)
         except (RuntimeError, SamebitsError) as error:
             if tried == reference or isinstance(error, torch.OutOfMemoryError):
                 raise
@@ -56,7 +61,7 @@ def preflight(config: Config, train: Examples, val: Examples) -> Engine:
         return None
 
     with architecture.code.explained():
-        trainer = reference.trainer(recipe, *sample)
+        trainer = replace(reference, rows=len(train)).trainer(recipe, *sample)
         weights = sum(parameter.numel() for parameter in trainer.model.parameters())
         # A convolution uses each weight at every pixel.
         uses = 1 if isinstance(architecture, BuiltIn) else math.prod(architecture.inputs[1:])
@@ -74,6 +79,8 @@ def preflight(config: Config, train: Examples, val: Examples) -> Engine:
                 engine = next(candidates)
             rebuilt(architecture, trainer.model)
             _warn_if_rows_interact(architecture, trainer.model)
+            if isinstance(trainer, FileTrainer):
+                _warn_of_mistakes(trainer, sample[0])
             log.info(
                 "training %s (%s weights), %s, on %s, torch %s, engine: %s",
                 *(architecture.name, f"{weights:,}", recipe.arithmetic),
@@ -103,6 +110,28 @@ def _refuse_unsafe_operations(architecture: Architecture, trainer: MLPTrainer) -
         trainer.model.train()
         trainer.gradients(x, y)
         trainer.model.eval()(x)
+
+
+@torch.no_grad()
+def _warn_of_mistakes(trainer: FileTrainer, few: Examples) -> None:
+    architecture, hooks = trainer.architecture, trainer.built.hooks
+    for notice in ignored_methods(architecture.code, trainer.model):
+        log.warning("%s", notice)
+    if isinstance(trainer.optimizer, OwnOptimizer) and trainer.optimizer.left_out:
+        names = ", ".join(trainer.optimizer.left_out[:6])
+        log.warning("the optimizer does not hold %s, which will not be trained", names)
+    x, y = next(iter(example_loader(few, _FEW_ROWS)))
+    outputs = architecture.predict(trainer.model, x)
+    trials = {
+        "encode": (trainer.model, x),
+        "metrics": (outputs if few.classifies else outputs.view_as(y), y),
+    }
+    for name in sorted(trials.keys() & hooks.keys()):
+        try:
+            with architecture.running(name), warnings.catch_warnings(action="ignore"):
+                hooks[name](*trials[name])
+        except SamebitsError as error:  # it may only need more rows
+            log.warning("`%s` failed on a few rows, and may stop evaluate: %s", name, error)
 
 
 @torch.no_grad()

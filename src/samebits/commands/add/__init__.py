@@ -15,12 +15,12 @@ def command(
     source: Annotated[
         str,
         Argument(
-            help="A CSV, TSV, xlsx, Parquet, ARFF or npz file, a folder of images with a "
-            "sub-folder per class, a folder of Parquet parts, a URL, or openml:ID."
+            help="A CSV, TSV, xlsx, Parquet, ARFF or npz file, a folder of images (with a "
+            "sub-folder per class, if any), a folder of Parquet parts, a URL, or openml:ID."
         ),
     ],
     target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
-    task: Annotated[str | None, flag("classify or regress, if not as inferred.", "TASK")] = None,
+    task: Annotated[str | None, flag("classify, regress or reconstruct.", "TASK")] = None,
     group: Annotated[str | None, flag("Keep rows that share it in one split.", "COLUMN")] = None,
     split_column: Annotated[str | None, flag("It says train, val or test.", "COLUMN")] = None,
     types: Annotated[
@@ -40,6 +40,7 @@ def command(
     header_rows: options.HeaderRows = None,
     totals: Annotated[str | None, flag("For rows that sum up others.", "drop|keep")] = None,
     size: Annotated[int | None, flag("The side to resize images to.", "PIXELS")] = None,
+    tokens: Annotated[str | None, flag("The array of token ids in an .npz.", "NAME")] = None,
     force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,
 ) -> None:
     """Add your own data to the catalog."""
@@ -61,7 +62,7 @@ def command(
         "totals": totals,
     }
     table = validate(TableSettings, reading, "")
-    asked = AddOptions(Roles(target, group, split_column), table, task, size)
+    asked = AddOptions(Roles(target, group, split_column), table, task, size, tokens)
     print(add(catalog.require_project(), name, source, asked, force=force))
 
 

@@ -21,15 +21,23 @@ def summary(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Ite
         yield f"left out: {len(decoded) - kept:,} rows without a target"
     classes = [repr(name) for name in fitted.classes]
     listed = f" into {len(classes)} classes: {', '.join(classes[:12])}" if classes else ""
-    yield f"task: {fitted.task} {fitted.target!r}{listed}{', ...' * (len(classes) > 12)}"
+    target = f" {fitted.target!r}" if fitted.kind.has_target else " the inputs"
+    yield f"task: {fitted.task}{target}{listed}{', ...' * (len(classes) > 12)}"
     if classes:
         counts = np.bincount(np.asarray(fitted.targets(decoded, found.rows["train"])))
         share = counts.max() / counts.sum()
         yield f"to beat: always saying {classes[counts.argmax()]} has an accuracy of {share:.3f}"
         if share > _LOPSIDED:
             yield "  so judge by ROC-AUC or balanced accuracy, and try train.class_weight=balanced"
-    if decoded.is_images:
-        yield f"images: {'x'.join(map(str, fitted.shape))}"
+    if not decoded.is_table:
+        if decoded.is_tokens:
+            yield f"token ids: {fitted.shape[0]} a row, from 0 to {fitted.vocabulary - 1:,}"
+        elif decoded.is_signals:
+            yield "signals: {} channels of length {}".format(*fitted.shape)
+        else:
+            yield f"images: {'x'.join(map(str, fitted.shape))}"
+        if labels := [name for name in decoded.factors if name != fitted.target]:
+            yield f"factors, which are not inputs: {', '.join(labels[:_MOST_LISTED])}"
         return
     inputs, lines = {column.name for column in fitted.columns}, []
     for name, kind in defaults["decode"]["table"]["columns"].items():

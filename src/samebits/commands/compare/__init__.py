@@ -25,6 +25,9 @@ def command(
         bool, Option("--all-commits", "-A", help="Include earlier commits' experiments.")
     ] = False,
     metric: Annotated[str | None, flag("A score of metrics.json, such as roc_auc.", "NAME")] = None,
+    minimize: Annotated[
+        bool, Option("--minimize", help="Of a model's own --metric, less is better.")
+    ] = False,
     best: Annotated[
         bool, Option("--best", help="Show only the validation winner's test score.")
     ] = False,
@@ -37,7 +40,7 @@ def command(
 
     project = catalog.require_project()
     experiments = results.read_experiments(project, all_commits)
-    groups = results.group(experiments, over or ["train.seed"], metric)
+    groups = results.group(experiments, over or ["train.seed"], metric, minimize)
     if best:
         groups = results.best_only(groups)
     if baselines:

@@ -90,7 +90,12 @@ def read_experiments(project: Path, all_commits: bool) -> list[Experiment]:
     return found
 
 
-def group(experiments: list[Experiment], over: list[str], metric: str | None = None) -> list[Group]:
+def group(
+    experiments: list[Experiment],
+    over: list[str],
+    metric: str | None = None,
+    minimize: bool = False,
+) -> list[Group]:
     """Groups by dataset, best validation score first. A run made twice counts once.
 
     Where a group does not have `metric`, it keeps its accuracy or RMSE.
@@ -100,9 +105,16 @@ def group(experiments: list[Experiment], over: list[str], metric: str | None = N
     keys = dict.fromkeys(key for experiment in experiments for key in experiment.settings)
     for key in set(over) - keys.keys():
         raise SamebitsError(f"--over {key}: {choices(keys, key, 40)}")
-    measures = [m for m in MEASURES if any(m in run.metrics["test"] for run in experiments)]
+    measures = sorted({name for run in experiments for name in run.metrics["test"]})
     if metric not in (None, *measures):
         raise SamebitsError(f"--metric {metric}: {choices(measures, metric)}")
+    signs = {name: measure.sign for name, measure in MEASURES.items()}
+    if minimize and (metric is None or metric in signs):
+        raise SamebitsError("--minimize is for a model's own score. Name one with --metric.")
+    if metric and metric not in signs:
+        signs[metric] = -1 if minimize else signs.get(metric.removeprefix("own_"), 1)
+        if signs[metric] > 0 and not metric.startswith("linear_"):
+            log.warning("the highest %s ranks first. If less is better, pass --minimize", metric)
     members: dict[str, dict[str, Experiment]] = defaultdict(dict)
     for experiment in experiments:
         kept = {key: value for key, value in experiment.settings.items() if key not in over}
@@ -121,7 +133,7 @@ def group(experiments: list[Experiment], over: list[str], metric: str | None = N
     ]
 
     def rank(found: Group) -> tuple[Any, ...]:
-        sign = -MEASURES[found.metric].sign
+        sign = -signs[found.metric]
         return found.problem, found.val is None, sign * found.val.mean if found.val else 0
 
     return sorted(groups, key=rank)

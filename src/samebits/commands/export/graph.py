@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from samebits.api.model import load_model
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic
-from samebits.data.preprocessing import Column
+from samebits.data.preprocessing import Column, Preprocessing
 from samebits.mlp.layers import Linear
 from samebits.nn.batches import PixelScaler
 from samebits.nn.saved import SavedModel
@@ -73,6 +73,18 @@ class _TableEncoder(nn.Module):
         return torch.where(self.is_fixed, self.usual, inputs)
 
 
+class _ArrayEncoder(nn.Module):
+    """`Preprocessing.scaled`, for signals and token ids."""
+
+    def __init__(self, fitted: Preprocessing) -> None:
+        super().__init__()
+        self.dtype = torch.int64 if fitted.vocabulary else torch.float32
+        self.mean, self.std = torch.tensor(fitted.channels or [[0, 1]]).T[:, :, None].clone()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std if x.is_floating_point() else x
+
+
 class _Portable(nn.Module):
     def __init__(self, saved: SavedModel) -> None:
         super().__init__()
@@ -81,7 +93,13 @@ class _Portable(nn.Module):
             if isinstance(layer, Linear):
                 layer.arithmetic = "native"
         self.classifies, self.outputs = fitted.kind.has_classes, fitted.outputs
-        self.encode = PixelScaler(fitted.pixels) if fitted.pixels else _TableEncoder(fitted.columns)
+        self.encode = (
+            PixelScaler(fitted.pixels)
+            if fitted.pixels
+            else _TableEncoder(fitted.columns)
+            if fitted.columns
+            else _ArrayEncoder(fitted)
+        )
         if not self.classifies:
             zero, one = fitted.own_units(np.outer([0, 1], np.ones(fitted.outputs)))
             is_wide = any(map(_needs_float64, fitted.target_mean, fitted.target_std))
@@ -105,7 +123,7 @@ def export_onnx(model_folder: Path, output: Path, trust_code: bool = False) -> s
         raise SamebitsError(f"--onnx {output} is a folder. Name a file.")
     saved = load_model(model_folder, trust_code=trust_code).saved
     fitted = saved.preprocessing
-    shape = fitted.shape if fitted.pixels else [len(fitted.columns)]
+    shape = [len(fitted.columns)] if fitted.columns else fitted.shape
     graph = _Portable(saved).eval()
     dtype = getattr(graph.encode, "dtype", torch.float32)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -17,7 +17,7 @@ RECORD = "samebits.lock"
 COPIED = (
     *(".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitattributes", ".gitignore", "Makefile"),
     *("data/catalog", "dvc.lock", "dvc.yaml", "params.yaml", "pyproject.toml"),
-    *("requirements.lock", "src/models", "stages"),
+    *("data/pretrained/.gitignore", "requirements.lock", "src/models", "stages"),
 )
 
 

@@ -16,6 +16,7 @@ def command(
     ],
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
     keep: Annotated[list[str] | None, flag("Copy it to the output.", "COLUMN")] = None,
+    codes: Annotated[bool, Option("--codes", help="Write each row's codes instead.")] = False,
     missing: options.Missing = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -36,5 +37,5 @@ def command(
         "sheet": sheet,
         "header_rows": header_of(no_header, header_rows),
     }
-    count = predict(model, source, output, reading, trust_code, keep or [])
-    print(f"Wrote {count:,} predictions to {output}.")
+    count = predict(model, source, output, reading, trust_code, keep or [], codes)
+    print(f"Wrote {count:,} {'rows of codes' if codes else 'predictions'} to {output}.")

@@ -64,6 +64,8 @@ def write_report(project: Path, output: Path) -> None:
         splits=splits,
         measures={s: [m for m in MEASURES if m in metrics["constant"][s]] for s in splits},
         titles=MEASURES,
+        more=[m for m in metrics["test"] if m not in metrics["constant"]["test"] and m != "loss"],
+        metrics=metrics,
         verdict=verdict(metrics),
         pitfalls=pitfalls(decoded, fitted, rows, use),
         is_pooled=use.pool and model["settings"].get("members", 1) > 1,

@@ -3,7 +3,7 @@
 launch.py    reads the arguments, and starts Python anew with a fixed hash seed
 process.py   puts that process, and those that it spawns, in the mode, and runs the script
 entropy.py   seeds `random` and numpy; listings.py sorts folders
-files.py     notes what the script reads and writes; receipt.py adds the steps' digests
+journal.py   notes what the script reads and writes; receipt.py adds the steps' digests
 check.py     runs a receipt again, while overlay.py keeps the writes from the user's files
 """
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from samebits.arithmetic.portable import streams
-from samebits.commands.run.patching import wrap
+from samebits.dvc_tools.watching import wrap
 
 _MACHINERY = ("random", "numpy", "samebits")
 

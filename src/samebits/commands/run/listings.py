@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, Self
 
-from samebits.commands.run.patching import wrap
+from samebits.dvc_tools.watching import wrap
 
 
 class Entries:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from samebits.commands.run.files import Argument, Journal, Use, ancestry, is_watched, unwatched
+from samebits.commands.run.journal import Journal
 from samebits.commands.run.listings import Entries
-from samebits.commands.run.patching import wrap
+from samebits.dvc_tools.watching import Argument, Use, ancestry, is_watched, unwatched, wrap
 
 _USES: dict[str, Use] = {
     **dict.fromkeys(("stat", "lstat", "access", "readlink", "chdir", "listxattr"), "look"),

@@ -15,10 +15,11 @@ from types import TracebackType
 from typing import Any
 
 from samebits.base.errors import SamebitsError, explained
-from samebits.commands.run import files, listings
+from samebits.commands.run import listings
+from samebits.commands.run.journal import Journal
 from samebits.commands.run.launch import Job
-from samebits.commands.run.patching import wrap
 from samebits.commands.run.receipt import Recording, new_journal
+from samebits.dvc_tools.watching import wrap
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
-def _enter(seed: int, edition: int, journal: files.Journal | None) -> ExitStack:
+def _enter(seed: int, edition: int, journal: Journal | None) -> ExitStack:
     """Returns what is closed at exit, after the script's own threads and exit handlers."""
     closing, owner = ExitStack(), os.getpid()
     atexit.register(lambda: closing.close() if os.getpid() == owner else None)

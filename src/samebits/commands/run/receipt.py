@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from samebits import __version__
+from samebits.base.cache import cache_folder
 from samebits.base.storage import file_digest, read_versioned, write_versioned
-from samebits.commands.run import files
+from samebits.commands.run.journal import Journal
 from samebits.commands.run.launch import Job
 from samebits.commands.run.overlay import Overlay
+from samebits.dvc_tools.watching import OPEN_FOR_WRITING, unwatched
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +28,25 @@ def is_recorded(step: int) -> bool:
     return step in (1, 4, 16, 64) or step % 256 == 0
 
 
-def new_journal(job: Job) -> files.Journal:
+def new_journal(job: Job) -> Journal:
     assert job.receipt
-    start = os.getcwd()
+    start, ours = os.getcwd(), [str(cache_folder()), str(Path(__file__).parents[2])]
     if not job.claimed:
         folder = tempfile.mkdtemp(prefix="samebits-run-")
-        return files.Journal(folder, start, [folder, job.receipt])
+        return Journal(start, [*ours, folder, job.receipt], folder)
     folder, made = os.path.dirname(job.receipt), read_versioned(Path(job.claimed))["created"]
-    return Overlay(folder, start, [folder], hidden={os.path.abspath(name) for name in made})
+    return Overlay(start, [*ours, folder], folder, hidden={os.path.abspath(name) for name in made})
 
 
 class Recording:
     """Follows the optimizers' steps, and writes the receipt when it is closed."""
 
-    def __init__(self, job: Job, journal: files.Journal) -> None:
+    def __init__(self, job: Job, journal: Journal) -> None:
         self.has_succeeded = False
         self._job, self._journal, self._owner = job, journal, os.getpid()
         self._count, self._steps = 0, dict[str, str]()
         self._recent: list[Any] = []  # the last few optimizers to step, such as both of a GAN
-        with files.unwatched():
+        with unwatched():
             self._claimed = read_versioned(Path(job.claimed))["steps"] if job.claimed else None
 
     def __enter__(self) -> Self:
@@ -85,10 +87,10 @@ class Recording:
             if not self._job.claimed:
                 shutil.rmtree(self._journal.folder, ignore_errors=True)
 
-    @files.unwatched()
+    @unwatched()
     def _write(self) -> None:
         assert self._job.receipt
-        for file in list(files.OPEN_FOR_WRITING):  # Python would flush these only later
+        for file in list(OPEN_FOR_WRITING):  # Python would flush these only later
             with suppress(ValueError, OSError):
                 file.flush()
         job, journal, written = self._job, self._journal, self._journal.entries("written")
@@ -130,7 +132,7 @@ def _digest(optimizers: list[Any]) -> str:
     return digest({"": [[group["params"] for group in x.param_groups] for x in optimizers]})
 
 
-def _versions(journal: files.Journal) -> dict[str, str]:
+def _versions(journal: Journal) -> dict[str, str]:
     """Of the installed libraries that were imported, and say theirs."""
     found = {"python": platform.python_version(), "samebits": __version__}
     for name, module in list(sys.modules.items()):

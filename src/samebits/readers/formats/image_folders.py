@@ -1,13 +1,16 @@
 """A zip archive of CLASS/IMAGE or SPLIT/CLASS/IMAGE files, which may differ in size and mode.
 
-Options: `factor`, the name of the classes' factor; and the fields of `Rendering`.
+Options: `factor`, the name of the classes' factor; `layout`; and the fields of `Rendering`. In
+layout 2, which `add` writes, folders that only wrap others do not count, and classes are optional.
 """
 
 import io
 import logging
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -28,18 +31,21 @@ log = logging.getLogger(__name__)
 SETTINGS = {"size", "mode"}
 MODES = ("rgb", "grey")
 
+_OPTIONS = ("factor", "layout")
 _LARGEST_IMAGE_FILE = 500 * 10**6
 _NAME_IS_UTF8 = 0x800
+
+Folders = tuple[str, ...]
 
 
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
     side = request.settings.size or 32
     shape = (1 if request.settings.mode == "grey" else 3, side, side)
-    options = {key: value for key, value in request.options.items() if key != "factor"}
+    options = {key: value for key, value in request.options.items() if key not in _OPTIONS}
     rendering = validate(Rendering, options, "source.yaml: options.")
     entries = image_entries(path)
-    labels, parts = _labels_and_parts(path, list(entries))
+    labels, parts = _labels_and_parts(path, list(entries), request.options.get("layout", 1))
     classes = sorted(set(labels), key=natural_order)
     places = {name: place for place, name in enumerate(classes)}
 
@@ -51,8 +57,10 @@ def read(request: Request) -> Contents:
         (len(entries), *shape),
         np.uint8,
         (image[None] for image in images),
-        [Factor(request.options.get("factor", "class"), tuple(classes))],
-        np.array([[places[label]] for label in labels]),
+        [Factor(request.options.get("factor", "class"), tuple(classes))] if labels else [],
+        np.array([places[label] for label in labels], int).reshape(
+            len(entries), -1 if labels else 0
+        ),
         parts=parts,
         reading=rendering.model_dump(exclude_defaults=True),
     )
@@ -82,13 +90,37 @@ def _name(entry: zipfile.ZipInfo) -> str:
     return entry.filename
 
 
-def _labels_and_parts(path: Path, names: list[str]) -> tuple[list[str], np.ndarray | None]:
+def _without_wrapper(folders: list[Folders], depth: int) -> list[Folders]:
+    """Without the folders at `depth` that hold all that lies deeper."""
+    while folders and all(len(f) > depth + 1 and f[depth] == folders[0][depth] for f in folders):
+        folders = [parts[:depth] + parts[depth + 1 :] for parts in folders]
+    return folders
+
+
+def _part_of(folder: str, layout: int) -> int | None:
+    """In layout 2, seg_train and test_set name their splits too."""
+    words = re.split("[^a-z]+", folder.lower()) if layout > 1 else [folder.lower()]
+    found = {PART_NAMES[word] for word in words if word in PART_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
+def _labels_and_parts(
+    path: Path, names: list[str], layout: int
+) -> tuple[list[str], np.ndarray | None]:
     folders = [PurePosixPath(composed(name)).parts[:-1] for name in names]
-    while all(len(parts) > 1 and parts[0] == folders[0][0] for parts in folders) and folders:
-        folders = [parts[1:] for parts in folders]  # an archive of the folder, not of its content
+    if layout > 1:  # train/train/CLASS, as an archive unpacks into a folder of its own name
+        folders = [tuple(next(same) for _, same in groupby(f, str.casefold)) for f in folders]
+    folders = _without_wrapper(folders, 0)  # an archive of the folder, not of its content
+    if layout > 1 and names:
+        kinds = {parts: PART_NAMES.get("/".join(parts).lower()) for parts in folders}
+        if len(kinds) == 1:
+            return [], None
+        if None not in kinds.values():
+            return [], np.array([kinds[parts] for parts in folders], np.int8)
+        folders = _without_wrapper(folders, 1)
     if not names or () in folders:
         raise SamebitsError(f"{path.name}: put every image in a folder named after its class.")
-    tops = {parts[0]: PART_NAMES.get(parts[0].lower()) for parts in folders}
+    tops = {parts[0]: _part_of(parts[0], layout) for parts in folders}
     has_classes_below = any(len(parts) > 1 and tops[parts[0]] == 0 for parts in folders)
     if not has_classes_below or len(set(tops.values()) - {None}) < 2:
         if all(len(parts) > 1 for parts in folders) and any("train" in t.lower() for t in tops):
@@ -103,7 +135,9 @@ def _labels_and_parts(path: Path, names: list[str]) -> tuple[list[str], np.ndarr
                 f"{path.name} is split into train/CLASS and the like, and {name} lies outside "
                 "that. Move its folder away, or sort its images into train, val or test by class."
             )
-    return [parts[1] for parts in folders], np.array([tops[p[0]] for p in folders], np.int8)
+    labels = [parts[1] for parts in folders]
+    has_none = layout > 1 and len(set(labels)) == 1  # train/images and test/images
+    return [] if has_none else labels, np.array([tops[p[0]] for p in folders], np.int8)
 
 
 def _members(path: Path, entries: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[str, bytes]]:

@@ -1,5 +1,9 @@
-"""numpy arrays of one length. An array of three or four axes is images; the rest are columns."""
+"""numpy arrays of one length: images, signals or token ids with their labels, or else a table.
 
+Option: `tokens`, the name of the array of token ids.
+"""
+
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samebits.base.errors import SamebitsError
+from samebits.base.errors import SamebitsError, choices
 from samebits.base.memory import require_memory
 from samebits.data.decoded import MISSING, Factor
 from samebits.readers.binary import open_zip
@@ -17,20 +21,25 @@ from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.contents import table_contents
 from samebits.readers.tables.typed import typed_cells
 
+log = logging.getLogger(__name__)
+
 SETTINGS = {"table", "size"}
+
+_MOST_TOKENS = 2**24
 
 
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
     arrays = read_arrays(path)
-    images = take_images(path.name, arrays)
+    x = take_inputs(path.name, arrays, request.options.get("tokens"))
+    if request.settings.size and (x is None or x.ndim != 4):
+        raise SamebitsError(f"{path.name} holds no images. Check it, and unset decode.size.")
     table = table_contents(lambda *_: array_cells(path.name, arrays), request) if arrays else None
-    if images is None:
-        if table is None or request.settings.size:
-            raise SamebitsError(f"{path.name} holds no images. Check it, and unset decode.size.")
+    if x is None:
+        assert table
         return table
-    # Beside images, every other column is a label.
-    factors, indices = [], [np.empty((len(images), 0), np.int32)]
+    # Beside these inputs, every other column is a label.
+    factors, indices = [], [np.empty((len(x), 0), np.int32)]
     if table:
         factors = [replace(factor, is_input=False) for factor in table.factors]
         indices.append(table.indices)
@@ -41,12 +50,13 @@ def read(request: Request) -> Contents:
             factors.append(Factor(name, tuple(str(int(v)) if whole else v for v in levels)))
             found = np.where(np.isnan(numbers), MISSING, np.searchsorted(values, numbers))
             indices.append(found[:, None])
-    return Contents(images.shape, np.uint8, [images], factors, np.hstack(indices))
+    reading = {"tokens": request.options["tokens"]} if x.ndim == 2 else {}
+    return Contents(x.shape, x.dtype.type, [x], factors, np.hstack(indices), reading=reading)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
     arrays = read_arrays(path)
-    take_images(path.name, arrays)
+    take_inputs(path.name, arrays)
     return array_cells(path.name, arrays)
 
 
@@ -78,12 +88,47 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def take_images(origin: str, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
-    """Remove the array of images, if there is one, and return it as (N, C, H, W)."""
-    names = [name for name, array in arrays.items() if array.ndim > 2]
+def take_inputs(
+    origin: str, arrays: dict[str, np.ndarray], tokens: str | None = None
+) -> np.ndarray | None:
+    """Remove the array of images, signals or token ids, if there is one, and return it."""
+    if tokens is not None and tokens not in arrays:
+        raise SamebitsError(f"{origin} has no array {tokens!r}. {choices(arrays, tokens)}")
+    names = [name for name, array in arrays.items() if array.ndim > 2 or name == tokens]
     if len(names) > 1:
-        raise SamebitsError(f"{origin} holds several arrays of images: {names}. Keep one.")
-    return channels_first(f"{origin}: {names[0]}", arrays.pop(names[0])) if names else None
+        raise SamebitsError(f"{origin} holds several arrays of inputs: {names}. Keep one.")
+    if not names:
+        return None
+    x, origin = arrays.pop(names[0]), f"{origin}: {names[0]}"
+    if tokens is not None:
+        for name in [name for name, array in arrays.items() if array.shape == x.shape]:
+            log.warning("%s is left out: a model gets only the token ids", name)
+            del arrays[name]
+        return as_tokens(origin, x)
+    return (
+        as_signals(origin, x) if x.ndim == 3 and x.dtype.kind == "f" else channels_first(origin, x)
+    )
+
+
+def as_tokens(origin: str, ids: np.ndarray) -> np.ndarray:
+    is_matrix = ids.ndim == 2 and ids.dtype.kind in "iu" and ids.size
+    if not is_matrix or not 0 <= ids.min() <= ids.max() < _MOST_TOKENS:
+        raise SamebitsError(
+            f"{origin} is {ids.dtype} {ids.shape}. Token ids must be integers from 0 to below "
+            f"{_MOST_TOKENS:,}, padded to the shape (rows, length)."
+        )
+    return ids.astype(np.int32)
+
+
+def as_signals(origin: str, values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        signals = values.astype(np.float32, copy=False)
+    if not signals.size or not np.isfinite(signals).all():
+        raise SamebitsError(
+            f"{origin} is empty, or has a NaN or a value past float32's range. "
+            "Fill the gaps, or leave those rows out."
+        )
+    return signals
 
 
 def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
@@ -95,7 +140,8 @@ def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[1] > 4 or not images.size:
         raise SamebitsError(
             f"{origin} is {images.dtype} {images.shape}. Images must be uint8 with up to four "
-            "channels. Other data goes in as a table: reshape it to (rows, columns)."
+            "channels, and signals floats of shape (rows, channels, length). Other data goes in "
+            "as a table: reshape it to (rows, columns)."
         )
     return images
 

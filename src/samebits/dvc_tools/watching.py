@@ -1,28 +1,26 @@
-"""Sees which files a script reads and writes, by wrapping the calls that open them."""
+"""Sees which files a program reads and writes, by wrapping the calls that open them.
+
+It imports only the standard library, since an audit puts this file into any project's stages.
+"""
 
 import builtins
-import hashlib
+import inspect
 import io
-import json
 import os
 import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce, wraps
 from importlib.machinery import SourceFileLoader
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from weakref import WeakSet
-
-from samebits.base.cache import cache_folder
-from samebits.base.errors import SamebitsError
-from samebits.base.storage import file_digest
-from samebits.commands.run.patching import wrap
 
 Use = Literal["look", "read", "write", "append", "update", "touch", "make", "move", "remove"]
 
@@ -82,6 +80,22 @@ OPEN_FOR_WRITING: WeakSet[Any] = WeakSet()
 _THREAD = threading.local()
 
 
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the original, and then the call's arguments."""
+    original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
+
+    @wraps(original, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    if inspect.ismodule(owner):  # where pickle will look for it
+        call.__module__, call.__qualname__ = owner.__name__, name
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if original in able:
+            able.add(call)
+    setattr(owner, name, staticmethod(call) if isinstance(stored, staticmethod) else call)
+
+
 @contextmanager
 def unwatched() -> Iterator[None]:
     before, _THREAD.is_ours = vars(_THREAD).get("is_ours", False), True
@@ -100,7 +114,7 @@ def ancestry(path: str) -> list[str]:
     return list(accumulate(path.split("/"), "{}/{}".format))
 
 
-def _within(path: str, *folders: str) -> bool:
+def within(path: str, *folders: str) -> bool:
     return f"{path}/".startswith(_prefixes(folders))
 
 
@@ -110,82 +124,45 @@ def _prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @dataclass
-class Journal:
-    """Notes each file's first read and first write in a folder, which every process shares."""
-
-    folder: str
-    start: str  # the working directory at the script's start
-    private: list[str]  # no part of the run: its receipt, and this folder
-    _temporary: set[str] = field(default_factory=set)
-    _noted: set[tuple[str, str]] = field(default_factory=set)
+class Watcher(ABC):
+    start: str  # the working directory at the program's start
+    private: list[str]  # folders and files that are no part of the run
+    _temporary: set[str] = field(default_factory=set, kw_only=True)
 
     @cached_property
     def _libraries(self) -> list[str]:
         own = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
         installed = [path for path in sys.path if path and any(Path(path).glob("*.dist-info"))]
-        found = [*_SYSTEM, *own, *map(os.path.abspath, installed), str(Path(__file__).parents[2])]
-        return [folder for folder in found if not _within(self.start, folder)]
+        found = [*_SYSTEM, *own, *map(os.path.abspath, installed)]
+        return [folder for folder in found if not within(self.start, folder)]
 
     @cached_property
     def _caches(self) -> list[str]:
         named = [os.environ.get(name) for name in _CACHE_VARIABLES]
         home = Path.home()
-        found = [*named, cache_folder(), home / ".cache", home / ".config", *home.glob(".*/")]
+        found = [*named, home / ".cache", home / ".config", *home.glob(".*/")]
         folders = (os.path.abspath(folder) for folder in found if folder)
-        return [folder for folder in folders if not _within(self.start, folder)]
+        return [folder for folder in folders if not within(self.start, folder)]
 
     def is_users(self, path: str) -> bool:
         is_library = not _LIBRARY_FOLDERS.isdisjoint(path.removeprefix(self.start).split("/"))
-        if is_library or _within(path, *self.private, *self._libraries, *self._caches):
+        if is_library or within(path, *self.private, *self._libraries, *self._caches):
             return False
         return self._temporary.isdisjoint(ancestry(path))
 
-    def located(self, given: str) -> str:
-        return os.path.abspath(given)
+    def is_cached(self, path: str) -> bool:
+        return within(path, *self._caches) and not within(path, *self.private, *self._libraries)
 
-    def redirected(self, path: str, use: Use) -> str:
-        """Where the file really is."""
-        return path
+    def is_weights(self, path: str) -> bool:
+        return self.is_cached(path) and any(folder in path for folder in _WEIGHTS_FOLDERS)
 
+    @abstractmethod
     def access(self, given: str, use: Use) -> str:
-        path = self.located(given)
-        if not self.is_users(path):
-            is_weights = _within(path, *self._caches) and any(x in path for x in _WEIGHTS_FOLDERS)
-            if use == "read" and is_weights:
-                self._note_read(path, "cache:" + path.rpartition("/hub/")[2], path)
-            return given
-        is_near = _within(path, self.start) or not os.path.isabs(given)
-        name, before = (
-            os.path.relpath(path, self.start) if is_near else path,
-            self.redirected(path, "look"),
-        )
-        if use in ("read", "update", "move"):
-            self._note_read(path, name, before)
-        if use in ("write", "append", "update", "make") and self._is_new("written", path):
-            existed = os.path.lexists(before)
-            self._note("written", path, name=name, existed=existed, use=use)
-        found = before if use in ("look", "read") else self.redirected(path, use)
-        return given if found == os.path.abspath(given) else found
+        """Called for each use of a path. Returns the path to use."""
 
-    def _note_read(self, path: str, name: str, real: str) -> None:
-        if self._is_new("read", path) and self._is_new("written", path) and os.path.isfile(real):
-            with suppress(OSError):  # the script's own call will meet the same error
-                self._note("read", path, name=name, sha256=file_digest(Path(real)))
-
-    def _entry(self, kind: str, path: str) -> str:
-        return f"{self.folder}/{kind}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
-
-    def _is_new(self, kind: str, path: str) -> bool:
-        return (kind, path) not in self._noted and not os.path.exists(self._entry(kind, path))
-
-    def _note(self, kind: str, path: str, **facts: object) -> None:
-        self._noted.add((kind, path))
-        with suppress(FileExistsError), open(self._entry(kind, path), "x") as entry:
-            json.dump({"path": path, **facts}, entry)
-
-    def entries(self, kind: str) -> list[dict[str, Any]]:
-        found = (path.read_bytes() for path in Path(self.folder).glob(f"{kind}-*"))
-        return sorted((json.loads(text) for text in found if text), key=lambda entry: entry["name"])
+    def observe(self, given: str, use: Use) -> None:
+        """Called for a use that cannot be sent elsewhere."""
+        self.access(given, use)
 
     def install(self) -> None:
         for name, arguments in _PYTHONS.items():
@@ -196,15 +173,15 @@ class Journal:
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """For what passes by the wrappers, such as `io.FileIO`. It cannot be sent elsewhere."""
+        """For what passes by the wrappers, such as `io.FileIO`."""
         if event != "open" or isinstance(arguments[0], int) or not arguments[1] or not is_watched():
             return
         given = os.fsdecode(arguments[0])
-        if given.endswith(".pyc") or sys._getframe(1).f_code is Journal.through.__code__:
+        if given.endswith(".pyc") or sys._getframe(1).f_code is Watcher.through.__code__:
             return
         with unwatched():
-            if not os.path.isdir(given) and self.access(given, _use_of(arguments[1])) != given:
-                raise SamebitsError(f"a check cannot keep this from your {given}. Use `open`.")
+            if not os.path.isdir(given):
+                self.observe(given, _use_of(arguments[1]))
 
     def through(self, arguments: list[Argument], call: Any, *args: Any, **kwargs: Any) -> Any:
         """`call`, with each of its paths passed through `access`."""
@@ -245,7 +222,7 @@ class Journal:
     def _import(self, execute: Any, loader: SourceFileLoader, module: Any) -> None:
         if is_watched():
             with unwatched():
-                if not _within(loader.path, *self._libraries):
+                if not within(loader.path, *self._libraries):
                     self.access(loader.path, "read")
         execute(loader, module)
         for path, argument in _OTHERS.get(loader.name, {}).items():

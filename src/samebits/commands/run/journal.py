@@ -1,0 +1,71 @@
+"""Notes which files a script reads and writes."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import file_digest
+from samebits.dvc_tools.watching import Use, Watcher, within
+
+
+@dataclass
+class Journal(Watcher):
+    """Keeps each file's first read and first write in a folder, which every process shares."""
+
+    folder: str
+    _noted: set[tuple[str, str]] = field(default_factory=set)
+
+    def located(self, given: str) -> str:
+        return os.path.abspath(given)
+
+    def redirected(self, path: str, use: Use) -> str:
+        """Where the file really is."""
+        return path
+
+    def access(self, given: str, use: Use) -> str:
+        path = self.located(given)
+        if not self.is_users(path):
+            if use == "read" and self.is_weights(path):
+                self._note_read(path, "cache:" + path.rpartition("/hub/")[2], path)
+            return given
+        is_near = within(path, self.start) or not os.path.isabs(given)
+        name, before = (
+            os.path.relpath(path, self.start) if is_near else path,
+            self.redirected(path, "look"),
+        )
+        if use in ("read", "update", "move"):
+            self._note_read(path, name, before)
+        if use in ("write", "append", "update", "make") and self._is_new("written", path):
+            existed = os.path.lexists(before)
+            self._note("written", path, name=name, existed=existed, use=use)
+        found = before if use in ("look", "read") else self.redirected(path, use)
+        return given if found == os.path.abspath(given) else found
+
+    def _note_read(self, path: str, name: str, real: str) -> None:
+        if self._is_new("read", path) and self._is_new("written", path) and os.path.isfile(real):
+            with suppress(OSError):  # the script's own call will meet the same error
+                self._note("read", path, name=name, sha256=file_digest(Path(real)))
+
+    def _entry(self, kind: str, path: str) -> str:
+        return f"{self.folder}/{kind}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
+
+    def _is_new(self, kind: str, path: str) -> bool:
+        return (kind, path) not in self._noted and not os.path.exists(self._entry(kind, path))
+
+    def _note(self, kind: str, path: str, **facts: object) -> None:
+        self._noted.add((kind, path))
+        with suppress(FileExistsError), open(self._entry(kind, path), "x") as entry:
+            json.dump({"path": path, **facts}, entry)
+
+    def entries(self, kind: str) -> list[dict[str, Any]]:
+        found = (path.read_bytes() for path in Path(self.folder).glob(f"{kind}-*"))
+        return sorted((json.loads(text) for text in found if text), key=lambda entry: entry["name"])
+
+    def observe(self, given: str, use: Use) -> None:
+        if self.access(given, use) != given:
+            raise SamebitsError(f"a check cannot keep this from your {given}. Use `open`.")

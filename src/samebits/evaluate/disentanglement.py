@@ -1,0 +1,105 @@
+"""How well a model's codes find a dataset's true factors. docs/scores.md defines each score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits.mode.block import quietly_exact
+
+BINS = 20
+_RIDGE = 1e-9  # for codes that repeat each other, or never vary
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A factor's value in each row."""
+
+    levels: np.ndarray  # whole numbers, with -1 for missing
+    numbers: np.ndarray | None = None  # the true ones, unless the levels are names
+
+    def known(self, codes: np.ndarray) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The codes, levels and numbers of the rows that have a value."""
+        rows = self.levels >= 0
+        numbers = None if self.numbers is None else torch.from_numpy(self.numbers[rows])
+        return torch.from_numpy(codes[rows]).double(), torch.from_numpy(self.levels[rows]), numbers
+
+
+def binned(values: np.ndarray) -> np.ndarray:
+    """Each value's place among `BINS` of one width, from the least value to the greatest."""
+    values = values.astype(np.float64)
+    edges = np.arange(BINS) * ((values.max() - values.min()) / BINS) + values.min()
+    return np.searchsorted(edges, values, "right") - 1
+
+
+@quietly_exact(0, 2)
+def information(codes: np.ndarray, factor: Labels) -> list[float]:
+    """Each code's mutual information with the factor, as a share of the factor's entropy."""
+    rows = factor.levels >= 0
+    levels = factor.levels[rows]
+    entropy, bins = _entropy(levels), (binned(code) for code in codes[rows].T)
+    return [(entropy + _entropy(b) - _entropy(levels * BINS + b)) / entropy for b in bins]
+
+
+@quietly_exact(0, 2)
+def explained(codes: np.ndarray, factor: Labels) -> list[float]:
+    """Each code's R² with the factor. For names, it is the share of variance between them."""
+    x, levels, numbers = factor.known(codes)
+    x = _standardised(x, x)
+    if numbers is None:
+        means, counts = _class_means(x, levels)
+        return list((counts @ means.square() / len(x)).tolist())
+    y = _standardised(numbers[:, None], numbers[:, None])
+    return list((x * y).mean(0).square().tolist())
+
+
+def mean_gap(scores: Mapping[str, list[float]]) -> float:
+    """The lead of each factor's best code over its second, averaged."""
+    total = 0.0
+    for found in scores.values():
+        best, second = sorted([*found, 0.0], reverse=True)[:2]
+        total += best - second
+    return total / len(scores)
+
+
+@quietly_exact(0, 2)
+def linear_score(seen: np.ndarray, of_seen: Labels, codes: np.ndarray, factor: Labels) -> float:
+    """That of a linear model fitted on the `seen` codes: 1 is perfect, and 0 is chance."""
+    (train, train_levels, train_numbers), (x, levels, y) = of_seen.known(seen), factor.known(codes)
+    train, x = _standardised(train, train), _standardised(x, train)
+    if y is not None and train_numbers is not None:  # least squares
+        mean = train_numbers.mean()
+        predicted = x @ _solved(train, (train.T @ (train_numbers - mean))[:, None] / len(train))
+        errors = predicted[:, 0] + mean - y
+        return float(1 - errors.square().sum() / (y - y.mean()).square().sum())
+    # Linear discriminant analysis, with equal priors.
+    classes, places = train_levels.unique(return_inverse=True)
+    means, _ = _class_means(train, places)
+    weights = _solved(train - means[places], means.T)
+    is_right = classes[(x @ weights - (means.T * weights).sum(0) / 2).argmax(1)] == levels
+    recalls, _ = _class_means(is_right.double()[:, None], levels)
+    chance = 1 / len(recalls)
+    return (float(recalls.mean()) - chance) / (1 - chance)
+
+
+def _entropy(levels: np.ndarray) -> float:
+    shares = torch.from_numpy(np.unique(levels, return_counts=True)[1] / len(levels))
+    return float(-(shares * shares.log()).sum())
+
+
+def _standardised(x: Tensor, like: Tensor) -> Tensor:
+    is_constant = like.amax(0) == like.amin(0)
+    return ((x - like.mean(0)) / like.std(0, correction=0)).masked_fill(is_constant, 0)
+
+
+def _class_means(x: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    _, places, counts = levels.unique(return_inverse=True, return_counts=True)
+    sums = x.new_zeros(len(counts), x.shape[1]).index_add_(0, places, x)
+    return sums / counts[:, None], counts.double()
+
+
+def _solved(centred: Tensor, right: Tensor) -> Tensor:
+    ridge = _RIDGE * torch.eye(centred.shape[1], dtype=torch.float64)
+    return torch.linalg.solve(centred.T @ centred / len(centred) + ridge, right)

@@ -1,0 +1,79 @@
+"""What a model downloads, kept in a folder that stands in for the libraries' caches."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import CLUTTER
+from samebits.project.catalog import MODELS, PRETRAINED
+
+# Hugging Face's snapshots are links to its blobs, and a copy holds their content.
+_NOT_KEPT = shutil.ignore_patterns("blobs", ".locks", "CACHEDIR.TAG", "*.partial", *CLUTTER)
+_INERT = ("", ".safetensors", ".json", ".txt", ".model")
+_IS_OFFLINE = ContextVar("is_offline", default=False)
+
+
+def pinned_for(model: Path) -> Path | None:
+    """The folder that `samebits pin` has made for a file of a project's src/models."""
+    folder = model.parents[len(MODELS.parts)] / PRETRAINED / model.stem
+    if not folder.is_dir() and folder.with_name(f"{folder.name}.dvc").exists():
+        raise SamebitsError(f"{PRETRAINED / model.stem} is missing. Get it with `dvc pull`.")
+    return folder if folder.is_dir() else None
+
+
+def copy_pinned(folder: Path, target: Path) -> None:
+    shutil.copytree(folder, target, ignore=_NOT_KEPT, copy_function=shutil.copyfile)
+
+
+def may_hold_code(folder: Path) -> bool:
+    """torch.hub keeps Python files, and a checkpoint may be a pickle."""
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return any(file.suffix not in _INERT or file.parts[0] == "torch" for file in files)
+
+
+@contextmanager
+def caches_in(folder: Path, *, offline: bool) -> Iterator[None]:
+    """timm and transformers use Hugging Face's cache, and torchvision uses torch.hub's."""
+    changes: list[tuple[Any, str, object]] = [(torch.hub, "_hub_dir", str(folder / "torch"))]
+    if hub := _hub_settings():
+        changes.append((hub, "HF_HUB_CACHE", str(folder / "huggingface")))
+        changes += [(hub, "HF_HUB_OFFLINE", True)] * offline
+    with ExitStack() as stack:
+        for owner, name, value in changes:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+@contextmanager
+def only_from(folder: Path | None) -> Iterator[None]:
+    """With a folder, this thread reaches neither the network nor the user's caches."""
+    with ExitStack() as stack:
+        if folder:
+            _guard_sockets()
+            stack.enter_context(caches_in(folder.absolute(), offline=True))
+            stack.callback(_IS_OFFLINE.reset, _IS_OFFLINE.set(True))
+        yield
+
+
+def _hub_settings() -> Any:
+    return find_spec("huggingface_hub") and import_module("huggingface_hub.constants")
+
+
+@cache
+def _guard_sockets() -> None:
+    def refuse(event: str, arguments: object) -> None:
+        if event in ("socket.connect", "socket.getaddrinfo") and _IS_OFFLINE.get():
+            raise OSError("the network is closed to a pinned model")
+
+    sys.addaudithook(refuse)
