@@ -80,7 +80,7 @@ stages:
       - src/samebits/arithmetic
       - src/samebits/base
     params: [train, "data/catalog/${dataset}/defaults.yaml": [train]]
-    outs: [results/model, results/history.csv]
+    outs: [results/model, results/history.csv, results/snapshots]
 
   evaluate:
     cmd: python -m stages.evaluate

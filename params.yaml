@@ -52,3 +52,5 @@ train:
   batch_size:
   epochs:
   patience:           # 0 turns early stopping off
+  shards:             # cut each batch into parts, which SAMEBITS_PROCESSES=N processes can share
+  snapshots:          # keep the training state this many times, for `samebits audit --spot`

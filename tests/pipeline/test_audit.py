@@ -56,6 +56,7 @@ def test_an_honest_commit_passes_in_a_bare_clone(project, tmp_path, machine):
     assert found["weights_sha256"] == hashlib.sha256((project / WEIGHTS).read_bytes()).hexdigest()
     assert ("DEFAULT" in found["machine"]["device"]) == (machine == "scalar kernels")
     assert not (clone / "results").exists()
+    assert (found["library"]["differing"], found["outside"]) == ([], [])
 
 
 def test_an_edited_metric_is_named_in_a_fresh_clone(project, tmp_path):
@@ -265,4 +266,5 @@ def test_the_first_release_is_audited_with_its_own_code(project):
     )
     code, found = audit(project, RELEASE)
     assert (code, found["matched"]) == (0, STAGES)
+    assert found["library"] == {"release": "0.1", "differing": [], "is_independent": True}
     assert set(found["scores"]["test"]) == {"accuracy", "loss"}  # today's code gives more

@@ -11,7 +11,7 @@ from samebits.mlp.recipe import Recipe
 from samebits.mlp.trainer import MLPTrainer
 from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
-from samebits.train.file_trainer import FileTrainer
+from samebits.train.engine import Engine
 
 RECIPE = Recipe((13, 7), (0.1, 0.3, 0.2), "sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
 
@@ -30,15 +30,15 @@ def trainer(task="classify", device="cpu", val_rows=20, **changes):
     return MLPTrainer(examples(task), examples(task, val_rows, 1), 3, recipe, torch.device(device))
 
 
-def file_trainer(name, device, edition, **options):
+def file_trainer(name, device, edition, shards=None, group=None, **options):
     """Of one of the examples in src/models, on images."""
     code = ModelFile.read(Path(__file__).parents[2] / f"src/models/{name}.py")
     settings = {"model": name, "seed": 0, "arithmetic": "exact", "edition": edition}
+    settings |= {"shards": shards} if shards else {}
     model = FromFile(code, (2, 5, 6), 3, settings | {"options": options, "batch_size": 16})
     recipe = replace(RECIPE, optimizer="adamw", lr=0.002, epochs=2, dropout=())
-    return FileTrainer(
-        model, examples("images"), examples("images", 20, 1), recipe, torch.device(device)
-    )
+    data = examples("images"), examples("images", 20, 1)
+    return Engine(model, torch.device(device)).trainer(recipe, *data, group=group)
 
 
 def weight_bytes(trained):

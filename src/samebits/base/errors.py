@@ -12,6 +12,10 @@ class SamebitsError(Exception):
     """Bad input. The message gives the cause and the fix."""
 
 
+class LostProcessError(SamebitsError):
+    """The cause lies in another process, whose own message says more."""
+
+
 class NotInstalledError(SamebitsError, ImportError):
     def __init__(self, error: ModuleNotFoundError) -> None:
         super().__init__(

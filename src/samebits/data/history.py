@@ -8,10 +8,15 @@ from samebits.base.storage import write_text
 History = list[dict[str, float]]  # a row for each epoch done
 
 DIGEST = "weights_digest"
+SNAPSHOT_DIGEST = "snapshot_digest"  # of the whole state, in an epoch that has a snapshot
 # A digest is a number, like every other cell, and short enough for a float or a spreadsheet.
 DIGESTS = 10**15
 # The variable that names a file to which training adds "COLUMN EPOCH DIGEST" as each epoch ends.
 LIVE_DIGESTS = "SAMEBITS_LIVE_DIGESTS"
+# The variable that names a folder of claimed snapshots, from which training recomputes a few
+# stretches. Its job.json has the `epochs` of them all, and the `stretches` as pairs of epochs.
+SPOT = "SAMEBITS_SPOT"
+FALSE_SNAPSHOTS = "the claimed snapshots are false: "  # starts an error that is a mismatch
 
 
 def digest_column(network: str = "") -> str:
@@ -21,11 +26,11 @@ def digest_column(network: str = "") -> str:
 
 def write_history(path: Path, history: History) -> None:
     """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
-    digests = [name for name in history[0] if name.startswith(DIGEST)]
+    digests = [name for name in history[-1] if name.startswith((DIGEST, SNAPSHOT_DIGEST))]
     figures = dict.fromkeys(name for name in (*history[0], "val_loss") if name not in digests)
     lines = [[*figures, *digests]] + [
         [f"{row[name]:.8g}" if name in row else "" for name in figures]
-        + [str(row[name]) for name in digests]
+        + [str(row.get(name, "")) for name in digests]
         for row in history
     ]
     write_text(path, "".join(",".join(line) + "\n" for line in lines))

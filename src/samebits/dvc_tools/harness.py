@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from samebits.base.errors import SamebitsError
+from samebits.base.errors import LostProcessError, SamebitsError
+from samebits.base.storage import write_text
 from samebits.dvc_tools.inputs import Inputs
 from samebits.dvc_tools.overrides import override_text, uncommitted_settings
 
 ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
 LOCAL = ROOT / ".samebits"  # ignored by git and DVC
 IN_SWEEP = "SAMEBITS_IN_SWEEP"  # set where a job takes the lock for its stages
+WORKER = "SAMEBITS_WORKER"  # set in the processes that a stage starts: a folder for their errors
 
 log = logging.getLogger("samebits")
 
@@ -25,6 +27,10 @@ log = logging.getLogger("samebits")
 @contextmanager
 def supervised(stage: str, dataset: str) -> Iterator[None]:
     _start_log()
+    if WORKER in os.environ:
+        with _as_worker(Path(os.environ[WORKER])):
+            yield
+        return
     log.info("%s %s", stage, dataset)
     started, inputs = time.perf_counter(), Inputs(stage, dataset)
     try:
@@ -38,6 +44,19 @@ def supervised(stage: str, dataset: str) -> Iterator[None]:
         from samebits.dvc_tools.cache_lock import wait_to_exit
 
         wait_to_exit(ROOT, reusable=stage not in ("train", "evaluate"))
+
+
+@contextmanager
+def _as_worker(folder: Path) -> Iterator[None]:
+    """The launcher supervises, and prints one of its processes' messages."""
+    try:
+        yield
+    except (SamebitsError, OSError) as error:
+        kind = "lost" if isinstance(error, LostProcessError) else "error"
+        write_text(folder / f"{kind}-{os.environ['RANK']}", str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _left_over(message: str) -> str:
@@ -62,7 +81,7 @@ def _left_over(message: str) -> str:
 
 
 def _start_log() -> None:
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.CRITICAL)
     progress, notices = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
     progress.addFilter(lambda record: record.levelno < logging.WARNING)
     notices.setLevel(logging.WARNING)

@@ -4,6 +4,7 @@ DVC hashes them when the stage has ended. It would record the old result under t
 settings, call it up to date, and serve it from the run cache.
 """
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,11 @@ from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, is_clutter
 from samebits.base.yaml12 import read_yaml
-from samebits.dvc_tools.reads import UndeclaredReads
+from samebits.dvc_tools.watching import Reads
+
+log = logging.getLogger(__name__)
+
+_MOST_NAMED = 5
 
 
 class Inputs:
@@ -40,7 +45,24 @@ class Inputs:
         names = [*self._declared.get("deps", []), *(name for entry in params for name in entry)]
         paths = [*map(self._path, names), "params.yaml", "dvc.yaml", "stages", "results", *ignored]
         ours = [*paths, cache_folder(), Path(__file__).parents[1]]
-        UndeclaredReads(os.getcwd(), [os.path.abspath(str(path)) for path in ours], model).install()
+        told: list[bool] = []
+
+        def warn(path: str, is_download: bool) -> None:
+            if is_download and True not in told:
+                log.warning(
+                    "%s uses a download that is in no lock file, so a machine without it cannot "
+                    "load or audit the model. Run `samebits pin %s`.",
+                    *(model, model),
+                )
+            elif not is_download and told.count(False) < _MOST_NAMED:
+                log.warning(
+                    "%s reads %s, which no stage tracks: a change to it will retrain nothing, and "
+                    "it is not saved with the model. Add it to the deps of train in dvc.yaml.",
+                    *(model, path.removeprefix(f"{os.getcwd()}/")),
+                )
+            told.append(is_download)
+
+        Reads(os.getcwd(), [os.path.abspath(str(path)) for path in ours], warn).install()
 
     def _read(self) -> dict[str, object]:
         found: dict[str, object] = {}

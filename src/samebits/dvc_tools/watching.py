@@ -28,6 +28,7 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/share", "/usr/lib", "/
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__", ".git"}
 _WEIGHTS_FOLDERS = ("/snapshots/", "/hub/checkpoints/")  # in Hugging Face's and torch's caches
+_LARGEST_SETTINGS = 2**18  # bytes. A larger file in a cache is data
 
 
 class Argument(NamedTuple):
@@ -131,7 +132,7 @@ class Watcher(ABC):
 
     @cached_property
     def _libraries(self) -> list[str]:
-        own = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
+        own = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
         installed = [path for path in sys.path if path and any(Path(path).glob("*.dist-info"))]
         found = [*_SYSTEM, *own, *map(os.path.abspath, installed)]
         return [folder for folder in found if not within(self.start, folder)]
@@ -177,7 +178,8 @@ class Watcher(ABC):
         if event != "open" or isinstance(arguments[0], int) or not arguments[1] or not is_watched():
             return
         given = os.fsdecode(arguments[0])
-        if given.endswith(".pyc") or sys._getframe(1).f_code is Watcher.through.__code__:
+        caller = sys._getframe().f_back
+        if given.endswith(".pyc") or (caller and caller.f_code is Watcher.through.__code__):
             return
         with unwatched():
             if not os.path.isdir(given):
@@ -230,6 +232,27 @@ class Watcher(ABC):
             with suppress(AttributeError):  # another version of the library
                 owner = reduce(getattr, owners, sys.modules[loader.name])
                 wrap(owner, name, partial(self.through, [argument]))
+
+
+@dataclass
+class Reads(Watcher):
+    """Reports each file that is read and was not written, once. It says if it is a download."""
+
+    report: Callable[[str, bool], object]
+    _known: set[str] = field(default_factory=set)
+
+    def access(self, given: str, use: Use) -> str:
+        path = os.path.abspath(given)
+        if path in self._known or use not in ("read", "update", "write", "append"):
+            return given
+        self._known.add(path)
+        if self.is_weights(path):
+            self.report(path, True)
+        elif use in ("read", "update") and os.path.isfile(path):
+            is_data = self.is_cached(path) and os.path.getsize(path) > _LARGEST_SETTINGS
+            if is_data or self.is_users(path):
+                self.report(path, False)
+        return given
 
 
 def _use_of(mode: str | int | None) -> Use:

@@ -59,6 +59,8 @@ def _plan(op: OpOverload) -> Plan:
         # Autograd breaks these down before they get here. Under inference_mode it does not, and
         # the result must be the same.
         return Plan(name, False, False, safe.never, None, True)
+    if op.namespace == "c10d":  # its rules take every type
+        return Plan(name, False, False, safe.condition(op), rule_for(op), False)
     computes = name not in safe.MOVING
     return Plan(name, computes, aliasing.writes(op), safe.condition(op), rule_for(op), False)
 

@@ -38,6 +38,14 @@ MOVING = _names("""
     _assert_tensor_metadata _linalg_check_errors sym_numel sym_size sym_storage_offset sym_stride
     _nested_tensor_from_mask_left_aligned view_as_complex view_as_real _conj _neg_view
 """)
+MOVING |= {
+    f"c10d::{name}"
+    for name in _names("""
+        _allgather_base allgather allgather_coalesced allgather_into_tensor_coalesced alltoall
+        alltoall_base barrier broadcast check_for_nan gather gather_into_tensor monitored_barrier
+        recv recv_any_source scatter send
+    """)
+}
 # Of those, these convert their second argument to the type of the first.
 CASTING = _names("as_strided_scatter diagonal_scatter fill select_scatter slice_scatter")
 

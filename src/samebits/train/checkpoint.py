@@ -13,12 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.base.storage import atomic, tree_digest
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import atomic, remove, tree_digest
 from samebits.data.history import History
 from samebits.data.model_inputs import Examples
 from samebits.mlp.recipe import Recipe
 from samebits.project.catalog import library_digest
 from samebits.train.devices import describe_device
+from samebits.train.group import Group
 
 if TYPE_CHECKING:
     from samebits.train.engine import Engine
@@ -26,6 +28,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Saved = tuple[Mapping[str, Tensor], History]
+
+
+def as_arrays(state: Mapping[str, Tensor], history: History) -> dict[str, np.ndarray]:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
+    return arrays | {"history": np.frombuffer(json.dumps(history).encode(), np.uint8)}
 
 
 def read_state(path: Path) -> Saved:
@@ -65,8 +72,7 @@ class Checkpoint:
 
     def save(self, state: Mapping[str, Tensor], history: History) -> None:
         started = time.monotonic()
-        arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-        arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
+        arrays = as_arrays(state, history)
         try:
             with atomic(self.path, shared=True) as partial, partial.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
@@ -78,11 +84,30 @@ class Checkpoint:
         self._due = now + (self._every and max(self._every, 20 * (now - started)))
 
 
+class SharedCheckpoint(Checkpoint):
+    """The first process keeps it for all."""
+
+    def __init__(self, path: Path, group: Group) -> None:
+        super().__init__(path)
+        self._group = group
+        if len(set(group.gather(path.name))) > 1:
+            raise SamebitsError(
+                "the processes differ in their data, code or settings. Give every host one commit."
+            )
+
+    def load(self) -> Saved | None:
+        return self._group.broadcast(None if self._group.rank else super().load())
+
+    @property
+    def is_due(self) -> bool:
+        return not self._group.rank and super().is_due
+
+
 class Checkpoints:
     """A folder of them, each named by all that decides its weights."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._names = folder, list[str]()
+    def __init__(self, folder: Path, group: Group | None = None) -> None:
+        self._folder, self._names, self.group = folder, list[str](), group or Group()
         self._code = library_digest("train", "nn", "mlp", "mode")
 
     def open(self, engine: "Engine", recipe: Recipe, *data: Examples) -> Checkpoint:
@@ -105,11 +130,17 @@ class Checkpoints:
             for array in (examples.x, examples.y):
                 digest.update(b"" if array is None else array.reshape(-1).data)
         self._names.append(name := f"{digest.hexdigest()[:32]}.npz")
-        return Checkpoint(self._folder / name)
+        path = self._folder / name
+        return SharedCheckpoint(path, self.group) if self.group.size > 1 else Checkpoint(path)
+
+    @property
+    def snapshots(self) -> Path:
+        """The folder for those of the run that was opened last."""
+        return self._folder / f"{self._names[-1]}.snapshots"
 
     def discard(self) -> None:
         """Delete those that were opened. Call it once the model is saved."""
         for name in self._names:
             for path in self._folder.glob(f"{name}*"):
                 with suppress(OSError):
-                    path.unlink()
+                    remove(path)

@@ -76,6 +76,15 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     require("members", not path and task.has_target, "a target to classify or regress")
     require("bins", not path and task.has_target and fitted.columns, "a table and a target")
     require("blend", values["bins"], "train.bins above 0")
+    is_shardable = path and (chosen.arithmetic, chosen.edition) == ("exact", 2)
+    require("shards", is_shardable, "a file of src/models, exact arithmetic and train.edition=2")
+    require("shards", chosen.shards <= chosen.batch_size, "a train.batch_size of at least as many")
+    is_one = values["members"] == 1 and not values["bins"]
+    require("snapshots", is_one, "one network, with train.members=1 and train.bins=0")
+    require("snapshots", chosen.snapshots <= chosen.epochs, "at least as many train.epochs")
+    for key, unused in (("shards", 1), ("snapshots", 0)):
+        if values[key] == unused:  # earlier releases wrote neither
+            del values[key]
     members = _members(values["members"], data, is_given="members" in given)
     if chosen.patience and not len(data.rows["val"]) and members == 1:
         if "patience" in given:

@@ -17,6 +17,8 @@ from samebits.nn.architecture import Architecture, BuiltIn, FromFile
 from samebits.nn.seeding import CPU
 from samebits.train.devices import choose_device, give_up_card
 from samebits.train.file_trainer import FileTrainer
+from samebits.train.group import Group
+from samebits.train.sharded import ShardedTrainer
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +31,15 @@ class Engine:
     step_size: int = 0  # about how many products a step has
     rows: int = 0  # of the whole training split, where a trainer is given only a few
 
-    def trainer(self, recipe: Recipe, train: Examples, val: Examples) -> TorchTrainer:
+    def trainer(
+        self, recipe: Recipe, train: Examples, val: Examples, *, group: Group | None = None
+    ) -> TorchTrainer:
         architecture = self.architecture
         if isinstance(architecture, FromFile):
-            return FileTrainer(architecture, train, val, recipe, self.device, self.rows)
+            arguments = architecture, train, val, recipe, self.device, self.rows
+            if "shards" in architecture.settings:
+                return ShardedTrainer(*arguments, group=group or Group())
+            return FileTrainer(*arguments)
         assert isinstance(architecture, BuiltIn)
         batch = max(min(recipe.batch_size, len(train)), min(VALIDATION_BATCH, len(val)))
         _check_memory(architecture.widths, recipe, batch, self.device)

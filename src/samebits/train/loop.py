@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from samebits.base.errors import SamebitsError
 from samebits.data.history import DIGEST, DIGESTS, History
 from samebits.mlp.recipe import Recipe
-from samebits.train.checkpoint import Checkpoint
+from samebits.train.checkpoint import Checkpoint, Saved
+from samebits.train.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Trainer(Protocol):
 class Outcome:
     history: History
     kept_epoch: int  # the epoch, counted from 1, whose weights the model now holds
+    is_finished: bool = True
 
 
 def train(
@@ -54,8 +56,11 @@ def train(
     on_epoch: Callable[[dict[str, float]], None] = lambda row: None,
     *,
     save_at_end: bool = False,
+    snapshots: Snapshots | None = None,
+    start: Saved | None = None,
+    until: float = math.inf,
 ) -> Outcome:
-    """Train `trainer.model` to the end of its recipe.
+    """Train `trainer.model` to the end of its recipe, or from `start` until an epoch.
 
     With `patience`, training stops after that many epochs without a lower validation loss, and
     keeps the best epoch's weights and buffers. Otherwise it keeps the last's.
@@ -70,15 +75,20 @@ def train(
         is_judged = patience and kept and "val_loss" in row
         return not is_judged or row["val_loss"] < history[kept - 1]["val_loss"]
 
+    def is_finished() -> bool:
+        return len(history) >= recipe.epochs or 0 < patience <= len(history) - kept
+
     history: History = []
-    if checkpoint and (saved := checkpoint.load()):
+    if snapshots:
+        snapshots.begin(state())
+    if saved := checkpoint.load() if checkpoint else start:
         tensors, history = saved
         trainer.restore(tensors)
         best = {name: tensors[f"best.{name}"] for name in best}
         log.info("resuming after epoch %d", len(history))
     for row in history:
         kept = int(row["epoch"]) if is_best(row) else kept
-    while len(history) < recipe.epochs and not (patience and len(history) - kept >= patience):
+    while not is_finished() and len(history) < until:
         epoch = len(history)
         row = {
             "epoch": epoch + 1,
@@ -97,10 +107,17 @@ def train(
                 "unused layer, or for a detach() behind it.",
                 ", ".join(list(trainer.without_gradient)[:6]),
             )
-        row[DIGEST] = _digest(weights)
+        row[DIGEST] = weights_digest(weights)
         history.append(row)
         if is_best(row):
             kept, best = epoch + 1, _copied(trainer.model) if patience else {}
+        if snapshots and not trainer.resumable:
+            raise SamebitsError(
+                "train.snapshots cannot hold this model, which keeps a counter or a cache outside "
+                "its parameters and buffers. Keep that with register_buffer, or unset it."
+            )
+        if snapshots:
+            snapshots.after_epoch(state(), history, is_last=is_finished())
         if checkpoint and not trainer.resumable:
             log.warning(
                 "this run cannot be resumed if it is stopped: the model keeps something that "
@@ -117,10 +134,10 @@ def train(
     if patience:
         trainer.model.load_state_dict(best)
     trainer.model.eval()
-    return Outcome(history, kept)
+    return Outcome(history, kept, is_finished())
 
 
-def _digest(weights: Tensor) -> int:
+def weights_digest(weights: Tensor) -> int:
     values = weights.detach().cpu().numpy() + 0  # adding 0 makes every zero positive
     return int.from_bytes(hashlib.sha256(values).digest()) % DIGESTS
 

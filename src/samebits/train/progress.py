@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tqdm import tqdm
 
-from samebits.data.history import DIGEST, LIVE_DIGESTS, digest_column
+from samebits.data.history import DIGEST, LIVE_DIGESTS, SNAPSHOT_DIGEST, digest_column
 
 _LINES = 10
-_UNSHOWN = ("epoch", "lr", DIGEST)
+_UNSHOWN = ("epoch", "lr", DIGEST, SNAPSHOT_DIGEST)
 
 Report = Callable[[dict[str, float]], None]
 Reporter = Callable[[int, str], AbstractContextManager[Report]]

@@ -78,6 +78,8 @@ class TrainSettings(Section):
     patience: int = Field(
         Recipe.patience, ge=0, description="a number of epochs, or 0 for no early stopping"
     )
+    shards: int = Field(1, ge=1, le=4096, description="a whole number from 1 to 4096")
+    snapshots: int = Field(0, ge=0, le=1000, description="a whole number from 0 to 1000")
 
     @classmethod
     def of(cls, settings: Settings) -> Self:

@@ -18,14 +18,18 @@ def command(
     stop_early: Annotated[
         bool, Option("--stop-early", help="Stop training at the first epoch that differs.")
     ] = False,
+    spot: Annotated[
+        int | None,
+        Option(min=1, metavar="M", help="Train only M stretches between snapshots, at random."),
+    ] = None,
 ) -> None:
-    """Recompute a revision, and compare every output with its dvc.lock.
+    """Recompute a revision of any DVC project, and compare every output with its dvc.lock.
 
     This runs the revision's code. The exit code is 0 for a match, 1 for a mismatch, and 3 if it
     could not be checked.
     """
     from samebits.commands.audit.audit import audit
 
-    finding = audit(revision, stop_early=stop_early)
+    finding = audit(revision, stop_early=stop_early, spot=spot)
     print(finding.as_json() if as_json else finding.as_text())
     raise Exit(finding.exit_code)

@@ -16,20 +16,33 @@ from dvc.utils.hydra import apply_overrides
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, read_json
 from samebits.commands.audit import causes
-from samebits.commands.audit.differences import HISTORY, describe, differences, first_epoch
-from samebits.commands.audit.finding import Difference, Finding
+from samebits.commands.audit.differences import (
+    HISTORY,
+    describe,
+    differences,
+    first_epoch,
+    read_values,
+)
+from samebits.commands.audit.finding import METRICS, WEIGHTS, Difference, Finding
+from samebits.commands.audit.library import judge_library
 from samebits.commands.audit.pipeline import Output, Pipeline, Stage
-from samebits.commands.audit.revision import fresh_copy, resolve
-from samebits.commands.audit.running import EpochDiffersError, StageError, environment, run_stage
+from samebits.commands.audit.revision import dvc_project, fresh_copy, resolve
+from samebits.commands.audit.running import (
+    EpochDiffersError,
+    StageError,
+    environment,
+    outside_reads,
+    run_stage,
+    warnings_in,
+)
+from samebits.commands.audit.spot import SNAPSHOTS, SpotCheck
 from samebits.commands.audit.stores import Stores, UnavailableError
-from samebits.data.history import History, read_history
+from samebits.data.history import FALSE_SNAPSHOTS, SPOT, History, read_history
 from samebits.dvc_tools.calls import git
 from samebits.project import catalog
 
-WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
 
-
-def audit(revision: str | None, *, stop_early: bool) -> Finding:
+def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) -> Finding:
     """Whatever goes wrong is "could not check": exit code 1 always means a mismatch."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -37,9 +50,9 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
     logging.getLogger("dvc").setLevel(logging.CRITICAL)  # it prints to stdout
     finding = Finding(causes.this_machine())
     try:
-        project = catalog.require_project()
+        project = dvc_project()
         finding.commit = resolve(project, revision or "HEAD")
-        if not revision and git(project, "diff", "--name-only", "HEAD", "--", "dvc.lock"):
+        if not revision and git(project, "diff", "--name-only", "HEAD", "--", "*dvc.lock"):
             finding.notices.append(
                 "this is about HEAD, not the workspace, whose dvc.lock differs. "
                 "To audit those results, commit them or name their experiment."
@@ -53,7 +66,7 @@ def audit(revision: str | None, *, stop_early: bool) -> Finding:
                 closing(Pipeline(copy, scratch / "dvc")) as pipeline,
             ):
                 stores = Stores(repo, scratch / "claimed")
-                _Audit(finding, project, copy, scratch, stores, stop_early).run(pipeline)
+                _Audit(finding, project, copy, scratch, stores, stop_early).run(pipeline, spot)
     except KeyboardInterrupt:
         finding.verdict, finding.reason = "could not check", "the audit was interrupted."
     except Exception as error:
@@ -74,33 +87,54 @@ class _Audit:
     scratch: Path
     stores: Stores
     stop_early: bool
+    spot: SpotCheck | None = None
 
     def __post_init__(self) -> None:
         self.variables = environment(self.project, self.copy, self.scratch)
+        self.is_ours = all(
+            (self.copy / part).is_dir() for part in (catalog.CATALOG, "src/samebits")
+        )
 
-    def run(self, pipeline: Pipeline) -> None:
+    def run(self, pipeline: Pipeline, spot: int | None) -> None:
         finding = self.finding
         for stage, name in pipeline.unmade_claims():
             unmade = Difference(name, ["dvc.lock records it, but no stage makes it"])
             self._mismatch(stage, [unmade])
             finding.causes.append(f"dvc.lock is stale: {stage} in dvc.yaml has no such output.")
             return
-        for name in (WEIGHTS, METRICS):
+        for name in (WEIGHTS, METRICS) if self.is_ours else ():
             if not pipeline.makes(name):
                 raise SamebitsError(f"no stage of this revision makes {name}.")
+        if not any(stage.outputs for stage in pipeline.stages):
+            raise SamebitsError(
+                "no stage of this revision has an output. Declare them in dvc.yaml."
+            )
+        if self.is_ours:
+            finding.library = judge_library(self.project, self.copy)
+        if spot:
+            self.spot = SpotCheck(spot, pipeline, self.stores, self.scratch / "spot")
+            self.variables[SPOT], finding.spot = str(self.spot.folder), self.spot.spot
         for source in pipeline.sources:
             self.stores.restore(source)
             finding.sources.append(source.name)
         if not all(map(self._holds, pipeline.stages)):
             return
-        finding.scores = read_json(self.copy / METRICS)
-        finding.weights_sha256 = file_digest(self.copy / WEIGHTS)
-        finding.notices += [notice for name in (WEIGHTS, METRICS) for notice in self._altered(name)]
+        made = [name for name in pipeline.metrics() if pipeline.makes(name)]
+        for name in made:
+            with suppress(DvcException, UnicodeError):  # DVC would show no scores either
+                finding.metrics[name] = read_values(name, self.copy / name)
+        if self.is_ours:
+            finding.scores = read_json(self.copy / METRICS)
+            finding.weights_sha256 = file_digest(self.copy / WEIGHTS)
+            finding.notices += causes.native_arithmetic(self.copy)
+        shown = dict.fromkeys([WEIGHTS] * self.is_ours + made)
+        finding.notices += [notice for name in shown for notice in self._altered(name)]
         finding.notices += [
             f"no stage makes the metrics in {name}, so they were not checked."
-            for name in pipeline.unmade_metrics()
+            for name in pipeline.metrics()
+            if name not in made
         ]
-        finding.verdict = "match"
+        finding.verdict = "spot check passed" if self.spot else "match"
 
     def _holds(self, stage: Stage) -> bool:
         finding, stale = self.finding, causes.stale_lock(stage)
@@ -110,6 +144,9 @@ class _Audit:
             finding.stage = stage.name
             finding.causes += stale + causes.other_versions(self.copy)
             # Fetch checks a file that the revision itself holds against the revision's checksum.
+            if str(error).startswith(FALSE_SNAPSHOTS):
+                self._mismatch(stage.name, [Difference(SNAPSHOTS, [str(error)])])
+                return False
             if altered := re.match(r"(data/catalog/.*?): (wrong checksum \(.*?\))", str(error)):
                 self._mismatch(stage.name, [Difference(altered[1], [altered[2]])])
                 return False
@@ -125,8 +162,13 @@ class _Audit:
 
     def _recompute(self, stage: Stage) -> list[Difference]:
         in_git = {out.name: self._set_aside(out) for out in stage.outputs if out.path.exists()}
-        history, params = self._claimed_history(stage), Path("params.yaml").read_bytes()
-        if stage.name == "train" and causes.train_setting(self.copy, "device") in ("cuda", "mps"):
+        history, params = self._claimed_history(stage), None
+        if (
+            self.is_ours
+            and stage.name == "train"
+            and causes.train_setting(self.copy, "device") in ("cuda", "mps")
+        ):
+            params = Path("params.yaml").read_bytes()
             apply_overrides("params.yaml", ["train.device=auto"])  # any device must give its bits
         try:
             printed = run_stage(stage, self.variables, self.scratch, history, stops=self.stop_early)
@@ -135,13 +177,20 @@ class _Audit:
             stopped = f"epoch {error.epoch} is the first that differs, so training was stopped"
             return [Difference(HISTORY, [stopped, str(error)])]
         finally:
-            Path("params.yaml").write_bytes(params)
+            if params:
+                Path("params.yaml").write_bytes(params)
+            outside = dict.fromkeys([*stage.outside_inputs(), *outside_reads(self.scratch)])
+            self.finding.outside += [f"{name}, by {stage.name}" for name in outside]
+        self.finding.warnings += [f"{stage.name}: {text}" for text in warnings_in(printed)]
         if device := re.search(r"^training .*?, on (.*), torch ", printed, re.MULTILINE):
             self.finding.machine["device"] = device[1]
         if history and (self.copy / HISTORY).exists():
             self.finding.first_epoch = first_epoch(history, read_history(self.copy / HISTORY))
-        wrong = [out for out in stage.outputs if not out.claimed or out.found() != out.claimed]
+        whole = [out for out in stage.outputs if not (self.spot and out.name == SNAPSHOTS)]
+        wrong = [out for out in whole if not out.claimed or out.found() != out.claimed]
         found = [entry for output in wrong for entry in differences(output, self.stores)]
+        for output in stage.outputs:
+            found += self.spot.differences(output) if self.spot and output not in whole else []
         for name, path in in_git.items():
             if path and not wrong:  # the lock is true, but people read the copy in git
                 how = describe(name, path, self.copy / name) if path.is_file() else []
@@ -153,11 +202,12 @@ class _Audit:
         """Move an output that git holds out of the way. Returns where, unless it is as claimed."""
         is_claimed = output.found() == output.claimed
         moved = output.path.rename(Path(tempfile.mkdtemp(dir=self.scratch), "output"))
+        self.stores.offer(moved)
         return None if is_claimed else moved
 
     def _claimed_history(self, stage: Stage) -> History:
         for output in stage.outputs:
-            if output.name == HISTORY and output.claimed:
+            if self.is_ours and output.name == HISTORY and output.claimed:
                 with suppress(UnavailableError, ValueError):
                     return read_history(self.stores.get(output.claimed))
         return []
@@ -169,13 +219,18 @@ class _Audit:
     def _look_for_causes(self, stage: Stage, stale: list[str]) -> None:
         found, files = self.finding.causes, [entry.file for entry in self.finding.differences]
         found += stale
-        if stage.name in ("train", "evaluate"):
+        if self.finding.outside:
+            found.append("a file that was read outside the revision has changed, or differs here.")
+        if self.is_ours and stage.name in ("train", "evaluate"):
             found += causes.native_arithmetic(self.copy) + causes.failing_verify(self.copy)
         if not found:  # or else the run cache may well be true, for other code or another machine
             found += causes.poisoned_run_cache(stage, self.stores, self.project)
         found += causes.other_versions(self.copy)
-        if WEIGHTS in files and HISTORY not in files:
-            found.append("the weights were changed after training: every epoch is as claimed.")
+        if self.is_ours and WEIGHTS in files and HISTORY not in files:
+            checked = "the last snapshot has others" if self.spot else "every epoch is as claimed"
+            found.append(f"the weights were changed after training: {checked}.")
+        if not self.is_ours and stage.is_plain_python:
+            found.append(f"{stage.name} runs in plain Python. Write `samebits run` in its place.")
         if not found:
             found.append(
                 "none is visible here. The claimed file may have been edited and recorded with "
@@ -185,8 +240,10 @@ class _Audit:
     def _altered(self, name: str) -> list[str]:
         """DVC hands out a stored file unhashed, so a true claim can come with a false copy."""
         md5 = file_digest(self.copy / name, "md5")
-        copies, lock = [self.stores.cached(md5)], self.project / "dvc.lock"
-        if lock.exists() and lock.read_bytes() == (self.copy / "dvc.lock").read_bytes():
+        copies = [self.stores.cached(md5)]
+        if not git(
+            self.project, "diff", "--name-only", str(self.finding.commit), "--", "*dvc.lock"
+        ):
             copies.append(self.project / name)
         return [
             f"{path} is not the {name} that dvc.lock records. Delete it, and get it again."

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
+from samebits.base.storage import read_json
 from samebits.base.yaml12 import read_yaml
 from samebits.commands.audit.pipeline import Stage
 from samebits.commands.audit.stores import Stores
@@ -52,7 +53,10 @@ def stale_lock(stage: Stage) -> list[str]:
 
 
 def native_arithmetic(copy: Path) -> list[str]:
-    if train_setting(copy, "arithmetic") != "native":
+    used = train_setting(copy, "arithmetic")
+    with suppress(SamebitsError, KeyError):
+        used = read_json(copy / "results/model/model.json")["settings"]["arithmetic"]
+    if used != "native":
         return []
     return ["train.arithmetic is native, whose bits depend on the machine. Only exact's do not."]
 

@@ -1,18 +1,19 @@
 """Say how a claimed file differs from the recomputed one: which values, and by how much."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from dvc.utils.serialize import PARSERS
 
 from samebits.base.storage import file_digest
-from samebits.commands.audit.finding import Difference
+from samebits.commands.audit.finding import Difference, leaves
 from samebits.commands.audit.pipeline import Output
 from samebits.commands.audit.stores import Stores, UnavailableError
-from samebits.data.history import DIGEST, History, read_history
+from samebits.data.history import DIGEST, SNAPSHOT_DIGEST, History, read_history
 
 HISTORY = "results/history.csv"
 _MOST_OPENED = 20
@@ -55,8 +56,8 @@ def describe(name: str, claimed: Path, made: Path) -> list[str]:
     try:
         if name == HISTORY:
             found = _epochs(read_history(claimed), read_history(made))
-        elif name.endswith(".json"):
-            found = _values(*(dict(_leaves(json.loads(p.read_bytes()))) for p in (claimed, made)))
+        elif name.endswith((".json", ".yaml", ".yml", ".toml")):
+            found = _values(*(dict(leaves(read_values(name, p))) for p in (claimed, made)))
         elif name.endswith(".npy"):
             found = _array(*(np.load(path, mmap_mode="r") for path in (claimed, made)))
         elif name.endswith(".npz"):
@@ -67,6 +68,11 @@ def describe(name: str, claimed: Path, made: Path) -> list[str]:
     except Exception:  # the claimed file can be anything, and its readers raise many types
         return [f"the claimed one cannot be read as its name says; {_first_byte(claimed, made)}"]
     return found or [f"the values are equal, but {_first_byte(claimed, made)}"]
+
+
+def read_values(name: str, path: Path) -> Any:
+    """As DVC reads a metrics file of that name."""
+    return PARSERS[Path(name).suffix.lower()](path.read_text("utf-8"), name)
 
 
 def first_epoch(claimed: History, made: History) -> int | None:
@@ -82,18 +88,13 @@ def _epochs(claimed: History, made: History) -> list[str]:
             f"epoch {epoch} is the first that differs: {len(claimed)} claimed, {len(made)} made"
         ]
     rows = (
-        {k: int(v) if k.startswith(DIGEST) else v for k, v in history[epoch - 1].items()}
+        {
+            k: int(v) if k.startswith((DIGEST, SNAPSHOT_DIGEST)) else v
+            for k, v in history[epoch - 1].items()
+        }
         for history in (claimed, made)
     )
     return [f"epoch {epoch} is the first that differs", *_values(*rows)]
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list) and value:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, f"{path}.{key}" if path else str(key))
-    else:
-        yield path, value
 
 
 def _values(claimed: Mapping[str, Any], made: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """A revision's stages, and what its dvc.lock claims. DVC reads and hashes, but runs nothing."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,7 @@ class Stage:
         self._dvc, self.name, self.folder = stage, str(stage.addressing), Path(stage.wdir)
         lines = stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
         self.commands: list[list[str]] = [_make_cmd(get_executable(), line) for line in lines]
-        self.outputs = []
+        self._root, self._lines, self.outputs = root, lines, []
         for out in stage.outs:
             path = Path(out.fs_path)
             if out.protocol != "local" or not path.resolve().is_relative_to(root):
@@ -51,6 +52,25 @@ class Stage:
             for path, how in dependency.workspace_status().items():
                 changed += [f"{path}:{key}" for key in how] if isinstance(how, dict) else [path]
         return changed
+
+    def reads(self, output: Output) -> bool:
+        return any(Path(dep.fs_path).is_relative_to(output.path) for dep in self._dvc.deps)
+
+    def outside_inputs(self) -> list[str]:
+        """The files outside the project that its deps, their links, or its commands name."""
+        words = [
+            word
+            for line in self._lines
+            for word in re.findall(r"(?<=[\s=<'\"])/[^\s'\";|>]+", line)
+        ]
+        found = [dep.def_path for dep in self._dvc.deps if dep.protocol != "local"]
+        paths = [Path(dep.fs_path).resolve() for dep in self._dvc.deps if dep.protocol == "local"]
+        paths += [p for p in map(Path, words) if os.path.isfile(p) and not os.access(p, os.X_OK)]
+        return found + [str(path) for path in paths if not path.is_relative_to(self._root)]
+
+    @property
+    def is_plain_python(self) -> bool:
+        return any("python" in line and "samebits" not in line for line in self._lines)
 
     def run_cache_key(self) -> str:
         return _get_stage_hash(self._dvc)
@@ -87,8 +107,12 @@ class Pipeline:
                 paths = (out["path"] for out in stage.get("outs", []))
                 yield from ((name, path) for path in paths if (lock, name, path) not in made)
 
-    def unmade_metrics(self) -> list[str]:
-        """Files that `dvc metrics show` prints, though no stage makes them."""
+    def metrics(self) -> list[str]:
+        """The files that `dvc metrics show` prints."""
         listed = self._repo.index._metrics.items()
-        paths = (Path(file).parent / name for file, names in listed for name in names)
-        return [name for name in map(os.path.relpath, paths) if not self.makes(name)]
+        paths = [Path(file).parent / name for file, names in listed for name in names]
+        paths += [out.path for stage in self.stages for out in stage.outputs if out._dvc.metric]
+        files = (
+            f for path in paths for f in (sorted(path.rglob("*")) if path.is_dir() else [path])
+        )
+        return list(dict.fromkeys(os.path.relpath(file) for file in files if not file.is_dir()))

@@ -10,6 +10,14 @@ from samebits.dvc_tools.copies import check_out
 from samebits.dvc_tools.experiments import experiments
 
 
+def dvc_project() -> Path:
+    here = Path.cwd().resolve()
+    for folder in (here, *here.parents):
+        if (folder / ".dvc").is_dir():
+            return folder
+    raise SamebitsError(f"{here} is not in a DVC project. Go to one, or clone one.")
+
+
 def resolve(project: Path, name: str) -> str:
     """Git's names come first, and then the experiments of the current commit, as in DVC."""
     with suppress(SamebitsError):
@@ -33,7 +41,7 @@ def resolve(project: Path, name: str) -> str:
 def fresh_copy(project: Path, commit: str, folder: Path) -> Path:
     copy = check_out(project, commit, folder)
     for name in ("dvc.yaml", "dvc.lock"):
-        if not (copy / name).is_file():
+        if not any(copy.rglob(name)):
             raise SamebitsError(
                 f"{commit[:12]} has no {name}, so it claims nothing. Run `dvc repro`, and commit."
             )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,11 +11,15 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
+from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
+from samebits.base.storage import write_json
 from samebits.commands.audit.pipeline import Stage
 from samebits.data.history import LIVE_DIGESTS, History
+from samebits.dvc_tools import watching
 from samebits.dvc_tools.calls import own_library_first, python_first
 from samebits.dvc_tools.processes import kill_with_children
+from samebits.project.catalog import PACKAGE
 
 
 class StageError(SamebitsError):
@@ -52,18 +57,42 @@ class _Watcher:
 
 def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     """Variables with which stages find the copy's code and none of the project's."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("DVC_")}
+    variables = {
+        name: value for name, value in os.environ.items() if not name.startswith(("DVC_", "PET_"))
+    }
     for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):  # a relative one lies in the project
         if (place := variables.get(name)) and "://" not in place:
             variables[name] = str(project / Path(place).expanduser())
-    # Python runs this at its start, after an editable install has put the project on its path.
     (site := scratch / "site").mkdir()
-    (site / "sitecustomize.py").write_text(
-        f"import os, sys\nlive = {(str(project), str(project / 'src'))!a}\n"
-        "sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in live]\n"
-    )
-    path = os.pathsep.join([str(site), own_library_first(copy)["PYTHONPATH"]])
+    shutil.copy(Path(__file__).with_name("site.py"), site / "sitecustomize.py")
+    shutil.copy(watching.__file__, site / "samebits_watching.py")
+    # A download is checked against the revision's checksum.
+    stores = [variables.get(name) for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE")]
+    private = [scratch, cache_folder(), PACKAGE, *filter(None, stores)]
+    job = {
+        "copy": str(copy),
+        "instead": {str(project / part): str(copy / part) for part in ("", "src")},
+        "private": [os.path.abspath(str(place)) for place in private],
+        "reads": str(scratch / "reads"),
+    }
+    write_json(site / "audit.json", job)
+    first = own_library_first(copy) if (copy / "src/samebits").is_dir() else variables
+    path = os.pathsep.join(filter(None, [str(site), first.get("PYTHONPATH")]))
     return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
+
+
+def outside_reads(scratch: Path) -> list[str]:
+    """The files that Python has read from outside the revision, since the last call."""
+    with suppress(FileNotFoundError):
+        noted = (scratch / "reads").read_bytes()
+        (scratch / "reads").unlink()
+        return sorted(map(os.fsdecode, filter(None, noted.split(b"\0"))))
+    return []
+
+
+def warnings_in(printed: str) -> list[str]:
+    found = re.findall(r"^(?:notice: |\S+:\d+: (?:User|Runtime)Warning: )(.*)", printed, re.M)
+    return list(dict.fromkeys(found))
 
 
 def run_stage(

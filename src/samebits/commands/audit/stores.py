@@ -24,7 +24,13 @@ class UnavailableError(SamebitsError):
 class Stores:
     def __init__(self, repo: Repo, scratch: Path) -> None:
         self._repo, self._scratch = repo, scratch
+        self._from_git: dict[str, Path] = {}
         scratch.mkdir()
+
+    def offer(self, path: Path) -> None:
+        """An output that git holds, which DVC's cache may lack."""
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            self._from_git[file_digest(file, "md5")] = file
 
     def cached(self, md5: str) -> Path:
         return Path(self._repo.cache.local.oid_to_path(md5))
@@ -35,7 +41,7 @@ class Stores:
     def get(self, md5: str) -> Path:
         """A file that has this hash. Do not write to it."""
         wanted, cached, pulled = md5.removesuffix(".dir"), self.cached(md5), self._scratch / md5
-        for path in (cached, pulled):
+        for path in (cached, pulled, self._from_git.get(md5, cached)):
             if path.is_file() and file_digest(path, "md5") == wanted:
                 return path
         here = "its copy in DVC's cache was altered" if cached.exists() else "DVC's cache lacks it"

@@ -64,6 +64,11 @@ def main(arguments: list[str]) -> NoReturn:
             )
         if not -(2**63) <= (seed := given.seed or 0) < 2**64:
             raise SamebitsError(f"--seed is {seed}. Give a whole number that fits in 64 bits.")
+        if given.receipt is not None and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise SamebitsError(
+                "a receipt is of one process, and torchrun has started several. Leave out "
+                "--receipt, and check the run as a DVC stage, with `samebits audit`."
+            )
         receipt = None if given.receipt is None else _writable(Path(given.receipt))
         job = Job(["-m"] * given.m + command, seed, given.edition or 2, receipt)
         os.execve(sys.executable, *job.invocation())  # so signals and the exit status need no help

@@ -4,6 +4,7 @@ from samebits.mode.rules import (  # noqa: F401 (importing them fills the table)
     activations,
     adam,
     arithmetic,
+    collectives,
     convolution,
     creation,
     factorisations,

@@ -1,0 +1,52 @@
+"""`train.snapshots`: the whole training state at evenly spaced epochs, the same on any machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from samebits.base.storage import atomic, write_versioned
+from samebits.data.arrays import write_npz
+from samebits.data.history import DIGESTS, SNAPSHOT_DIGEST, History
+from samebits.mode import digest
+from samebits.train.checkpoint import as_arrays
+
+INITIAL = "initial.json"
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    folder: Path | None  # None in a process that leaves the writing to another
+    count: int
+    most_epochs: int
+
+    def epochs(self, last: int) -> list[int]:
+        """Those of a run that ends with epoch `last`, as it may early."""
+        planned = (self.most_epochs * k // self.count for k in range(1, self.count))
+        return [*(epoch for epoch in planned if epoch < last), last]
+
+    def begin(self, state: Mapping[str, Tensor]) -> None:
+        """The seed gives the initial state again, so its digest is enough."""
+        if self.folder:
+            write_versioned(self.folder / INITIAL, {"sha256": digest(state)})
+
+    def after_epoch(self, state: Mapping[str, Tensor], history: History, *, is_last: bool) -> None:
+        if is_last or len(history) in self.epochs(self.most_epochs):
+            history[-1][SNAPSHOT_DIGEST] = state_digest(state)
+            if self.folder:
+                arrays = sorted(as_arrays(state, history).items())
+                with atomic(self.folder / f"{len(history)}.npz") as partial:
+                    write_npz(partial, {name: _canonical(values) for name, values in arrays})
+
+
+def state_digest(state: Mapping[str, Tensor]) -> int:
+    return int(digest(state), 16) % DIGESTS
+
+
+def _canonical(values: np.ndarray) -> np.ndarray:
+    """The sign of a zero, and a NaN's bits, differ between devices."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), np.nan, values + 0)
+    return np.asarray(values, order="C")

@@ -1,0 +1,62 @@
+import copy
+import os
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from samebits.train.group import branches
+from tests.support.machines import MACHINES
+from tests.support.projects import CHECKOUT
+from tests.support.torchrun import LOOPBACK, free_port
+from tests.support.training import file_trainer
+from tests.train.on_processes import trained
+
+
+@given(st.integers(1, 70), st.lists(st.integers(0, 70), max_size=5))
+def test_any_runs_of_terms_are_whole_branches_that_cover_them(count, cuts):
+    runs = pairwise(sorted([0, count, *(cut % count for cut in cuts)]))
+    spans = [span for run in runs for span in branches((0, count), run)]
+    assert [term for span in spans for term in range(*span)] == list(range(count))
+
+
+def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
+    ours = file_trainer("cnn", "cpu", 2, 3, width=4, hidden=8, dropout=0)
+    start, (x, y) = copy.deepcopy(ours.model).double().train(), next(ours.steps(0))
+    parts = []
+    for rows in (slice(6), slice(6, 11), slice(11, 16)):
+        part = copy.deepcopy(start)
+        loss = functional.cross_entropy(part(x[rows].double()), y[rows])
+        values = [loss, *torch.autograd.grad(loss, part.parameters()), *part.buffers()]
+        parts.append([value.detach().double() * len(y[rows]) / 16 for value in values])
+    ours.model.train()
+    loss, gradients = ours.gradients(x, y)
+    found = [value.double() for value in (loss, *gradients, *ours.model.buffers())]
+    torch.testing.assert_close(found, [*map(sum, zip(*parts, strict=True))], atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_any_number_of_processes_on_different_machines_gives_one_result(count):
+    meeting = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": str(count),
+    }
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.train.on_processes", "cpu"],
+            cwd=CHECKOUT,
+            env=os.environ | LOOPBACK | meeting | MACHINES[rank % 3] | {"RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(count)
+    ]
+    printed = [process.communicate(timeout=600)[0] for process in processes]
+    assert printed[0].split()[-1:] == [trained("cpu")]
