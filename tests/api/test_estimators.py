@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -35,7 +36,12 @@ def table():
     return x, pd.Series((np.log(size) + days / 300 + (town == "York")).round(2), name="y")
 
 
-@parametrize_with_checks([Classifier(**SMALL), Regressor(**SMALL)])
+@parametrize_with_checks(
+    [Classifier(**SMALL), Regressor(**SMALL)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "batches differ, as in scikit-learn's SGD"
+    },
+)
 @pytest.mark.extended
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -154,3 +160,41 @@ def test_the_recipes_work_grows_slower_than_the_rows():
         return recipe["members"] * (1 + recipe["blend"]) * recipe["epochs"]
 
     assert passes(1_000_000) <= passes(10_000) / 20
+
+
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
+def test_weights_move_a_prediction_to_the_weighted_mean_or_share(monkeypatch, engine):
+    monkeypatch.setenv("SAMEBITS_ENGINE", engine)
+    x, y = np.tile([[0.0], [0.0], [1.0], [1.0]], (20, 1)), np.tile([0, 1], 40)
+    weights = np.tile([1, 3, 4, 1], 20)
+    plain = {"members": 1, "bins": 0, "blend": False, "val": 0, "patience": 0, "hidden": []}
+    plain |= {"dropout": 0, "weight_decay": 0, "batch_size": 80, "epochs": 150, "lr": 0.1}
+    found = Regressor(**plain).fit(x, y, sample_weight=weights).predict(x[1:3])
+    assert found == pytest.approx([3 / 4, 1 / 5], abs=2e-3)
+    model = Classifier(label_smoothing=0, class_weight={1: 2}, **plain)
+    found = model.fit(x, y, sample_weight=weights).predict_proba(x[1:3])[:, 1]
+    assert found == pytest.approx([6 / 7, 2 / 6], abs=2e-3)
+
+
+def test_equal_weights_change_nothing_and_a_weight_of_zero_removes_a_row():
+    (x, y), kept = table(), np.arange(ROWS) % 5 > 0
+    weighted = Regressor(**SMALL).fit(x, y, sample_weight=2.5 * kept)
+    assert np.array_equal(weighted.predict(x), Regressor(**SMALL).fit(x[kept], y[kept]).predict(x))
+
+
+@pytest.mark.parametrize("values", [[0.5, 1.5, 2], [1], [1, 5], [1, 3, 2]])
+def test_weights_in_the_place_of_groups_are_refused(values):
+    with pytest.raises(ValueError, match="sample_weight="):
+        Regressor(**SMALL).fit(*table(), np.resize(values, ROWS))
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["York", "unused", "Oslo", "Köln"])])
+def test_polars_gives_the_model_that_pandas_gives(kind):
+    x, y = table()
+    x, y = x.astype({"town": "category"}), np.where(y > y.median(), "high", "low")
+    frame = pl.from_pandas(x.astype({"town": object})).cast({"town": kind})
+    ours = Classifier(**SMALL).fit(frame, pl.Series(y, dtype=pl.Categorical))
+    theirs = Classifier(**SMALL).fit(x, y)
+    assert ours.model_.preprocessing.target == "target"
+    assert np.array_equal(ours.predict_proba(frame), theirs.predict_proba(x))
+    assert np.array_equal(ours.predict(frame.to_dict()), theirs.predict(x))

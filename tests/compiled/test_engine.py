@@ -214,6 +214,6 @@ def test_the_cache_goes_by_content_and_processor(tmp_path):
 )
 def test_a_run_builds_a_reference_a_candidate_and_the_real_trainer(train, tmp_path, monkeypatch):
     made, make = [], Engine.trainer
-    monkeypatch.setattr(Engine, "trainer", lambda e, *rest: made.append(e) or make(e, *rest))
+    monkeypatch.setattr(Engine, "trainer", lambda e, *a, **k: made.append(e) or make(e, *a, **k))
     run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 1, **train})
     assert [engine.is_compiled for engine in made] == [False, *["model" not in train] * 2]

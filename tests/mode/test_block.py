@@ -256,3 +256,9 @@ def test_a_backward_pass_just_after_the_block_gets_a_warning():
 def test_a_seed_is_a_whole_number(seed):
     with pytest.raises(SamebitsError, match="`seed` is"), exact(seed):
         pass
+
+
+def test_a_compiled_models_own_digest_is_that_of_its_original():
+    model = torch.nn.Linear(2, 2)
+    compiled = torch.compile(model, backend="eager")
+    assert digest(compiled) != digest(compiled._orig_mod) == digest(model)

@@ -44,7 +44,8 @@ def test_only_folders_that_tell_images_apart_are_classes(tmp_path, folders, clas
     for folder in folders:
         (tmp_path / "in" / folder).mkdir(parents=True, exist_ok=True)
         Image.fromarray(noise(4, 4)).save(tmp_path / "in" / folder / "1.png")
-    found = decoded(added(tmp_path / "in", tmp_path / "added"), tmp_path)
+    task = "reconstruct" if folders == ["train", "test"] else None  # they could be classes
+    found = decoded(added(tmp_path / "in", tmp_path / "added", task=task), tmp_path)
     assert [factor.values for factor in found.factors.values()] == ([classes] if classes else [])
     assert np.array_equal(found.optional("parts"), parts)
 

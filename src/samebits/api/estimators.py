@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -21,6 +21,7 @@ from sklearn.utils.validation import (
 from samebits.api.fitting import fit_cells
 from samebits.api.frames import frame_cells, require_aligned
 from samebits.api.model import TrainedModel
+from samebits.api.weights import refusing_weights_as_groups, row_weights
 from samebits.api.wording import in_python_terms, plain
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import validate
@@ -39,6 +40,11 @@ _READING = {"types": "columns", "missing": "missing", "decimal": "decimal", "dat
 
 class InputError(SamebitsError, ValueError):
     """scikit-learn's tools expect a ValueError."""
+
+
+class _Rows(NamedTuple):
+    groups: np.ndarray | None
+    weights: np.ndarray | None
 
 
 @contextmanager
@@ -135,28 +141,34 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _table(self, x: Any, y: Any) -> tuple[Cells, np.ndarray]:
-        """The inputs' cells, and the targets as a vector."""
+    def _table(self, x: Any, y: Any, groups: Any, weights: Any) -> tuple[Cells, np.ndarray, _Rows]:
+        """The inputs' cells and the targets as a vector, without the rows that weigh nothing."""
         if hasattr(self, "model_"):  # a fit that fails leaves no model beside other classes
             del self.model_
-        require_aligned([x, y])
+        require_aligned([x, y, groups, weights])
         x = validate_data(self, _checked(x), y, skip_check_array=True)[0]
         y = column_or_1d(y, warn=True)
         y = check_array(y, ensure_2d=False, ensure_min_samples=2, dtype=None, input_name="y")
         check_consistent_length(x, y)
         self._is_named = hasattr(x, "columns")
-        return frame_cells(x, []), y
+        if groups is not None:
+            check_consistent_length(y, groups)
+            groups = np.asarray(groups).ravel()
+        if weights is None:
+            return frame_cells(x, []), y, _Rows(groups, None)
+        kept, weights = row_weights(weights, len(y))
+        rows = _Rows(None if groups is None else groups[kept], weights)
+        return frame_cells(x, []).without(np.flatnonzero(~kept).tolist()), y[kept], rows
 
-    def _fit(self, cells: Cells, target: Source, groups: Any, task: str, **changed: Any) -> None:
+    def _fit(self, cells: Cells, target: Source, rows: _Rows, task: str, **changed: Any) -> None:
         given = {key: plain(value) for key, value in (self.get_params() | changed).items()}
         reading = {name: given.pop(key) for key, name in _READING.items()}
         params: dict[str, dict[str, Any]] = {"split": {}, "filter": {}, "train": {}}
         for key, value in given.items():
             params[_SECTIONS.get(key, "train")][key] = value
         added = [target]
-        if groups is not None:
-            check_consistent_length(range(len(cells)), groups)
-            added += typed_cells("groups", [("group", np.asarray(groups).ravel())]).columns
+        if rows.groups is not None:
+            added += typed_cells("groups", [("group", rows.groups)]).columns
         for source in added:
             taken = set(map(name_key, cells.names))
             names = (source.name + "_" * count for count in range(len(taken) + 1))
@@ -165,7 +177,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         roles = Roles(*cells.names[-len(added) :])
         reading["columns"] = (reading["columns"] or {}) | {roles.target: target.kind or "number"}
         table = validate(TableSettings, reading, "")
-        self.model_ = TrainedModel(fit_cells(cells, roles, table, task, params)).eval()
+        self.model_ = TrainedModel(
+            fit_cells(cells, roles, table, task, params, rows.weights)
+        ).eval()
 
     def _rows(self, x: Any) -> Any:
         """The input for the model: matched by column name if `fit` had names, else by position."""
@@ -187,15 +201,17 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
 
     @_value_errors()
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
+    @refusing_weights_as_groups
+    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
         """Train on all of these rows.
 
         Args:
             X: An array, or a DataFrame with numbers, text, dates and gaps.
             y: Each row's label.
             groups: A value for each row. Rows that share one are held out together.
+            sample_weight: What each row's loss counts for. A row with 0 is left out.
         """
-        cells, labels = self._table(X, y)
+        cells, labels, rows = self._table(X, y, groups, sample_weight)
         target = _target(y, labels)
         if target.values.null_count:
             raise InputError(f"y has no label in {target.values.null_count} rows. Drop those rows.")
@@ -218,7 +234,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             named = dict(zip(self.classes_.tolist(), np.take(names, self._outputs), strict=True))
             weights = {str(named.get(label, label)): w for label, w in weights.items()}
         target = replace(target, kind="cased_category")
-        self._fit(cells, target, groups, CLASSIFY.name, class_weight=weights)
+        self._fit(cells, target, rows, CLASSIFY.name, class_weight=weights)
         return self
 
     @_value_errors()
@@ -249,17 +265,19 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
 
     @_value_errors()
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
+    @refusing_weights_as_groups
+    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
         """Train on all of these rows.
 
         Args:
             X: An array, or a DataFrame with numbers, text, dates and gaps.
             y: Each row's number.
             groups: A value for each row. Rows that share one are held out together.
+            sample_weight: What each row's loss counts for. A row with 0 is left out.
         """
-        cells, values = self._table(X, y)
+        cells, values, rows = self._table(X, y, groups, sample_weight)
         values = check_array(values, ensure_2d=False, dtype=np.float64, input_name="y")
-        self._fit(cells, _target(y, values), groups, REGRESS.name)
+        self._fit(cells, _target(y, values), rows, REGRESS.name)
         return self
 
     @_value_errors()
@@ -284,4 +302,6 @@ def _checked(x: Any) -> Any:
 
 def _target(y: Any, values: np.ndarray) -> Source:
     name = getattr(y, "name", None)
-    return typed_cells("y", [(name if isinstance(name, str) else "target", values)]).columns[0]
+    return typed_cells(
+        "y", [(name if name and isinstance(name, str) else "target", values)]
+    ).columns[0]

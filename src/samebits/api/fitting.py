@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from samebits.api.wording import reworded
 from samebits.data.decoded import Decoded
 from samebits.decode.stage import write_decoded
@@ -25,7 +27,12 @@ log = logging.getLogger(__name__)
 
 
 def fit_cells(
-    cells: Cells, roles: Roles, table: TableSettings, task: str, params: dict[str, Any]
+    cells: Cells,
+    roles: Roles,
+    table: TableSettings,
+    task: str,
+    params: dict[str, Any],
+    weights: np.ndarray | None = None,
 ) -> SavedModel:
     """A model trained with the defaults of `add`, overridden by `params`, and no test rows."""
     roles, schema = cell_settings(cells, roles, table.model_copy(update={"format_version": 2}))
@@ -44,4 +51,6 @@ def fit_cells(
         found = select(decoded, splits, settings, used)
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", reworded(message))
-        return fit(TrainingData(decoded, found.preprocessing, found.rows, found.use), settings)[0]
+        return fit(
+            TrainingData(decoded, found.preprocessing, found.rows, found.use, weights), settings
+        )[0]

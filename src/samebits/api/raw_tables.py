@@ -25,7 +25,7 @@ from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
 
-READING = ("decimal", "dates", "encoding", "sheet", "missing", "header_rows")
+READING = ("decimal", "dates", "encoding", "quotes", "sheet", "missing", "header_rows")
 _MOST_NOTICES = 10
 
 
@@ -88,7 +88,9 @@ def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
             posix = USUAL_FIRST_YEARS[1] if stored.format_version == 1 else None
             first_year = new.first_year or old.first_year or posix
             formats[name] = str(DateFormat(new.layout or old.layout, first_year))
-    stated = given.model_dump(include={"sheet", "header_rows", "decimal"}, exclude_none=True)
+    stated = given.model_dump(
+        include={"quotes", "sheet", "header_rows", "decimal"}, exclude_none=True
+    )
     if given.header_rows is not None:
         stated["subheaders"] = []
     changed = {"columns": columns, "formats": formats, "missing": stored.missing + given.missing}

@@ -24,7 +24,7 @@ _REWORDINGS = {
     r"--(type|format)\b": r"`\1s`",
     r"--split-column": "`column`",
     r"--(decimal) ([.,])": r"\1='\2'",
-    r"--(dates|totals) (dmy|mdy|ymd|keep|drop)": r"\1='\2'",
+    r"--(dates|totals|quotes) (dmy|mdy|ymd|keep|drop|none|backslash)": r"\1='\2'",
     r"--dates ('.+?')": r"dates=\1",
     r"--(dates|encoding|group|missing|sheet|target)\b": r"`\1`",
     r"train\.task=(\w+)": r"task='\1'",

@@ -22,6 +22,9 @@ Missing = Annotated[list[str] | None, flag("One more spelling of missing.", "TEX
 NoHeader = Annotated[bool, Option("--no-header", help="The first row is data.")]
 HeaderRows = Annotated[int | None, flag("How many rows the header has.", "N")]
 Encoding = Annotated[str | None, flag("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
+Quotes = Annotated[
+    str | None, flag("How a CSV cell holds a quotation mark.", "double|backslash|none")
+]
 Sheet = Annotated[str | None, flag("The sheet of a workbook.", "NAME")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Run the model's model.py, though it is not this project's.")

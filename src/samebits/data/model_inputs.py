@@ -24,12 +24,14 @@ class Examples:
     x: np.ndarray
     y: np.ndarray | None
     pixels: PixelScale | None = None
+    weights: np.ndarray | None = None  # float32: what each row's loss counts for
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(self.x[rows], None if self.y is None else self.y[rows], self.pixels)
+        y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
+        return Examples(self.x[rows], y, self.pixels, weights)
 
     @property
     def classifies(self) -> bool:

@@ -21,7 +21,7 @@ from samebits.split.settings import SplitSettings
 
 READING = {
     *("types", "formats", "missing", "decimal", "dates"),
-    *("encoding", "sheet", "header_rows", "totals"),
+    *("encoding", "quotes", "sheet", "header_rows", "totals"),
 }
 
 

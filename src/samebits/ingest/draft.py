@@ -83,17 +83,24 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
             raise SamebitsError("a folder of images has one target, `class`. Leave out --target.")
         decoding, rendering = infer.image_settings(data.path)
         options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
+        options |= {} if needs_target else {"classes": False}
     else:
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None
         if data.source["format"] == "npz":
-            cells, options = infer.array_cells(data.path, asked.tokens)
+            cells, options, is_table = infer.array_cells(data.path, asked.tokens)
         else:
-            cells = infer.file_cells(data, roles, given)
+            cells, is_table = infer.file_cells(data, roles, given), True
         decoding = {}
         if cells is not None:
             roles, decoding["table"] = infer.cell_settings(
-                cells, roles, given, data.targets, data.left_out, needs_target=needs_target
+                cells,
+                roles,
+                given,
+                data.targets,
+                data.left_out,
+                needs_target=needs_target,
+                drops_counters=is_table,
             )
     by = {"group": roles.group, "column": roles.split_column}
     defaults = {

@@ -1,6 +1,7 @@
 """Work out a new dataset's defaults.yaml from its data."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from samebits.readers.tables.cells import Cells, matches
 from samebits.readers.tables.contents import data_rows
 from samebits.readers.tables.dates import ORDERS
 from samebits.readers.tables.header import names_are_data
-from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type, content_type
+from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type, content_type, counts_rows
 from samebits.readers.tables.learning import learn
 from samebits.readers.tables.reader import ColumnReader
 
@@ -60,8 +61,8 @@ def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
     return {"size": size, "mode": "grey" if modes == {"L"} else "rgb"}, rendering
 
 
-def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any]]:
-    """An .npz file's columns, if it has any, and source.yaml's options."""
+def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any], bool]:
+    """An .npz file's columns if it has any, source.yaml's options, and whether it is a table."""
     arrays = npz.read_arrays(path)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
     tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
@@ -78,7 +79,7 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
                 "%s is read as amounts. If it holds token ids, pass --tokens %s", name, name
             )
     cells = npz.array_cells(path.name, arrays) if arrays else None
-    return cells, {"tokens": tokens} if tokens else {}
+    return cells, {"tokens": tokens} if tokens else {}, x is None
 
 
 def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
@@ -103,6 +104,7 @@ def cell_settings(
     not_inputs: Sequence[str] = (),
     *,
     needs_target: bool = True,
+    drops_counters: bool = False,
 ) -> tuple[Roles, dict[str, Any]]:
     """The roles under the file's own spelling, and the table's whole schema.
 
@@ -149,7 +151,7 @@ def cell_settings(
         if name in left_out:
             return "ignore"
         kind = column_type(reader, place)
-        if kind != "number" and _all_have_units(reader, place):
+        if kind not in ("number", "date") and _all_have_units(reader, place):
             log.warning(
                 "%s is read as text (%s), not as numbers: its cells hold a unit or a currency's "
                 "name. To use the numbers, take that out.",
@@ -163,9 +165,32 @@ def cell_settings(
         return kind
 
     types = {name: stated.get(name) or inferred(at, name) for at, name in enumerate(cells.names)}
+    if drops_counters:
+        types |= _without_counters(reader, types, {target, *stated})
     schema = learn(cells, given.model_copy(update={"columns": types, "formats": formats}))
     stored = schema.model_dump(exclude_defaults=True, exclude={"order"})
     return Roles(target, group, split_column), stored
+
+
+def _without_counters(
+    reader: ColumnReader, types: dict[str, ColumnType], meant: set[str | None]
+) -> dict[str, ColumnType]:
+    """The new types of the columns that count the rows, unless they are the only inputs."""
+    counters = [
+        name
+        for place, (name, kind) in enumerate(types.items())
+        if kind == "number" and name not in meant and counts_rows(reader, place)
+    ]
+    used = [name for name, kind in types.items() if kind not in ("label", "ignore")]
+    if len(used) <= len(counters) + 1:  # the one is the target
+        return {}
+    for name in counters:
+        log.warning(
+            "%s counts the rows, and would leak their order, so it is left out. To keep it, pass "
+            "--type %s",
+            *(name, shlex.quote(f"{name}=number")),
+        )
+    return dict.fromkeys(counters, "ignore")
 
 
 def _told_apart_by_case(reader: ColumnReader, place: int) -> tuple[str, str] | None:

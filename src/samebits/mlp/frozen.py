@@ -20,8 +20,8 @@ REPEATED = {
     "mlp/network.py": "80fc949fc22a0ce0",
     "mlp/on_grid.py": "efc719a5e71f73d0",
     "mlp/optimizers.py": "9984fe2820d57219",
-    "mlp/trainer.py": "9d9f4eb7e4b6cf42",
-    "nn/batches.py": "b9f4e252bf0f03fc",
+    "mlp/trainer.py": "bce7ad318ac2d27b",
+    "nn/batches.py": "f4d22264803ae555",
     "nn/layers.py": "7e495a3a29b8ace3",
 }
 

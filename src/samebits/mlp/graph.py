@@ -11,7 +11,7 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
-Step = Callable[[Tensor, Tensor], None]
+Step = Callable[..., None]
 
 WARM_UP_STEPS = 3
 
@@ -27,28 +27,28 @@ class GraphedStep:
         self._step = step
         self._stream = torch.cuda.Stream()
         self._seen: Counter[int] = Counter()
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, tuple[Tensor, ...]]] = {}
         self._can_capture = True
 
-    def __call__(self, x: Tensor, y: Tensor) -> None:
-        size = len(x)
+    def __call__(self, *batch: Tensor) -> None:
+        size = len(batch[0])
         self._seen[size] += 1
         if self._can_capture and self._seen[size] == WARM_UP_STEPS + 1:
-            self._capture(x.clone(), y.clone())
+            self._capture(*(part.clone() for part in batch))
         if size in self._graphs:
-            graph, fixed_x, fixed_y = self._graphs[size]
-            fixed_x.copy_(x)
-            fixed_y.copy_(y)
+            graph, fixed = self._graphs[size]
+            for place, part in zip(fixed, batch, strict=True):
+                place.copy_(part)
             graph.replay()
         elif self._can_capture:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                self._step(x, y)
+                self._step(*batch)
             torch.cuda.current_stream().wait_stream(self._stream)
         else:
-            self._step(x, y)
+            self._step(*batch)
 
-    def _capture(self, x: Tensor, y: Tensor) -> None:
+    def _capture(self, *batch: Tensor) -> None:
         try:
             graph = torch.cuda.CUDAGraph()
             with (
@@ -57,13 +57,13 @@ class GraphedStep:
                 torch.cuda.stream(torch.cuda.current_stream()),
                 torch.cuda.graph(graph, stream=self._stream),
             ):
-                self._step(x, y)
+                self._step(*batch)
         except RuntimeError as error:
             self._can_capture = False
             reason = str(error).partition("\n")[0]
             log.warning("no CUDA graph could be captured (%s); training without one", reason)
         else:
-            self._graphs[len(x)] = graph, x, y
+            self._graphs[len(batch[0])] = graph, batch
 
 
 @contextmanager

@@ -88,8 +88,11 @@ class TorchTrainer(ABC):
     def resumable(self) -> bool:
         return True
 
-    def weighted(self, losses: Tensor, labels: Tensor) -> Tensor:
-        return losses * self._loss_weights[labels] if self.recipe.loss_weights else losses
+    def weighted(self, losses: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        """By the weights of the rows' classes, times the rows' own."""
+        if self.recipe.loss_weights:
+            weights = self._loss_weights[y] if weights is None else self._loss_weights[y] * weights
+        return losses if weights is None else losses * weights
 
     def steps(self, number: int) -> Iterator[Batch]:
         """The batches that an epoch trains on."""
@@ -101,9 +104,9 @@ class TorchTrainer(ABC):
         self.optimizer.set_lr(self.recipe.learning_rate(number))
         self._loss_sum.zero_()
         rows = 0
-        for step, (x, y) in enumerate(self.steps(number), number * len(self.batches) + 1):
-            (self._graphed or self.step)(x, y)
-            rows += len(x)
+        for step, batch in enumerate(self.steps(number), number * len(self.batches) + 1):
+            (self._graphed or self.step)(*batch)
+            rows += len(batch[0])
             if step % STEPS_BETWEEN_ZEROING == 0:
                 self.optimizer.zero_tiny_values()
         return self._loss_sum * (1 / rows)
@@ -122,8 +125,8 @@ class TorchTrainer(ABC):
     def validate_batches(self, batches: Iterable[Batch]) -> list[dict[str, Tensor]]:
         """For each batch, its rows' scores."""
         scored = []
-        for x, y in batches:
-            outputs, losses = self.scores(x, y)
+        for x, y, *weights in batches:
+            outputs, losses = self.scores(x, y, *weights)
             hits = {"val_accuracy": outputs.argmax(1) == y} if self.classifies else {}
             scored.append({"val_loss": losses} | hits)
         return scored
@@ -140,21 +143,25 @@ class MLPTrainer(TorchTrainer):
         if device.type == "cuda":
             self._graphed = GraphedStep(self.step)
 
-    def losses(self, outputs: Tensor, y: Tensor, smoothing: float = 0.0) -> Tensor:
+    def losses(
+        self, outputs: Tensor, y: Tensor, smoothing: float = 0.0, weights: Tensor | None = None
+    ) -> Tensor:
         if self.classifies:
-            return self.weighted(self.arithmetic.cross_entropy(outputs, y, smoothing), y)
-        return self.arithmetic.squared_error(outputs, y.flatten(1))
+            return self.weighted(self.arithmetic.cross_entropy(outputs, y, smoothing), y, weights)
+        return self.weighted(self.arithmetic.squared_error(outputs, y.flatten(1)), y, weights)
 
-    def gradients(self, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor | None]]:
+    def gradients(
+        self, x: Tensor, y: Tensor, weights: Tensor | None = None
+    ) -> tuple[Tensor, Sequence[Tensor | None]]:
         """A batch's loss, and each parameter's gradient."""
         outputs = self.model(self.shift(x))
-        loss = self.arithmetic.mean(self.losses(outputs, y, self.recipe.label_smoothing))
+        loss = self.arithmetic.mean(self.losses(outputs, y, self.recipe.label_smoothing, weights))
         if not loss.requires_grad:
             return loss, [None] * len(self.parameters)
         return loss, torch.autograd.grad(loss, self.parameters, allow_unused=True)
 
-    def step(self, x: Tensor, y: Tensor) -> None:
-        loss, gradients = self.gradients(x, y)
+    def step(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
+        loss, gradients = self.gradients(x, y, weights)
         found = [gradient for gradient in gradients if gradient is not None]
         if len(found) < len(gradients):
             names = [name for name, p in self.model.named_parameters() if p.requires_grad]
@@ -166,6 +173,6 @@ class MLPTrainer(TorchTrainer):
         self.optimizer.step(found)
         self._loss_sum.add_(loss.detach() * len(x))
 
-    def scores(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def scores(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         outputs = self.model(x)
-        return outputs, self.losses(outputs, y)
+        return outputs, self.losses(outputs, y, 0.0, weights)

@@ -19,7 +19,8 @@ def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
 
     It covers names, types, shapes and values. A module has the digest of its `state_dict()`,
     which holds its buffers too. Device, strides, the order of names, the sign of a zero and the
-    payload of a NaN do not count.
+    payload of a NaN do not count. `torch.compile` and `DistributedDataParallel` change the names:
+    the model's own digest is that of their `_orig_mod` and `module`.
 
     Args:
         obj: A module, a tensor, or a state dict, which may be nested like an optimizer's.

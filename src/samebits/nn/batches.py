@@ -112,12 +112,13 @@ def example_loader(
     seed: int = 0,
     device: Device = "cpu",
 ) -> Loader:
-    """A loader of `(x, y)` as the model takes them. Images stay uint8 until they are batched."""
+    """A loader of `(x, y)`, with any weights. Images stay uint8 until they are batched."""
     scaler = PixelScaler(examples.pixels, device) if examples.pixels else None
 
     def finish(batch: Batch) -> Batch:
         x = scaler(batch[0]) if scaler else batch[0]
-        return x, (x if examples.y is None else batch[1])
+        return x, (x if examples.y is None else batch[1]), *batch[2:]
 
-    tensors = [torch.from_numpy(array) for array in (examples.x, examples.y) if array is not None]
+    arrays = examples.x, examples.y, examples.weights
+    tensors = [torch.from_numpy(array) for array in arrays if array is not None]
     return Loader(tensors, batch_size, shuffle=shuffle, seed=seed, device=device, finish=finish)

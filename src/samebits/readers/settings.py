@@ -19,6 +19,7 @@ class TableSettings(Schema):
     format_version: Literal[1, 2] = 1
     encoding: str | None = None
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    quotes: Literal["double", "backslash", "none"] | None = None  # how a cell holds a "
     sheet: Name | None = None
     header_rows: int | None = Field(
         default=None, ge=0, le=10, description="a whole number from 0 to 10"

@@ -34,9 +34,11 @@ class TrainingData:
     preprocessing: Preprocessing
     rows: dict[str, np.ndarray]  # of train and val
     use: RowUse
+    weights: np.ndarray | None = None  # for each decoded row, from an estimator
 
     def examples(self, rows: np.ndarray) -> Examples:
-        return self.preprocessing.examples(self.decoded, rows)
+        examples = self.preprocessing.examples(self.decoded, rows)
+        return examples if self.weights is None else replace(examples, weights=self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,11 @@ def _loss_weights(
     fitted = data.preprocessing
     rows = data.use.fitted_on(data.rows) if is_pooled else data.rows["train"]
     labels = np.asarray(fitted.targets(data.decoded, rows))
-    counts, names = np.bincount(labels, None, fitted.outputs).tolist(), [*map(str, fitted.classes)]
+    counted = None if data.weights is None else data.weights[rows]
+    counts, names = (
+        np.bincount(labels, counted, fitted.outputs).tolist(),
+        [*map(str, fitted.classes)],
+    )
     if isinstance(wanted, str):
         weights = [1 / (count or max(counts)) for count in counts]
     else:

@@ -167,13 +167,13 @@ def _held_outputs(
 def _best_share(outputs: list[torch.Tensor], held: Examples, weights: tuple[float, ...]) -> float:
     """The share of the second outputs that gives the least loss on the rows held out."""
     y = torch.from_numpy(np.asarray(held.y))
+    by_row = np.array(weights)[y] if weights else 1.0
+    by_row = by_row if held.weights is None else by_row * held.weights
 
     def loss(share: float) -> float:
         blended = outputs[0] * (1 - share) + outputs[1] * share
-        if not held.classifies:
-            return float(ordered_mean(on_grid.squared_error(blended, y).numpy()))
-        by_row = np.array(weights)[y] if weights else 1.0
-        return float(ordered_mean(on_grid.cross_entropy(blended, y).numpy() * by_row))
+        measure = on_grid.cross_entropy if held.classifies else on_grid.squared_error
+        return float(ordered_mean(measure(blended, y).numpy() * by_row))
 
     return min(_SHARES.tolist(), key=loss) if len(y) else 0.5
 

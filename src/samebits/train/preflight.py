@@ -104,11 +104,11 @@ def _first_steps(trainer: Trainer, epochs: int) -> list[str]:
 
 def _refuse_unsafe_operations(architecture: Architecture, trainer: MLPTrainer) -> None:
     """The built-in MLP runs outside the exact mode, so an edit to it is checked here."""
-    x, y = next(trainer.steps(0))
+    x, *others = next(trainer.steps(0))
     with strict():
         architecture.build()
         trainer.model.train()
-        trainer.gradients(x, y)
+        trainer.gradients(x, *others)
         trainer.model.eval()(x)
 
 

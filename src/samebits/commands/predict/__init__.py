@@ -21,6 +21,7 @@ def command(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     encoding: options.Encoding = None,
+    quotes: options.Quotes = None,
     sheet: options.Sheet = None,
     no_header: options.NoHeader = False,
     header_rows: options.HeaderRows = None,
@@ -34,6 +35,7 @@ def command(
         "decimal": decimal,
         "dates": dates,
         "encoding": encoding,
+        "quotes": quotes,
         "sheet": sheet,
         "header_rows": header_of(no_header, header_rows),
     }

@@ -104,7 +104,7 @@ class Data(Record):
     rebuilds_input: int
     label_share: float  # the probability wanted for a row's class, and for each other one
     other_share: float
-    loss_weights: Singles  # by class
+    loss_weights: Singles  # by row
     losses: Doubles  # by place in `order`
     hits: Bytes
 

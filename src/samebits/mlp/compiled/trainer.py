@@ -116,6 +116,7 @@ def _data(
         raise ValueError("the examples do not fit the network")  # a kernel would read past them
     channels, height, width = x.shape[1:] if x.ndim == 4 else (1, 1, widths[0])
     no_numbers, has_targets = np.empty(0, np.float32), y is not None and not examples.classifies
+    weights = np.ones(rows, np.float32) if examples.weights is None else examples.weights
     shades = no_numbers
     if examples.pixels:
         every = torch.arange(256, dtype=torch.uint8).repeat(channels, 1, 1)
@@ -137,7 +138,7 @@ def _data(
         rebuilds_input=y is None,
         label_share=(1 - smoothing) + smoothing / outputs,
         other_share=smoothing / outputs,
-        loss_weights=np.ones(outputs, np.float32) * np.array(loss_weights or 1, np.float32),
+        loss_weights=weights * np.array(loss_weights, np.float32)[y] if loss_weights else weights,
         losses=np.empty(rows),
         hits=np.empty(rows, np.uint8),
     )

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.readers.encoding import encoding_of, unreadable
@@ -19,6 +20,14 @@ SETTINGS = {"table"}
 
 _DELIMITERS = ",;\t|"
 _LONGEST_CELL = 1 << 24
+_QUOTES: dict[str, dict[str, Any]] = {
+    "double": {},
+    "backslash": {"escapechar": "\\", "doublequote": False},
+    "none": {"quoting": csv.QUOTE_NONE},
+}
+_FLAGS = (
+    'If they are only text, pass --quotes none. If a cell has \\" for one, pass --quotes backslash.'
+)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
@@ -31,7 +40,7 @@ def cells(path: Path, settings: TableSettings) -> Cells:
                 raise UnicodeError
             head = [first, *islice(file, HEAD_ROWS)]
             delimiter = _delimiter(head, settings)
-            rows = _rows(path, chain(head, file), delimiter)
+            rows = _rows(path, chain(head, file), delimiter, _QUOTES[settings.quotes or "double"])
             return gather(path, rows, settings, encoding=encoding, delimiter=delimiter)
     except (UnicodeError, LookupError):
         raise unreadable(path, encoding) from None
@@ -39,11 +48,11 @@ def cells(path: Path, settings: TableSettings) -> Cells:
 
 def _delimiter(head: list[str], settings: TableSettings) -> str:
     """The one that finds the most known column names, then the schema's, then the most regular."""
-    known = set(map(name_key, settings.columns))
+    known, quotes = set(map(name_key, settings.columns)), _QUOTES[settings.quotes or "double"]
 
     def score(delimiter: str) -> tuple[int, bool, int, int]:
         try:
-            rows = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+            rows = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True, **quotes))
         except csv.Error:
             rows = []
         names = max((len(known.intersection(map(name_key, row))) for row in rows), default=0)
@@ -54,8 +63,10 @@ def _delimiter(head: list[str], settings: TableSettings) -> str:
     return max(dict.fromkeys((settings.delimiter or "") + _DELIMITERS), key=score)
 
 
-def _rows(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+def _rows(
+    path: Path, lines: Iterator[str], delimiter: str, quotes: dict[str, Any]
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, **quotes)
     line = 1
     try:
         for row in reader:
@@ -65,7 +76,8 @@ def _rows(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise SamebitsError(
-            f"{path.name}, line {line}: {error}. Check the quotation marks from that line on."
+            f"{path.name}, line {line}: {error}. Check the quotation marks from that line on. "
+            + _FLAGS
         ) from None
 
 
@@ -77,5 +89,7 @@ def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str
     where = f"{path.name}, line {line}: a cell in quotation marks runs over {len(lines)} lines"
     edges = (delimiter, "\r", "\n")
     if any(cell.startswith(edges) and cell.endswith(edges) for cell in row):
-        raise SamebitsError(f"{where}, each a whole row. If they are ditto marks, fill them in.")
-    log.warning("%s that each look like a row. Check that those marks are meant", where)
+        raise SamebitsError(
+            f"{where}, each a whole row. If they are ditto marks, fill them in. {_FLAGS}"
+        )
+    log.warning("%s that each look like a row. Check that those marks are meant. %s", where, _FLAGS)

@@ -1,7 +1,7 @@
 """A zip archive of CLASS/IMAGE or SPLIT/CLASS/IMAGE files, which may differ in size and mode.
 
-Options: `factor`, the name of the classes' factor; `layout`; and the fields of `Rendering`. In
-layout 2, which `add` writes, folders that only wrap others do not count, and classes are optional.
+Options: `factor`, the name of the classes' factor; `layout`; `classes`; and the fields of
+`Rendering`. docs/formats.md explains them.
 """
 
 import io
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 SETTINGS = {"size", "mode"}
 MODES = ("rgb", "grey")
 
-_OPTIONS = ("factor", "layout")
+_OPTIONS = ("factor", "layout", "classes")
 _LARGEST_IMAGE_FILE = 500 * 10**6
 _NAME_IS_UTF8 = 0x800
 
@@ -45,7 +45,8 @@ def read(request: Request) -> Contents:
     options = {key: value for key, value in request.options.items() if key not in _OPTIONS}
     rendering = validate(Rendering, options, "source.yaml: options.")
     entries = image_entries(path)
-    labels, parts = _labels_and_parts(path, list(entries), request.options.get("layout", 1))
+    layout, has_classes = request.options.get("layout", 1), request.options.get("classes", True)
+    labels, parts = _labels_and_parts(path, list(entries), layout, has_classes)
     classes = sorted(set(labels), key=natural_order)
     places = {name: place for place, name in enumerate(classes)}
 
@@ -105,7 +106,7 @@ def _part_of(folder: str, layout: int) -> int | None:
 
 
 def _labels_and_parts(
-    path: Path, names: list[str], layout: int
+    path: Path, names: list[str], layout: int, has_classes: bool
 ) -> tuple[list[str], np.ndarray | None]:
     folders = [PurePosixPath(composed(name)).parts[:-1] for name in names]
     if layout > 1:  # train/train/CLASS, as an archive unpacks into a folder of its own name
@@ -115,7 +116,7 @@ def _labels_and_parts(
         kinds = {parts: PART_NAMES.get("/".join(parts).lower()) for parts in folders}
         if len(kinds) == 1:
             return [], None
-        if None not in kinds.values():
+        if None not in kinds.values() and not has_classes:
             return [], np.array([kinds[parts] for parts in folders], np.int8)
         folders = _without_wrapper(folders, 1)
     if not names or () in folders:
@@ -127,6 +128,10 @@ def _labels_and_parts(
             log.warning(
                 "the classes are %s. If those are splits, name the folders train, val and test",
                 ", ".join(tops),
+            )
+        elif None not in tops.values():
+            log.warning(
+                "the classes are %s. If those are splits, pass --task reconstruct", ", ".join(tops)
             )
         return [parts[0] for parts in folders], None
     for name, parts in zip(names, folders, strict=True):

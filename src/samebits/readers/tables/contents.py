@@ -58,7 +58,7 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
 
     step = max(1, _BLOCK_CELLS // max(1, len(names)))
     blocks = (x[start : start + step] for start in range(0, rows, step))
-    reading = schema.model_dump(exclude={"sheet", "totals"})
+    reading = schema.model_dump(exclude={"sheet", "totals", *["quotes"] * (not schema.quotes)})
     codes = np.hstack(indices)
     return Contents(x.shape, np.float64, blocks, factors, codes, names, reading=reading)
 

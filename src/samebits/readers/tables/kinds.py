@@ -18,9 +18,11 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^unnamed|^__index_level)|[a
 _COUNTER_NAME = re.compile(r"index|key|row|no\.?|#", re.IGNORECASE)  # or a measurement's
 _WHOLE = r"^[+-]?\d+(\.0*)?$"
 _CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
+_LETTERED = r"^\p{Lu}[\pL\d./ -]*\d\p{Lu}?$"
+_AMOUNT = r"(?i)^(about|approx|ca|max|min|over|under|usd|eur|gbp|chf)\.? ?\d+$"
 _MARKED = r"[.,]\d"
 _FORMULA_ERROR = r"^#\pL[\pL/0]+[!?]?$"  # in any language: #DIV/0!, #NV
-_FEW_MARKS = 5
+_FEW_MARKS, _FEWEST_COUNTED = 5, 10
 
 
 def content_type(reader: ColumnReader, place: int) -> ColumnType:
@@ -52,6 +54,17 @@ def column_type(reader: ColumnReader, place: int) -> ColumnType:
     return "ignore" if is_unique and is_telling else kind
 
 
+def counts_rows(reader: ColumnReader, place: int) -> bool:
+    """Whether a column of numbers numbers the rows: in any order, or in theirs with a few gaps."""
+    text = reader.text(place)
+    if len(text) < _FEWEST_COUNTED or text.null_count or not matches(text, _WHOLE).all():
+        return False
+    values = np.asarray(text.cast(pa.float64()))
+    steps = np.diff(values)
+    is_ordered = ((steps > 0).all() or (steps < 0).all()) and np.ptp(values) < 1.25 * len(values)
+    return bool(is_ordered or (np.diff(np.sort(values)) == 1).all())
+
+
 def _of_text(reader: ColumnReader, place: int) -> ColumnType:
     text = reader.text(place).drop_null()
     if not len(text):
@@ -61,6 +74,9 @@ def _of_text(reader: ColumnReader, place: int) -> ColumnType:
     words = text.filter(~is_number)
     if is_number.any() and matches(words, _FORMULA_ERROR).all():
         return "number"
+    are_digits = is_number.any() and matches(text.filter(is_number), r"^\d+$").all()
+    if are_digits and _are_lettered_codes(words):
+        return "category"
     # Levels such as 2, 3, 4, 5more are few, and the word among them is common.
     if pc.count_distinct(text.filter(is_number)).as_py() > 10:
         are_marks = pc.count_distinct(words).as_py() <= _FEW_MARKS
@@ -70,6 +86,12 @@ def _of_text(reader: ColumnReader, place: int) -> ColumnType:
         return "number"
     dates = sum(bool(DateFormat().readings(word)) for word in words.to_pylist())
     return "date" if dates > len(text) / 2 else "category"
+
+
+def _are_lettered_codes(words: pa.ChunkedArray) -> bool:
+    """Several such as PC 17599 and A/5 21171, and not "About 30" or "USD 12"."""
+    is_code = matches(words, _LETTERED) & ~matches(words, _AMOUNT)
+    return bool(pc.count_distinct(words.filter(is_code)).as_py() >= 3 and is_code.mean() > 0.8)
 
 
 def _are_codes(reader: ColumnReader, place: int) -> bool:

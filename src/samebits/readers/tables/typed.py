@@ -49,6 +49,8 @@ def _source(origin: str, name: str, values: Any) -> Source:
         return replace(_from_objects(name, values), kind="cased_category")  # from pandas.cut
     if isinstance(values, pa.ChunkedArray):
         return _from_arrow(name, values)
+    if hasattr(values, "to_arrow"):  # a series of polars
+        return _from_arrow(name, _chunked(values.to_arrow()))
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # numbers and text in one column
@@ -61,7 +63,9 @@ def _from_arrow(name: str, column: pa.ChunkedArray) -> Source:
     if pa.types.is_duration(kind):
         return Source(name, column.cast(pa.int64()), ticks=_TICKS_A_SECOND[kind.unit])
     if pa.types.is_dictionary(kind):
-        plain = _from_arrow(name, column.cast(kind.value_type))
+        own = pa.string() if pa.types.is_string_view(kind.value_type) else kind.value_type
+        decoded = [chunk.dictionary.cast(own).take(chunk.indices) for chunk in column.chunks]
+        plain = _from_arrow(name, pa.chunked_array(decoded, own))
         return Source(name, plain.values, "cased_category", plain.format)
     if pa.types.is_nested(getattr(kind, "storage_type", kind)):
         nothing = _chunked(pa.nulls(len(column), pa.string()))
@@ -75,7 +79,7 @@ def _from_arrow(name: str, column: pa.ChunkedArray) -> Source:
     if isinstance(kind, pa.BaseExtensionType):  # such as a UUID
         return _from_objects(name, column.to_pylist())
     try:
-        is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
         return Source(name, column.cast(pa.string()), format="text" if is_text else None)
     except pa.ArrowException:  # bytes that are not text
         return Source(name, _from_objects(name, column.to_pylist()).values, "ignore")

@@ -48,7 +48,7 @@ def cross_entropy(job: Job, place: int, z: Singles, grad: Singles, scratch: Scra
     for at in range(classes):
         if z[at] > z[best]:
             best = at
-    data.hits[place], weight = best == label, data.loss_weights[label] * 1.0
+    data.hits[place], weight = best == label, data.loss_weights[data.order[place]] * 1.0
     for at in range(classes):
         shifted = z[at] * 1.0 - z[best]
         powers[at] = exp(shifted)
@@ -66,12 +66,13 @@ def squared_error(job: Job, place: int, z: Singles, grad: Singles, scratch: Scra
     targets = scratch.tile if data.rebuilds_input else data.targets + data.order[place] * outputs
     if data.rebuilds_input:
         read_example(data, data.order[place], 0, 0, targets)
-    share = (1 / job.rows) * (1 / outputs)
+    weight = data.loss_weights[data.order[place]] * 1.0
+    share = ((1 / job.rows) * weight) * (1 / outputs)
     for at in range(outputs):
         error = z[at] * 1.0 - targets[at]
         squares[at] = error * error
         grad[at] = share * error + share * error
-    return exact_total(squares, outputs, job.loss_grid) * (1 / outputs)
+    return exact_total(squares, outputs, job.loss_grid) * (1 / outputs) * weight
 
 
 @kernel
