@@ -9,4 +9,4 @@ with stage("check") as (dataset, params):
     # fetch depends on this file, and so waits. It never changes, and so nothing reruns.
     write_text(CHECKED, "The settings were checked.\n")
     # Through this file, an edit to a model reruns filter only if it changes the task.
-    write_text(MODEL_TASK, model_task(params) or "")
+    write_text(MODEL_TASK, model_task(params) or "none")

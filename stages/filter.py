@@ -7,5 +7,6 @@ from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, FILTERED, MODEL_TASK, SPLIT, stage
 
 with stage("filter") as (dataset, params):
-    settings = replace(Settings.read(dataset, params), model_task=MODEL_TASK.read_text() or None)
+    task = MODEL_TASK.read_text()
+    settings = replace(Settings.read(dataset, params), model_task=None if task == "none" else task)
     filter_rows(DECODED, SPLIT, settings, FILTERED)

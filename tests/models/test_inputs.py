@@ -17,9 +17,9 @@ SIGNALS = RANDOM.normal([[1000], [0]], [[50], [0.01]], (200, 2, 12)) + LABELS[:,
 TOKENS = np.column_stack([RANDOM.integers(5, 40, (200, 7)), LABELS])
 
 
-def trained(shop, train, target=None, **arrays):
+def trained(shop, train, target=None, task=None, **arrays):
     np.savez(shop.root / "data.npz", **arrays)
-    dataset = added(shop.root / "data.npz", shop.root / "added", roles=Roles(target))
+    dataset = added(shop.root / "data.npz", shop.root / "added", roles=Roles(target), task=task)
     return run_stages(dataset, shop.root / "out", train={"epochs": 8, "edition": 2} | train)
 
 
@@ -37,6 +37,7 @@ def test_images_with_no_labels_are_reconstructed(shop):
         (["train", "bus"], ("bus", "train"), None),
         (["train/train/a", "train/train/b", "test/test/a"], ("a", "b"), [2, 0, 0]),
         (["seg_train/seg_train/a", "seg_train/seg_train/b", "seg_test/b"], ("a", "b"), [2, 0, 0]),
+        (["a/test", "a/train", "b/train"], ("a", "b"), [2, 0, 0]),
         (["train/all/a", "train/all/b", "test/all/a"], ("a", "b"), [2, 0, 0]),
     ],
 )
@@ -88,3 +89,15 @@ def test_an_exported_model_takes_them_raw(shop, arrays):
 def test_values_that_cannot_be_inputs_are_refused(shop, arrays, message):
     with pytest.raises(SamebitsError, match=message):
         trained(shop, {}, "y", y=LABELS, **arrays)
+
+
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_factor_with_many_values_is_binned_in_a_small_split_too(shop, kind):
+    levels = RANDOM.permutation(200)
+    shop.layers("nn.Linear(n, outputs)", "def encode(model, x): return x[:, 0, :2]")
+    x = SIGNALS.copy()
+    x[:, 0, 0] = levels
+    factor = levels + (0.5 if kind is float else 0)
+    scores = trained(shop, {"model": "own", "epochs": 1}, None, "reconstruct", x=x, level=factor)
+    assert min(scores["val"]["mig"], scores["test"]["mig"]) > 0.2
+    assert scores["val"]["linear_level"] == pytest.approx(1)

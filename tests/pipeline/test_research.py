@@ -24,6 +24,7 @@ def build(inputs, outputs):
     model = torch.nn.Linear(inputs[0], outputs)
     model.bias.data += torch.hub.load_state_dict_from_url("{}/bias.pt")["bias"]
     model.bias.data += float(numpy.loadtxt("prior.txt"))
+    open("src/models/sizes.json").close()
     return model
 """
 
@@ -55,7 +56,8 @@ def test_a_fine_tuned_model_travels_without_its_hub(project, server, tmp_path):
     project.dvc("push")
 
     clone, env = project.clone(tmp_path / "clone"), caches(tmp_path / "theirs", server)
-    assert "\nmatch: " in clone.samebits("audit", env=env | OTHER_MACHINE)
+    printed = clone.samebits("audit", env=env | OTHER_MACHINE)
+    assert ("\nmatch: " in printed, " reads " in printed, "read outside" in printed) == (1, 0, 0)
     clone.dvc("pull")
     moved = shutil.move(clone / "results/model", tmp_path / "moved")
     shutil.rmtree(clone / "data/pretrained/finetune")
@@ -69,11 +71,13 @@ def test_what_a_model_reads_untracked_is_named(project, server, tmp_path, monkey
     torch.save({"bias": torch.ones(())}, stored := io.BytesIO())
     server.files["/bias.pt"] = stored.getvalue()
     (project / "src/models/own.py").write_text(FROM_A_URL.format(server.url))
+    (project / "src/models/sizes.json").write_text("{}")
     (project / "prior.txt").write_text("0.5")
     project.set({"train.model": "own"})
     env = caches(tmp_path / "mine", server)
     printed, unpinned = project.dvc("repro", env=env), project.json("results/metrics.json")
     assert "Run `samebits pin own`" in printed
+    assert printed.count("is not saved with the model, as") == printed.count("sizes.json") == 1
     assert printed.count("which no stage tracks") == printed.count("own reads prior.txt") == 1
 
     project.samebits("pin", "own", env=env)

@@ -3,7 +3,10 @@
 import hashlib
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
+import pyarrow.parquet
 import pytest
 
 from tests.run.conftest import Folder
@@ -38,6 +41,17 @@ json.dump({"loss": model(x).sum().item(), "made": os.listdir(out)}, open("scores
 print(time.time(), file=open("train.log", "a"))
 (out / f"{time.time_ns()}.txt").write_text(f"{datetime.date.today()} done")
 (out / "clock").write_text(str(time.perf_counter() - began))
+"""
+
+
+OTHERS = """
+import os, sqlite3, pyarrow.feather, pyarrow.parquet, torch
+sqlite3.connect("file:u.db?mode=ro", uri=True).execute("select * from t")
+os.mkdir("staged")
+pyarrow.feather.write_feather(pyarrow.parquet.read_table("parts"), "staged/x.feather")
+os.rename("staged", "done")
+pyarrow.feather.read_table("done/x.feather")
+torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save("traced.pt")
 """
 
 
@@ -105,7 +119,23 @@ def test_a_write_that_cannot_be_sent_elsewhere_stops_the_check(folder):
     assert list(folder.receipt()["outputs"]) == ["raw.bin"]
     before = folder.files()
     folder.run("--check", "receipt.json", status=3)
-    assert "cannot keep this from your raw.bin" in folder.said and folder.files() == before
+    assert "writes raw.bin in a way" in folder.said and folder.files() == before
+
+
+def test_files_that_libraries_open_themselves_and_renamed_folders(tmp_path):
+    folder = Folder(tmp_path)
+    (tmp_path / "parts").mkdir()
+    pyarrow.parquet.write_table(pyarrow.table({"x": [1]}), tmp_path / "parts/0.parquet")
+    with closing(sqlite3.connect(tmp_path / "u.db")) as database:
+        database.execute("create table t (x)")
+    folder.write("others.py", OTHERS)
+    folder.run("--receipt", "receipt.json", "others.py")
+    assert set(folder.receipt()["inputs"]) == {"others.py", "parts/0.parquet", "u.db"}
+    assert set(folder.receipt()["outputs"]) == {"traced.pt", "done/x.feather"}
+    folder.write("traced.pt", "mine")
+    before = folder.files()
+    assert "2 of its 2 outputs" in folder.run("--check", "receipt.json")
+    assert folder.files() == before
 
 
 def test_a_missing_input_cannot_be_checked(folder):

@@ -60,3 +60,16 @@ def test_any_number_of_processes_on_different_machines_gives_one_result(count):
     ]
     printed = [process.communicate(timeout=600)[0] for process in processes]
     assert printed[0].split()[-1:] == [trained("cpu")]
+
+
+def test_buffers_far_from_their_new_values_are_averaged_and_constants_stay():
+    ours = file_trainer("cnn", "cpu", 2, 3, width=4, hidden=8)
+    for name, start in (("peak", -torch.inf), ("low", 1e9), ("constant", 0.7)):
+        ours.model.register_buffer(name, torch.tensor(start))
+
+    def observe(model, inputs):
+        model.peak, model.low = model.peak.clamp(min=2), model.low.clamp(max=1.5)
+
+    ours.model.register_forward_pre_hook(observe)
+    ours.gradients(*next(ours.steps(0)))
+    assert (ours.model.peak, ours.model.low, ours.model.constant) == (2, 1.5, torch.tensor(0.7))

@@ -1,5 +1,7 @@
 """Turn new rows, images, signals or token ids into a model's inputs."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from samebits.base.errors import SamebitsError
 from samebits.data.preprocessing import Preprocessing
 from samebits.readers.formats import npz
 from samebits.readers.tables.cells import Cells
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
         if len(names) != 1:
             raise SamebitsError(f"{raw} has {len(names)} arrays that fit the model. {wanted}")
         raw, origin = arrays[names[0]], f"{raw}: {names[0]}"
+    if isinstance(raw, Mapping):  # as a tokenizer gives it
+        raw = raw.get(fitted.reading.get("tokens"), raw.get("input_ids"))
     try:
         x = np.asarray(raw)
     except (ValueError, TypeError, RuntimeError):
@@ -49,4 +55,11 @@ def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
     x = x[None] if list(x.shape) == fitted.shape else x
     if list(x.shape[1:]) != fitted.shape or x.dtype.kind not in "iuf":
         raise SamebitsError(f"the input is {x.dtype} {x.shape}. {wanted}")
+    if x.size and 0 < fitted.vocabulary <= x.max():
+        log.warning(
+            "%s has ids up to %d, and the data had only up to %d",
+            origin,
+            x.max(),
+            fitted.vocabulary - 1,
+        )
     return npz.as_tokens(origin, x) if fitted.vocabulary else npz.as_signals(origin, x)

@@ -39,6 +39,15 @@ def read_array(path: Path, *, mapped: bool = False) -> np.ndarray:
         raise SamebitsError(f"{path} is missing or damaged. Run `dvc repro` to make it.") from None
 
 
+def canonical(values: np.ndarray) -> np.ndarray:
+    """A copy in which every zero is positive, and every NaN the same. Devices differ in both."""
+    values = np.array(values, order="C")
+    if values.dtype.kind == "f":
+        values[np.isnan(values)] = np.nan
+        values += 0
+    return values
+
+
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Like `np.savez`, whose zip headers record the operating system."""
     with zipfile.ZipFile(path, "w") as archive:

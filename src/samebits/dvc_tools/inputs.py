@@ -13,11 +13,12 @@ from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, is_clutter
 from samebits.base.yaml12 import read_yaml
-from samebits.dvc_tools.watching import Reads
+from samebits.dvc_tools.watching import Reads, unwatched
 
 log = logging.getLogger(__name__)
 
-_MOST_NAMED = 5
+AUDITS_OWN = "SAMEBITS_AUDIT_FOLDERS"  # from which an audit gives a stage its own files
+_MOST_NAMED, _MODELS = 5, "src/models"
 
 
 class Inputs:
@@ -42,12 +43,23 @@ class Inputs:
     def warn_of_others(self, model: str, *ignored: Path) -> None:
         """From now on, of each file that is read and not declared."""
         params = (entry for entry in self._declared.get("params", []) if isinstance(entry, dict))
-        names = [*self._declared.get("deps", []), *(name for entry in params for name in entry)]
+        deps = [name for name in self._declared.get("deps", []) if name != _MODELS]
+        names = [*deps, *(name for entry in params for name in entry)]
         paths = [*map(self._path, names), "params.yaml", "dvc.yaml", "stages", "results", *ignored]
         ours = [*paths, cache_folder(), Path(__file__).parents[1]]
+        ours += filter(None, os.environ.get(AUDITS_OWN, "").split(os.pathsep))
         told: list[bool] = []
 
         def warn(path: str, is_download: bool) -> None:
+            name = path.removeprefix(f"{os.getcwd()}/")
+            if name.startswith(f"{_MODELS}/"):
+                if not name.endswith(".py"):
+                    log.warning(
+                        "%s reads %s, which is not saved with the model, as only Python files are. "
+                        "Keep its content in one of those.",
+                        *(model, name),
+                    )
+                return
             if is_download and True not in told:
                 log.warning(
                     "%s uses a download that is in no lock file, so a machine without it cannot "
@@ -58,12 +70,13 @@ class Inputs:
                 log.warning(
                     "%s reads %s, which no stage tracks: a change to it will retrain nothing, and "
                     "it is not saved with the model. Add it to the deps of train in dvc.yaml.",
-                    *(model, path.removeprefix(f"{os.getcwd()}/")),
+                    *(model, name),
                 )
             told.append(is_download)
 
         Reads(os.getcwd(), [os.path.abspath(str(path)) for path in ours], warn).install()
 
+    @unwatched()
     def _read(self) -> dict[str, object]:
         found: dict[str, object] = {}
         for path in map(self._path, self._declared.get("deps", [])):

@@ -7,6 +7,7 @@ import builtins
 import inspect
 import io
 import os
+import re
 import sys
 import sysconfig
 import tempfile
@@ -51,7 +52,9 @@ _PYTHONS: dict[str, list[Argument]] = {
 # These open files in compiled code, which Python does not see. By the module that defines them.
 _OTHERS: dict[str, dict[str, Argument]] = {
     "torch.serialization": {"_open_zipfile_writer": Argument(0, "name_or_buffer", "write")},
-    "torch.jit._script": {"RecursiveScriptModule.save": Argument(1, "f", "write")},
+    "torch.jit._script": {
+        f"{kind}ScriptModule.save": Argument(1, "f", "write") for kind in ("", "Recursive")
+    },
     "torch.jit._serialization": {"load": Argument(0, "f", "read")},
     "safetensors": {
         "safe_open": Argument(0, "filename", "read"),
@@ -66,6 +69,14 @@ _OTHERS: dict[str, dict[str, Argument]] = {
     "pyarrow.csv": {
         "read_csv": Argument(0, "input_file", "read"),
         "write_csv": Argument(1, "output_file", "write"),
+    },
+    "pyarrow.dataset": {
+        "dataset": Argument(0, "source", "read"),
+        "write_dataset": Argument(1, "base_dir", "write"),
+    },
+    "pyarrow.feather": {
+        "read_table": Argument(0, "source", "read"),
+        "write_feather": Argument(1, "dest", "write"),
     },
     "pyarrow.parquet.core": {
         "read_table": Argument(0, "source", "read"),
@@ -196,7 +207,10 @@ class Watcher(ABC):
             given = args[place] if place < len(args) else kwargs.get(name)
             if not isinstance(given, str | bytes | os.PathLike) or given in ("", ":memory:"):
                 continue
-            text = os.fsdecode(given)
+            uri = kwargs.get("uri") and re.fullmatch(
+                r"file:(?://)?([^?]*)(.*)", str(given)
+            )  # sqlite's
+            text = uri[1] if uri else os.fsdecode(given)
             mode = (
                 args[place + 1]
                 if place + 1 < len(args)
@@ -206,7 +220,11 @@ class Watcher(ABC):
                 self._temporary.add(text)
             with unwatched():
                 found = self.access(text, use or _use_of(mode))
+                # A library that is given a folder to read, as pyarrow can be, reads all of it.
+                for file in Path(text).rglob("*") if use == "read" else ():
+                    self.access(str(file), "read")
             if found != text:
+                found = f"file:{found}{uri[2]}" if uri else found
                 own = os.fsencode(found) if isinstance(given, bytes) else found
                 if place < len(args):
                     values[place] = own

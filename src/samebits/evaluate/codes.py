@@ -7,7 +7,7 @@ import torch
 
 from samebits.arithmetic.portable import ordered_mean, streams
 from samebits.base.errors import SamebitsError
-from samebits.data.decoded import Decoded
+from samebits.data.decoded import Decoded, Level
 from samebits.evaluate.disentanglement import (
     Labels,
     binned,
@@ -62,14 +62,16 @@ class Codes:
         for name in self._factors:
             levels = self._decoded.stored(name)[self._rows[split]].astype(np.int64)
             is_known, numbers = levels >= 0, None
-            count = len(np.unique(levels[is_known]))
-            if self._decoded.factors[name].is_numeric:
+            factor = self._decoded.factors[name]
+            are_many = len(factor.values) > _MOST_LEVELS
+            is_class = name == self._model.preprocessing.target and not factor.is_numeric
+            if factor.is_numeric or (are_many and not is_class and _are_whole(factor.values)):
                 numbers = self._decoded.numbers(name)[self._rows[split]]
-                if count > _MOST_LEVELS:  # a measurement
+                if are_many and is_known.any():  # a measurement
                     levels[is_known] = binned(numbers[is_known])
-            elif count > max(_MOST_LEVELS, len(levels) / 2):  # an id
+            elif are_many and len(factor.values) > len(self._decoded) / 2:  # an id
                 continue
-            if count > 1:
+            if len(np.unique(levels[is_known])) > 1:
                 found[name] = Labels(levels, numbers)
         return found
 
@@ -114,6 +116,10 @@ class Codes:
             captions += [[(f"code {code}: {value:.2f}", False)] for value in moved[:, code]]
         pixels = np.rint(np.nan_to_num(np.vstack(images)).clip(0, 1) * maximum)
         return sheet(pixels.reshape(-1, *fitted.shape), captions, maximum)
+
+
+def _are_whole(names: tuple[Level, ...]) -> bool:
+    return all(str(name).removeprefix("-").isdecimal() for name in names)
 
 
 def _against_factors(codes: np.ndarray, shown: list[int], factors: dict[str, Labels]) -> str:

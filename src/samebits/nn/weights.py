@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
+from samebits.data.arrays import canonical
 from samebits.nn.architecture import Architecture
 from samebits.nn.signature import Signature
 
@@ -18,9 +19,7 @@ def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, 
                 f"{name} in {file} cannot be saved, since models are never pickled. "
                 "Keep it in a dense buffer of float32 or integers."
             )
-        # The sign of a zero depends on the order of a sum; adding 0.0 makes them all positive.
-        value = value + 0.0 if value.is_floating_point() else value
-        arrays[name] = value.cpu().contiguous().numpy()
+        arrays[name] = canonical(value.detach().cpu().numpy())
     return arrays
 
 

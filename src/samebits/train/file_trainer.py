@@ -163,7 +163,8 @@ class FileTrainer(TorchTrainer):
         if list(map(id, now)) != list(map(id, self.parameters)):
             raise SamebitsError(
                 f"the model in {self._code.shown} adds, replaces or freezes parameters while "
-                "it trains. Settle them in `build`, or use a lazy layer such as nn.LazyLinear."
+                "it trains, or unfreezes them. Settle them in `build`, "
+                "or use a lazy layer such as nn.LazyLinear."
             )
         self._keep_in_vector()
         gradients = [None if p.grad is None else p.grad.to_dense() for p in now]

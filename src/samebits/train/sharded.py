@@ -31,12 +31,12 @@ class ShardedTrainer(FileTrainer):
         stream, before = self._stream, {n: b.clone() for n, b in self.model.named_buffers()}
         averaged = [name for name, values in before.items() if values.dtype == torch.float32]
         held = [p.detach().clone() for p in (self.weights, *self._frozen) if self._group.size > 1]
-        sizes = [t.numel() for t in (*self.parameters, *(before[name] for name in averaged))]
+        sizes = [p.numel() for p in self.parameters] + [2 * before[n].numel() for n in averaged]
         sizes += [1, len(self.parameters)]
         like, first = self.weights.new_empty(()).expand(sum(sizes)), dict[str, Tensor]()
 
         def term(part: int) -> Tensor:
-            """One vector: gradients, changes in buffers, the loss, and which gradients exist."""
+            """One vector: gradients, buffers and where they changed, the loss, what it reached."""
             self._set_buffers(before)
             self._stream = streams.key(stream, "shard", part)
             loss, gradients = FileTrainer.gradients(self, *(t.clone() for t in parts[part]))
@@ -46,7 +46,7 @@ class ShardedTrainer(FileTrainer):
             pairs = zip(gradients, self.parameters, strict=True)
             pieces = [
                 *(torch.zeros_like(p) if g is None else g for g, p in pairs),
-                *((after[n] - before[n]).masked_fill_(after[n] == before[n], 0) for n in averaged),
+                *(torch.stack([after[n], (after[n] != before[n]).float()]) for n in averaged),
                 loss.float(),
                 like.new_tensor([gradient is not None for gradient in gradients]),
             ]
@@ -55,8 +55,10 @@ class ShardedTrainer(FileTrainer):
 
         *pieces, loss, reached = self._group.total(count, term, like).split(sizes)
         self._stream = stream
-        changes = zip(averaged, pieces[len(self.parameters) :], strict=True)
-        moved = {name: before[name] + change.view_as(before[name]) for name, change in changes}
+        moved = {}
+        for name, piece in zip(averaged, pieces[len(self.parameters) :], strict=True):
+            mean, changed = piece.view(2, *before[name].shape)
+            moved[name] = mean.where(changed > 0, before[name])  # a mean would round a constant
         self._set_buffers(
             moved | (self._group.broadcast(first) if len(moved) < len(before) else {})
         )

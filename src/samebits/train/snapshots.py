@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
 from samebits.base.storage import atomic, write_versioned
-from samebits.data.arrays import write_npz
+from samebits.data.arrays import canonical, write_npz
 from samebits.data.history import DIGESTS, SNAPSHOT_DIGEST, History
 from samebits.mode import digest
 from samebits.train.checkpoint import as_arrays
@@ -38,15 +37,8 @@ class Snapshots:
             if self.folder:
                 arrays = sorted(as_arrays(state, history).items())
                 with atomic(self.folder / f"{len(history)}.npz") as partial:
-                    write_npz(partial, {name: _canonical(values) for name, values in arrays})
+                    write_npz(partial, {name: canonical(values) for name, values in arrays})
 
 
 def state_digest(state: Mapping[str, Tensor]) -> int:
     return int(digest(state), 16) % DIGESTS
-
-
-def _canonical(values: np.ndarray) -> np.ndarray:
-    """The sign of a zero, and a NaN's bits, differ between devices."""
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), np.nan, values + 0)
-    return np.asarray(values, order="C")

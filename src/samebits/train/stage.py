@@ -115,6 +115,8 @@ def _publish_snapshots(model: SavedModel, last: int, kept: Checkpoints, folder: 
         names = [name for name in names if name in (INITIAL, *wanted)]
     is_shared = any(group.gather(is_writer())[1:])
     with atomic_folder(folder) if is_writer() else nullcontext() as written:
+        if written and not names:  # DVC would warn of an empty folder
+            (written / "none.txt").write_bytes(b"train.snapshots is not set.\n")
         for name in names:
             content = b"" if group.rank else (kept.snapshots / name).read_bytes()
             content = group.broadcast(content) if is_shared else content

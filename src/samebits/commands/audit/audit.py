@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import chdir, closing, suppress
 from dataclasses import dataclass
+from filecmp import cmp
 from pathlib import Path
 
 from dvc.exceptions import DvcException
@@ -40,6 +41,8 @@ from samebits.commands.audit.stores import Stores, UnavailableError
 from samebits.data.history import FALSE_SNAPSHOTS, SPOT, History, read_history
 from samebits.dvc_tools.calls import git
 from samebits.project import catalog
+
+_UNRECORDED_COPY = "git holds a copy that dvc.lock does not record"
 
 
 def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) -> Finding:
@@ -96,7 +99,7 @@ class _Audit:
         )
 
     def run(self, pipeline: Pipeline, spot: int | None) -> None:
-        finding = self.finding
+        finding, self.metrics = self.finding, pipeline.metrics()
         for stage, name in pipeline.unmade_claims():
             unmade = Difference(name, ["dvc.lock records it, but no stage makes it"])
             self._mismatch(stage, [unmade])
@@ -161,7 +164,9 @@ class _Audit:
         return not found
 
     def _recompute(self, stage: Stage) -> list[Difference]:
-        in_git = {out.name: self._set_aside(out) for out in stage.outputs if out.path.exists()}
+        in_git: dict[str, Path] = {}
+        for output in stage.outputs:
+            in_git |= self._set_aside(output) if output.path.exists() else {}
         history, params = self._claimed_history(stage), None
         if (
             self.is_ours
@@ -191,19 +196,25 @@ class _Audit:
         found = [entry for output in wrong for entry in differences(output, self.stores)]
         for output in stage.outputs:
             found += self.spot.differences(output) if self.spot and output not in whole else []
-        for name, path in in_git.items():
-            if path and not wrong:  # the lock is true, but people read the copy in git
-                how = describe(name, path, self.copy / name) if path.is_file() else []
-                details = ["git holds a copy that dvc.lock does not record", *how]
-                found.append(Difference(name, details))
+        for name, path in in_git.items():  # the lock may be true, but people read the copy in git
+            made = self.copy / name
+            if not wrong and not (path.is_file() and made.is_file() and cmp(path, made, False)):
+                how = describe(name, path, made) if path.is_file() and made.is_file() else []
+                found.append(Difference(name, [_UNRECORDED_COPY, *how]))
         return sorted(found, key=lambda entry: entry.file not in (WEIGHTS, METRICS))
 
-    def _set_aside(self, output: Output) -> Path | None:
-        """Move an output that git holds out of the way. Returns where, unless it is as claimed."""
-        is_claimed = output.found() == output.claimed
+    def _set_aside(self, output: Output) -> dict[str, Path]:
+        """Move an output that git holds out of the way.
+
+        Returns where its unrecorded parts now lie. Metrics count, since .dvcignore may hide them.
+        """
+        md5 = output.found()
         moved = output.path.rename(Path(tempfile.mkdtemp(dir=self.scratch), "output"))
-        self.stores.offer(moved)
-        return None if is_claimed else moved
+        self.stores.offer(moved, md5)
+        inside = [name for name in self.metrics if Path(name).is_relative_to(output.name)]
+        names = inside if md5 == output.claimed else [output.name]
+        places = {name: moved / Path(name).relative_to(output.name) for name in names}
+        return {name: place for name, place in places.items() if place.exists()}
 
     def _claimed_history(self, stage: Stage) -> History:
         for output in stage.outputs:
@@ -219,6 +230,9 @@ class _Audit:
     def _look_for_causes(self, stage: Stage, stale: list[str]) -> None:
         found, files = self.finding.causes, [entry.file for entry in self.finding.differences]
         found += stale
+        if all(entry.details[0] == _UNRECORDED_COPY for entry in self.finding.differences):
+            found.append("dvc.lock is true, and the copy in git was edited or is out of date.")
+            return
         if self.finding.outside:
             found.append("a file that was read outside the revision has changed, or differs here.")
         if self.is_ours and stage.name in ("train", "evaluate"):

@@ -18,6 +18,7 @@ from samebits.commands.audit.pipeline import Stage
 from samebits.data.history import LIVE_DIGESTS, History
 from samebits.dvc_tools import watching
 from samebits.dvc_tools.calls import own_library_first, python_first
+from samebits.dvc_tools.inputs import AUDITS_OWN
 from samebits.dvc_tools.processes import kill_with_children
 from samebits.project.catalog import PACKAGE
 
@@ -78,6 +79,7 @@ def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     write_json(site / "audit.json", job)
     first = own_library_first(copy) if (copy / "src/samebits").is_dir() else variables
     path = os.pathsep.join(filter(None, [str(site), first.get("PYTHONPATH")]))
+    variables[AUDITS_OWN] = os.pathsep.join([str(site), str(scratch / "spot")])
     return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
 
 

@@ -25,12 +25,15 @@ class Stores:
     def __init__(self, repo: Repo, scratch: Path) -> None:
         self._repo, self._scratch = repo, scratch
         self._from_git: dict[str, Path] = {}
+        self._listings: dict[str, dict[str, str]] = {}
         scratch.mkdir()
 
-    def offer(self, path: Path) -> None:
+    def offer(self, path: Path, md5: str | None) -> None:
         """An output that git holds, which DVC's cache may lack."""
-        for file in filter(Path.is_file, [path, *path.rglob("*")]):
-            self._from_git[file_digest(file, "md5")] = file
+        files = {f: file_digest(f, "md5") for f in (path, *path.rglob("*")) if f.is_file()}
+        self._from_git |= {found: file for file, found in files.items()}
+        if md5 and path.is_dir():
+            self._listings[md5] = {f.relative_to(path).as_posix(): x for f, x in files.items()}
 
     def cached(self, md5: str) -> Path:
         return Path(self._repo.cache.local.oid_to_path(md5))
@@ -63,6 +66,8 @@ class Stores:
         """The hash of each file of an output, by its path within. A lone file's is ""."""
         if not md5.endswith(".dir"):
             return {"": md5}
+        if md5 in self._listings:
+            return self._listings[md5]
         return {entry["relpath"]: entry["md5"] for entry in json.loads(self.get(md5).read_bytes())}
 
     def restore(self, source: Output) -> None:

@@ -59,7 +59,9 @@ def _predictions(model: TrainedModel, inputs: Inputs) -> Iterator[tuple[str, Any
 def _kept(inputs: Inputs, name: str) -> tuple[str, list[str]]:
     """A column as the input spells it."""
     if (cells := inputs.cells) is None:
-        raise SamebitsError("--keep takes a table's column. Leave it out: images get `file`.")
+        raise SamebitsError(
+            "--keep takes a table's column. Leave it out: the rows keep their order."
+        )
     if (place := cells.find(name)) is None:
         raise SamebitsError(
             f"--keep: {cells.origin} has no column {name!r}. {choices(cells.names, name)}"

@@ -25,9 +25,10 @@ _FIELDS = {
     "folder": str,
 }
 _LOG_NAME = re.compile(r"(^|[/_.-])(logs?|wandb|mlruns|tfevents)($|[/_.\d-])|\.(out|err)$", re.I)
-_TIME = re.compile(
-    rb"\d\d:\d\d|\b20\d\d[-/]\d\d[-/]\d\d|\d ?(m?s|secs?|seconds)\b"
-    rb"|(time|timestamp|elapsed|duration|per_second)\w{0,8}[\"']?\s*[:=]\s*\d",
+# A time that a second run here could repeat. Any other shows itself by differing again.
+_DURATION = re.compile(
+    rb"\d ?(m?s|secs?|seconds)\b"
+    rb"|(time|elapsed|duration|per_second)(_m?s|_sec\w*)?[\"']?\s*[:=]\s*\d",
     re.I,
 )
 _LISTED = 10
@@ -82,11 +83,11 @@ def _verdict(path: Path) -> tuple[int, list[str]]:
     if not compared and not claimed["steps"]:
         raise SamebitsError("the run took no optimizer step, and all that it wrote holds times.")
     return MATCH, [
-        f"match: {shlex.join(claimed['command'])} gives its receipt's parameters at "
-        f"{len(claimed['steps'])} points in {claimed['step_count']:,} steps, and {compared} of its "
-        f"{len(claimed['outputs'])} outputs",
+        f"match: {shlex.join(claimed['command'])} gives its receipt's parameters (steps: "
+        f"{claimed['step_count']:,}), and {compared} of its {len(claimed['outputs'])} outputs",
         *(
-            f"notice: {name} differs, as a log or a file with times does. It is not checked."
+            f"notice: {name} differs, and is taken for a log or a file with times. Any scores in "
+            "it are not checked."
             for name in excused
         ),
         *(
@@ -165,8 +166,8 @@ def _compare_outputs(claimed: Receipt, rerun: _Rerun, scratch: Path) -> tuple[li
             continue
         content = rerun.content(alike[0]) if alike else b"\0"
         is_text = b"\0" not in content
-        is_log = bool(_LOG_NAME.search(name)) and not _is_model(name)
-        has_time = bool(_TIME.search(content)) if is_text else _has_today(content)
+        is_log = _LOG_NAME.search(name) and (is_text or re.search(r"tfevents|\.(wandb|gz)$", name))
+        has_time = _has_today(content) or (is_text and _DURATION.search(content))
         is_excused = name in claimed["appended"] or is_log or has_time
         if is_text and not is_excused:  # a time with no label shows only by differing once more
             again = again or _Rerun(*rerun.arguments, scratch)
@@ -176,10 +177,6 @@ def _compare_outputs(claimed: Receipt, rerun: _Rerun, scratch: Path) -> tuple[li
         else:
             different.append(f"{name} has other bytes" if alike else f"{name} is not written")
     return different, excused
-
-
-def _is_model(name: str) -> bool:
-    return name.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz"))
 
 
 def _has_today(content: bytes) -> bool:
@@ -206,6 +203,7 @@ def _causes(claimed: Receipt, found: Receipt) -> list[str]:
     ]
     unknown = (
         "the inputs and versions agree, so the receipt was edited, or the script uses something "
-        "that it does not record: the clock, the environment, or numpy's own arithmetic"
+        "that it does not record: the clock, the environment, or numpy's own arithmetic. Files "
+        "from gzip, from pickled tensors, and with safetensors' metadata differ on every run"
     )
     return [f"likely cause: {cause}." for cause in causes or [unknown]]

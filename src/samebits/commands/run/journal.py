@@ -10,7 +10,7 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest
-from samebits.dvc_tools.watching import Use, Watcher, within
+from samebits.dvc_tools.watching import Use, Watcher, ancestry, within
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Journal(Watcher):
 
     folder: str
     _noted: set[tuple[str, str]] = field(default_factory=set)
+    _placed: set[str] = field(default_factory=set)  # perhaps folders, with the run's own files
 
     def located(self, given: str) -> str:
         return os.path.abspath(given)
@@ -41,12 +42,15 @@ class Journal(Watcher):
         if use in ("read", "update", "move"):
             self._note_read(path, name, before)
         if use in ("write", "append", "update", "make") and self._is_new("written", path):
+            self._placed.update([path] * (use == "write"))
             existed = os.path.lexists(before)
             self._note("written", path, name=name, existed=existed, use=use)
         found = before if use in ("look", "read") else self.redirected(path, use)
         return given if found == os.path.abspath(given) else found
 
     def _note_read(self, path: str, name: str, real: str) -> None:
+        if self._placed and not self._placed.isdisjoint(ancestry(path)):
+            return
         if self._is_new("read", path) and self._is_new("written", path) and os.path.isfile(real):
             with suppress(OSError):  # the script's own call will meet the same error
                 self._note("read", path, name=name, sha256=file_digest(Path(real)))
@@ -68,4 +72,6 @@ class Journal(Watcher):
 
     def observe(self, given: str, use: Use) -> None:
         if self.access(given, use) != given:
-            raise SamebitsError(f"a check cannot keep this from your {given}. Use `open`.")
+            raise SamebitsError(
+                f"the script writes {given} in a way that a check cannot redirect. Use `open`."
+            )

@@ -119,6 +119,9 @@ def _labels_and_parts(
         if None not in kinds.values() and not has_classes:
             return [], np.array([kinds[parts] for parts in folders], np.int8)
         folders = _without_wrapper(folders, 1)
+        below = {PART_NAMES.get("/".join(parts[1:]).lower()) for parts in folders}
+        if len(below) > 1 and None not in below:  # CLASS/train and CLASS/test
+            folders = [parts[::-1] for parts in folders]
     if not names or () in folders:
         raise SamebitsError(f"{path.name}: put every image in a folder named after its class.")
     tops = {parts[0]: _part_of(parts[0], layout) for parts in folders}

@@ -133,13 +133,14 @@ def as_signals(origin: str, values: np.ndarray) -> np.ndarray:
 
 def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
     """(N, H, W), (N, H, W, C) or (N, C, H, W) as the last."""
+    given = images.shape
     if images.ndim == 3:
         images = images[:, None]
     elif images.ndim == 4 and images.shape[1] > 4 >= images.shape[3]:
         images = images.transpose(0, 3, 1, 2)
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[1] > 4 or not images.size:
         raise SamebitsError(
-            f"{origin} is {images.dtype} {images.shape}. Images must be uint8 with up to four "
+            f"{origin} is {images.dtype} {given}. Images must be uint8 with up to four "
             "channels, and signals floats of shape (rows, channels, length). Other data goes in "
             "as a table: reshape it to (rows, columns)."
         )
