@@ -22,6 +22,7 @@ def table(tmp_path, values, delimiter=","):
         ([k + 1 for k in ROWS], "ignore"),
         ([900 - k for k in ROWS], "ignore"),
         ([k + k // 10 for k in ROWS], "ignore"),
+        (["-", *ROWS], "ignore"),
         (SHUFFLED, "ignore"),
         ([k // 2 for k in ROWS], "number"),
         ([k * k for k in ROWS], "number"),

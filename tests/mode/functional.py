@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import torch
 from torch.nn import functional
 
+from samebits import exact
 from tests.mode.opinfo import op_db, outcome_of
 
 HELPERS = ("boolean_dispatch", "assert_int_or_pair", "torch_function")
@@ -69,7 +70,7 @@ def entries(name):
 
 def verdict(name):
     outcomes = [
-        outcome_of(entry, torch.int64 if name == "one_hot" else torch.float32)
+        outcome_of(entry, torch.int64 if name == "one_hot" else torch.float32, partial(exact, 0, 2))
         for entry in entries(name)
     ]
     ran, refused, wrong = (

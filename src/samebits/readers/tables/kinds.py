@@ -56,8 +56,8 @@ def column_type(reader: ColumnReader, place: int) -> ColumnType:
 
 def counts_rows(reader: ColumnReader, place: int) -> bool:
     """Whether a column of numbers numbers the rows: in any order, or in theirs with a few gaps."""
-    text = reader.text(place)
-    if len(text) < _FEWEST_COUNTED or text.null_count or not matches(text, _WHOLE).all():
+    text = reader.text(place).drop_null()
+    if len(text) < max(_FEWEST_COUNTED, 0.9 * len(reader.cells)) or not matches(text, _WHOLE).all():
         return False
     values = np.asarray(text.cast(pa.float64()))
     steps = np.diff(values)
