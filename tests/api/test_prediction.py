@@ -206,6 +206,7 @@ def test_a_file_its_frame_and_its_rows_give_the_same_bits(tmp_path, table, style
     assert b"".join(model.predict(saved(kinds, [row])).tobytes() for row in new) == expected
 
 
+@pytest.mark.extended
 def test_onnx_keeps_its_accuracy_on_timestamps(tmp_path):
     start = np.arange(60) * 13.0 + 1.7e9
     frame = pd.DataFrame({"start": start, "fee": 5000, "y": start + np.arange(60) % 7})

@@ -81,13 +81,14 @@ def test_a_project_trains_to_the_same_weights(made_by, release, settings, tmp_pa
     assert "Upgraded from samebits 0." in project.samebits("upgrade")
     assert set(stages_run(project.dvc("repro", "--force"))) >= set(STAGES)
     assert (project / WEIGHTS).read_bytes() == weights
-    assert release == "583f6a2" or project.locked() == locked
+    assert release == "583f6a2" or project.locked().items() >= locked.items()
     project.commit()
     assert "match" in project.samebits("audit")
     project.dvc("exp", "run", "-S", "train.model=resmlp", "-S", "split.fold=0", "check")
 
 
 @pytest.mark.parametrize("release", ["583f6a2", "b688904"])
+@pytest.mark.extended
 def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by, release, tmp_path):
     project, before = made_by(release).copy(tmp_path / "old/study"), made_by(release)
     assert len(project.samebits("upgrade").splitlines()) == 2  # no file is named

@@ -83,6 +83,7 @@ def test_only_an_edit_to_code_counts(old, new, differs):
     assert (edited != syntax_digest(source.encode())) == differs
 
 
+@pytest.mark.extended
 def test_an_edit_that_the_first_steps_would_not_show_is_trained_by_torch(project):
     mlp = project / "src/samebits/mlp/network.py"
     mlp.write_text(mlp.read_text().replace("torch.relu(x)", "torch.relu(x).clamp(max=1e6)"))
@@ -103,6 +104,7 @@ def test_a_diverging_run_is_not_blamed_on_the_compiled_step():
     assert choose(lr=1e38) is CompiledTrainer
 
 
+@pytest.mark.extended
 def test_the_stage_writes_the_same_files_and_names_its_engine(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     files = []

@@ -96,7 +96,17 @@ def test_real_norb_labels_cover_every_combination_once(beside, tmp_path):
     assert np.unique(labels[:, 1]).tolist() == [0, 1, 2, 3, 5]
 
 
-@pytest.mark.parametrize("name", ["ionosphere", "diabetes", "liver", "cholesterol", "yacht"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "liver",
+        "yacht",
+        *(
+            pytest.param(n, marks=pytest.mark.slow)
+            for n in ("ionosphere", "diabetes", "cholesterol")
+        ),
+    ],
+)
 @pytest.mark.extended
 def test_over_five_folds_a_table_beats_the_constant(mirror, tmp_path, caplog, name):
     runs = [run_stages(CATALOG / name, tmp_path, split={"fold": fold}) for fold in range(5)]
@@ -106,6 +116,7 @@ def test_over_five_folds_a_table_beats_the_constant(mirror, tmp_path, caplog, na
     assert "add the data with" not in caplog.text
 
 
+@pytest.mark.extended
 def test_the_ten_public_tables_get_no_warning(beside, tmp_path):
     for path in beside("tables").glob("*.csv"):
         assert not warnings_for(pd.read_csv(path).drop(columns="split"), tmp_path, target="target")

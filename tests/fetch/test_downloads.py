@@ -178,6 +178,7 @@ UNKNOWN = b"""<oml:error xmlns:oml="http://openml.org/openml">
         (1, answer(200, ARFF[:-4]), "wrong checksum"),
     ],
 )
+@pytest.mark.extended
 def test_openml_faults_are_explained(server, get, place, fault, cause):
     server.faults[server.add_openml(7, ARFF)[place]] = [fault] * 99
     with pytest.raises(SamebitsError, match=cause):

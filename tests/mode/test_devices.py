@@ -107,7 +107,7 @@ def test_each_rule_gives_the_cpus_bits_on_an_emulated_card(edition, card, costs)
     if edition == 1:
         assert {"linear", "log"} < costly
     else:
-        assert costly == {"ctc_loss", "digamma", "erfinv", "lgamma", "remainders"}
+        assert costly == {"ctc_loss", "digamma", "erfinv", "lgamma", "remainders", "renorm"}
     for name in ("random draws", "initialisers", "optimizers"):
         PROBES[f"{'mode' if edition == 1 else 'edition 2'}: {name}"](pretend.CPU)
     if edition == 2:

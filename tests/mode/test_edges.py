@@ -128,6 +128,7 @@ def test_every_cast_to_integers_is_the_rules(dtype):
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_powers_in_float64_optimizers_avoid_the_c_library(edition):
     code = f"""
 import samebits, torch

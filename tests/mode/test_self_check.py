@@ -28,6 +28,7 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(block, "_check_in_a_new_process", block.check_hooks)
 
 
+@pytest.mark.extended
 def test_sound_hooks_pass_once_and_leave_the_callers_state():
     state, drawn, steps = torch.get_rng_state(), [], []
     with register_optimizer_step_post_hook(lambda *_: steps.append(1)):
@@ -53,6 +54,7 @@ def test_a_tested_torch_is_not_probed(monkeypatch):
         ("import os; os._exit(9)", "ended with 9"),
     ],
 )
+@pytest.mark.extended
 def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
     (tmp_path / "sitecustomize.py").write_text(start)
     monkeypatch.syspath_prepend(tmp_path)
@@ -99,6 +101,7 @@ def test_a_call_that_is_no_longer_replaced_changes_a_digest(monkeypatch):
         pytest.fail("the block ran")
 
 
+@pytest.mark.extended
 def test_an_interface_that_has_gone_gets_the_same_advice():
     code = (
         "import samebits, torch; del torch.utils._python_dispatch._push_mode\n"

@@ -47,7 +47,10 @@ def files_of(project):
     return {path: path.read_bytes() for path in paths if "__pycache__" not in path.parts}
 
 
-@pytest.mark.parametrize("machine", OTHER_MACHINES)
+@pytest.mark.parametrize(
+    "machine",
+    [pytest.param(m, marks=[pytest.mark.slow] * (m != "scalar kernels")) for m in OTHER_MACHINES],
+)
 def test_an_honest_commit_passes_in_a_bare_clone(project, tmp_path, machine):
     clone = project.clone(tmp_path / "dépôt de Zoë", "--depth=1", "--no-local")
     code, found = audit(clone, env=OTHER_MACHINES[machine])
@@ -158,6 +161,7 @@ def test_a_stale_lock_stops_early_and_lists_what_it_can_see(project):
     assert f"numpy is {np.__version__}, not 0." in versions
 
 
+@pytest.mark.slow
 def test_native_arithmetic_is_given_as_a_cause(project):
     project.dvc("exp", "run", "-S", "train.arithmetic=native", "--name", "native")
     code, found = audit(project, "native", env=ALL_AT_ONCE)
@@ -235,6 +239,7 @@ def test_a_false_copy_of_a_true_result_gets_a_notice(project):
     assert f"test: accuracy {project.json(METRICS)['test']['accuracy']:.4g}," in printed
 
 
+@pytest.mark.slow
 def test_a_git_hook_can_audit_and_sweep_without_touching_the_commit(project, tmp_path):
     """Git names the index to a hook and, in a linked worktree, the repository too."""
     linked = type(project)(tmp_path / "linked")

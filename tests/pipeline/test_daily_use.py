@@ -48,7 +48,7 @@ def test_a_setting_left_over_is_named_with_a_fix_that_works(project):
     ],
 )
 def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old, new, named):
-    stage, line = project / "src/samebits/train/stage.py", "    config = resolve("
+    stage, line = project / "src/samebits/train/stage.py", "    config, group = resolve("
     editing = f"p = Path({name!r}); p.write_text(p.read_text().replace({old!r}, {new!r}))"
     stage.write_text(stage.read_text().replace(line, f"    {editing}\n{line}"))
     project.set({"train.epochs": 3})

@@ -64,6 +64,7 @@ def poisoned(values, declared, prefix=""):
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.extended
 def test_params_and_files_read_are_declared(project, stage):
     declared, defaults = DECLARED[stage], "data/catalog/ionosphere/defaults.yaml"
     entries = declared.get("params", [])

@@ -54,7 +54,10 @@ def finish_and_compare(project, how, tmp_path):
     return output
 
 
-@pytest.mark.parametrize(("how", "signals"), [("repro", SIGNALS), ("temp", SIGNALS[:1])])
+@pytest.mark.parametrize(
+    ("how", "signals"),
+    [("repro", SIGNALS), pytest.param("temp", SIGNALS[:1], marks=pytest.mark.slow)],
+)
 def test_training_resumes_after_a_signal(project, tmp_path, how, signals):
     project.set({"train.epochs": 100})
     project.commit()
@@ -114,6 +117,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch, capsys, cha
     assert ("epoch 3/3" not in capsys.readouterr().out) == resumes
 
 
+@pytest.mark.slow
 def test_a_stage_stopped_while_writing_leaves_nothing_finished(project):
     """A file size limit fails a write as a full disk does, or kills the process in mid-write."""
     code = (

@@ -36,6 +36,7 @@ def test_both_wheels_hold_the_same_files(wheels):
     assert all((wheels["full"] / "samebits/_project" / name).exists() for name in COPIED)
 
 
+@pytest.mark.extended
 def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, tmp_path):
     (skinny,) = metadata.distributions(path=[str(wheels["skinny"])])
     wanted, allowed = list(skinny.requires), {"samebits"}

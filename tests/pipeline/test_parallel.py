@@ -54,7 +54,8 @@ def by_sweep(project, env):
     return project.samebits("sweep", "-S", "train.seed=range(4)", "--jobs", "4", env=env)
 
 
-@pytest.mark.parametrize("launch", [by_queue, pytest.param(by_sweep, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("launch", [by_queue, by_sweep])
+@pytest.mark.slow
 def test_four_experiments_at_once_from_a_cold_store(project, small, server, tmp_path, launch):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(WORST_TIMING)

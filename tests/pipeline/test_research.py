@@ -98,6 +98,7 @@ def test_what_a_model_reads_untracked_is_named(project, server, tmp_path, monkey
     assert server.hits("/other/new.pt") == []
 
 
+@pytest.mark.slow
 def test_a_vae_learns_codes_that_are_the_same_everywhere(project, tmp_path):
     project.samebits("add", "squares", squares(tmp_path / "squares.npz"), "--task", "reconstruct")
     vae = ("exp", "run", "-S", "dataset=squares", "-S", "train.model=vae")

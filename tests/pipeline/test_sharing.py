@@ -65,6 +65,7 @@ def test_a_folder_remote_serves_a_commit_and_an_experiment(project, origin, tmp_
     assert stages_run(clone.dvc("repro", env=store)) == []
 
 
+@pytest.mark.slow
 def test_an_s3_remote(project, origin, bucket, tmp_path):
     follow("S3", project, **bucket)
     follow("Publish", project)

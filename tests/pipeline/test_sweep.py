@@ -103,6 +103,7 @@ def test_a_run_is_the_experiment_that_dvc_would_make(project, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_stage_of_ones_own_gets_fresh_outputs_and_the_data_as_it_is(project):
     (project / "extra.csv").write_text("1\n")
     project.dvc("add", "extra.csv")
@@ -121,6 +122,7 @@ def test_a_stage_of_ones_own_gets_fresh_outputs_and_the_data_as_it_is(project):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 def test_a_job_that_is_killed_costs_one_run(project):
     process = project.start(
         "samebits", "sweep", "-S", "train.epochs=1000000,1", "-S", "train.patience=0"
@@ -261,6 +263,7 @@ def test_groups_are_ranked_on_validation_and_names_stay_text(caplog):
     assert "the same settings but other scores" in caplog.text
 
 
+@pytest.mark.slow
 def test_cross_validation_gives_a_papers_row(project):
     project.set({"split.folds": 2, "train.bins": 0})
     project.samebits("sweep", "-S", "split.fold=0,1", "-S", "train.lr=1e-9,0.01", "--jobs", "2")

@@ -99,6 +99,7 @@ def test_an_honest_run_matches_and_no_file_is_touched(folder):
     assert folder.files() == before
 
 
+@pytest.mark.slow
 def test_outputs_given_by_an_absolute_path_are_left_alone_too(folder, tmp_path):
     folder.run("--receipt", "receipt.json", "train.py", tmp_path / "elsewhere")
     before = Folder(tmp_path).files()

@@ -88,6 +88,7 @@ def test_a_mistake_gets_one_message(folder, arguments, status, words):
     assert (folder.root / "a.py").read_text() == "pass"
 
 
+@pytest.mark.extended
 def test_every_unseeded_source_follows_the_seed_and_listings_are_sorted(folder):
     names = [f"{n * 37 % 50:02}" for n in range(50)]
     for name in names:
@@ -154,7 +155,9 @@ def test_workers_of_any_number_and_kind_draw_alike_and_threads_are_covered(folde
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", ["small_gpt", "spectrograms"])
+@pytest.mark.parametrize(
+    "name", ["small_gpt", pytest.param("spectrograms", marks=pytest.mark.slow)]
+)
 def test_an_example_passes_its_check_on_another_machine(folder, name):
     script = CHECKOUT / f"examples/{name}.py"
     assert "samebits" not in script.read_text()

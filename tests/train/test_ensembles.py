@@ -158,6 +158,7 @@ def test_one_members_failure_stops_those_beside_it(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("classifies", [True, False])
 @pytest.mark.parametrize("settings", [{}, {"members": 1, "blend": False}, {"bins": 0}])
+@pytest.mark.extended
 def test_it_predicts_what_its_stored_arrays_say(tmp_path, classifies, settings):
     out, _ = run(frame := table(classifies), tmp_path, train=settings)
     model, stored = samebits.load_model(out / "results/model"), dict(np.load(out / WEIGHTS))

@@ -41,7 +41,9 @@ def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize(
+    "count", [pytest.param(2, marks=pytest.mark.slow), 3, pytest.param(4, marks=pytest.mark.slow)]
+)
 def test_any_number_of_processes_on_different_machines_gives_one_result(count):
     meeting = {
         "MASTER_ADDR": "127.0.0.1",

@@ -143,6 +143,4 @@ def _first_byte(claimed: Path, made: Path) -> str:
             done, line = done + len(a), line + a.count(b"\n")
     same = next((k for k, pair in enumerate(zip_longest(a, b)) if pair[0] != pair[1]), 0)
     line += a.count(b"\n", 0, same)
-    return f"byte {done + same + 1:,} is the first that differs" + f" (line {line:,})" * (
-        b"\0" not in a
-    )
+    return f"byte {done + same + 1:,} is the first that differs (line {line:,})"
