@@ -1,6 +1,6 @@
 """ResNet-18 on two processes against one, and a spot check against a full audit, through DVC.
 
-python -m benchmarks.scaling [--epochs 1000]
+python -m benchmarks.scaling [--epochs 700]
 """
 
 import argparse
@@ -19,7 +19,7 @@ from benchmarks.measuring import hardware, seconds
 from samebits.dvc_tools.calls import python_first
 
 ONE_THREAD_EACH = {"1": {"OMP_NUM_THREADS": "1"}, "2": {"OMP_NUM_THREADS": "2"}}
-RESNET = "dataset=noise train.model=resnet train.shards=2 train.batch_size=64 train.epochs=4"
+RESNET = "dataset=noise train.model=resnet train.shards=2 train.batch_size=256 train.epochs=3"
 
 
 def run(folder: Path, *command: object, **variables: str) -> list[tuple[float, str]]:
@@ -51,7 +51,7 @@ def processes(project: Path) -> None:
     run(project, "samebits", "add", "noise", "../noise.npz", "--target", "y")
     experiment(project, "resnet", RESNET)  # which compiles its kernels
     found: dict[str, list[tuple[float, float]]] = {count: [] for count in ONE_THREAD_EACH}
-    for count, threads in [*ONE_THREAD_EACH.items()] * 2:
+    for count, threads in ONE_THREAD_EACH.items():
         lines = run(project, "stages.train", SAMEBITS_PROCESSES=count, **threads)
         ends = [at for at, line in lines if re.match(r"epoch \d", line)]
         found[count].append(((ends[-1] - ends[0]) / (len(ends) - 1), lines[-1][0] - lines[0][0]))
@@ -70,7 +70,7 @@ def spot(project: Path, epochs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=1000, help="of the run that is audited")
+    parser.add_argument("--epochs", type=int, default=700, help="of the run that is audited")
     given = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:

@@ -59,19 +59,28 @@ class Group:
         ]
         if self.size == 1:
             return own[0]
-        width, home = -(-len(like) // self.size), like.device if self._cards else "cpu"
-        sent = torch.zeros(self.size, len(own), width, device=home)
-        for place, vector in enumerate(own):
-            for row, piece in zip(sent[:, place], vector.split(width), strict=False):
-                row[: len(piece)] = piece
-        counts = [len(found) for found in spans]
-        received, result = sent.new_empty(sum(counts), width), sent.new_empty(self.size, width)
+        home, others = like.device if self._cards else "cpu", set(range(self.size)) - {self.rank}
+        own = [vector.to(home) for vector in own]
+        result = own[0] if own else torch.empty(len(like), device=home)
+        slices, sent = result.tensor_split(self.size), [v.tensor_split(self.size) for v in own]
+        mine = slices[self.rank]
+        known = dict(zip(spans[self.rank], (parts[self.rank] for parts in sent), strict=True))
+        known |= {span: torch.empty_like(mine) for peer in others for span in spans[peer]}
+        self._exchange(
+            [(peer, parts[peer]) for peer in others for parts in sent],
+            [(peer, known[span]) for peer in others for span in spans[peer]],
+        )
+        mine.copy_(_tree(whole, known.get))
+        self._exchange([(peer, mine) for peer in others], [(peer, slices[peer]) for peer in others])
+        return result.to(like.device)
+
+    def _exchange(self, sent: list[tuple[int, Tensor]], received: list[tuple[int, Tensor]]) -> None:
+        """An all-to-all with no copies. Between two processes, messages keep their order."""
+        steps = [dist.P2POp(dist.irecv, x, peer, self._cards) for peer, x in received]
+        steps += [dist.P2POp(dist.isend, x, peer, self._cards) for peer, x in sent]
         with _explained():
-            each = [len(own)] * self.size
-            dist.all_to_all_single(received, sent.view(-1, width), counts, each, self._cards)
-            known = dict(zip((span for found in spans for span in found), received, strict=True))
-            dist.all_gather(list(result), _tree(whole, known.get), self._cards)
-        return result.view(-1)[: len(like)].to(like.device)
+            for work in dist.batch_isend_irecv(steps):
+                work.wait()
 
 
 def branches(span: Span, run: Span) -> Iterator[Span]:
