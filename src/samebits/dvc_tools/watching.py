@@ -221,7 +221,7 @@ class Watcher(ABC):
             with unwatched():
                 found = self.access(text, use or _use_of(mode))
                 # A library that is given a folder to read, as pyarrow can be, reads all of it.
-                for file in Path(text).rglob("*") if use == "read" else ():
+                for file in Path(text).rglob("*") if use == "read" and os.path.isdir(text) else ():
                     self.access(str(file), "read")
             if found != text:
                 found = f"file:{found}{uri[2]}" if uri else found

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest
 from samebits.dvc_tools.watching import Use, Watcher, ancestry, within
+
+_SMALL = 2**18  # bytes
 
 
 @dataclass
@@ -45,15 +48,27 @@ class Journal(Watcher):
             self._placed.update([path] * (use == "write"))
             existed = os.path.lexists(before)
             self._note("written", path, name=name, existed=existed, use=use)
+            Path(self._entry("written", path)).touch()
         found = before if use in ("look", "read") else self.redirected(path, use)
         return given if found == os.path.abspath(given) else found
 
     def _note_read(self, path: str, name: str, real: str) -> None:
         if self._placed and not self._placed.isdisjoint(ancestry(path)):
             return
-        if self._is_new("read", path) and self._is_new("written", path) and os.path.isfile(real):
-            with suppress(OSError):  # the script's own call will meet the same error
+        if ("read", path) in self._noted or not self._is_new("written", path):
+            return
+        with suppress(OSError):  # the script's own call will meet the same error
+            about = os.stat(real)
+            if not stat.S_ISREG(about.st_mode):
+                return
+            if about.st_size <= _SMALL:  # hashing it again in each worker costs less than a mark
+                with open(real, "rb", buffering=0) as file:
+                    self._note(
+                        "read", path, name=name, sha256=hashlib.sha256(file.read()).hexdigest()
+                    )
+            elif self._is_new("read", path):
                 self._note("read", path, name=name, sha256=file_digest(Path(real)))
+                Path(self._entry("read", path)).touch()
 
     def _entry(self, kind: str, path: str) -> str:
         return f"{self.folder}/{kind}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
@@ -63,12 +78,15 @@ class Journal(Watcher):
 
     def _note(self, kind: str, path: str, **facts: object) -> None:
         self._noted.add((kind, path))
-        with suppress(FileExistsError), open(self._entry(kind, path), "x") as entry:
-            json.dump({"path": path, **facts}, entry)
+        with open(f"{self.folder}/{kind}", "ab", buffering=0) as log:  # a line is one write
+            log.write(json.dumps({"path": path, **facts}).encode() + b"\n")
 
     def entries(self, kind: str) -> list[dict[str, Any]]:
-        found = (path.read_bytes() for path in Path(self.folder).glob(f"{kind}-*"))
-        return sorted((json.loads(text) for text in found if text), key=lambda entry: entry["name"])
+        first: dict[str, dict[str, Any]] = {}
+        with suppress(FileNotFoundError), open(f"{self.folder}/{kind}", "rb") as log:
+            for entry in map(json.loads, log):
+                first.setdefault(entry["path"], entry)
+        return sorted(first.values(), key=lambda entry: entry["name"])
 
     def observe(self, given: str, use: Use) -> None:
         if self.access(given, use) != given:
