@@ -66,6 +66,7 @@ def only_from(folder: Path | None) -> Iterator[None]:
         yield
 
 
+@cache
 def _hub_settings() -> Any:
     return find_spec("huggingface_hub") and import_module("huggingface_hub.constants")
 

@@ -111,14 +111,15 @@ def train(
         history.append(row)
         if is_best(row):
             kept, best = epoch + 1, _copied(trainer.model) if patience else {}
-        if snapshots and not trainer.resumable:
+        is_lost = (snapshots or checkpoint) and not trainer.resumable  # which digests the model
+        if snapshots and is_lost:
             raise SamebitsError(
                 "train.snapshots cannot hold this model, which keeps a counter or a cache outside "
                 "its parameters and buffers. Keep that with register_buffer, or unset it."
             )
         if snapshots:
             snapshots.after_epoch(state(), history, is_last=is_finished())
-        if checkpoint and not trainer.resumable:
+        if checkpoint and is_lost:
             log.warning(
                 "this run cannot be resumed if it is stopped: the model keeps something that "
                 "changes outside its parameters and buffers, such as a counter or a cache. Keep it "

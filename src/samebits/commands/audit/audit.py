@@ -122,7 +122,8 @@ class _Audit:
             finding.sources.append(source.name)
         if not all(map(self._holds, pipeline.stages)):
             return
-        made = [name for name in pipeline.metrics() if pipeline.makes(name)]
+        listed = pipeline.metrics()  # anew, for the files in folders that the stages made
+        made = [name for name in listed if pipeline.makes(name)]
         for name in made:
             with suppress(DvcException, UnicodeError):  # DVC would show no scores either
                 finding.metrics[name] = read_values(name, self.copy / name)
@@ -134,7 +135,7 @@ class _Audit:
         finding.notices += [notice for name in shown for notice in self._altered(name)]
         finding.notices += [
             f"no stage makes the metrics in {name}, so they were not checked."
-            for name in pipeline.metrics()
+            for name in listed
             if name not in made
         ]
         finding.verdict = "spot check passed" if self.spot else "match"
@@ -146,10 +147,10 @@ class _Audit:
         except StageError as error:
             finding.stage = stage.name
             finding.causes += stale + causes.other_versions(self.copy)
-            # Fetch checks a file that the revision itself holds against the revision's checksum.
             if str(error).startswith(FALSE_SNAPSHOTS):
                 self._mismatch(stage.name, [Difference(SNAPSHOTS, [str(error)])])
                 return False
+            # Fetch checks a file that the revision itself holds against the revision's checksum.
             if altered := re.match(r"(data/catalog/.*?): (wrong checksum \(.*?\))", str(error)):
                 self._mismatch(stage.name, [Difference(altered[1], [altered[2]])])
                 return False
