@@ -28,7 +28,6 @@ stages:
       - src/samebits/readers
       - src/samebits/data
       - src/samebits/project
-      - src/samebits/arithmetic/portable
       - src/samebits/base
     params: [dataset, decode, "data/catalog/${dataset}/defaults.yaml": [decode]]
     outs: [data/decoded]
@@ -55,7 +54,6 @@ stages:
       - src/samebits/filter
       - src/samebits/data
       - src/samebits/project
-      - src/samebits/arithmetic/portable
       - src/samebits/base
     params: [target, filter, train.task, "data/catalog/${dataset}/defaults.yaml": [target, task, filter]]
     outs: [data/filtered]
@@ -73,11 +71,9 @@ stages:
       - src/models
       - src/samebits/train
       - src/samebits/nn
-      - src/samebits/mlp
       - src/samebits/data
       - src/samebits/project
       - src/samebits/mode
-      - src/samebits/arithmetic
       - src/samebits/base
     params: [train, "data/catalog/${dataset}/defaults.yaml": [train]]
     outs: [results/model, results/history.csv, results/snapshots]
@@ -92,11 +88,9 @@ stages:
       - stages/evaluate.py
       - src/samebits/evaluate
       - src/samebits/nn
-      - src/samebits/mlp
       - src/samebits/data
       - src/samebits/project
       - src/samebits/mode
-      - src/samebits/arithmetic
       - src/samebits/base
     outs: [results/plots, results/settings.json]
     metrics: [results/metrics.json]

@@ -32,15 +32,14 @@ train:
   seed: 0
   device: auto        # auto, cpu, cuda or mps
   arithmetic: exact   # exact or native
-  edition: 2          # of samebits.exact, for a file in src/models; blank means 1
   task:               # classify, regress, denoise or reconstruct
-  model:              # mlp, or a file in src/models: cnn, transformer, resmlp, resnet
+  model:              # a file in src/models: mlp, cnn, transformer, resmlp, resnet
   options:            # that file's own: -S ++train.options.width=32
   hidden:             # the MLP's widths: [800, 800]
   dropout:            # the MLP's: one rate, or one before each layer
-  members:            # the MLP's: an ensemble, with a member for each fold of the training rows
-  bins:               # the MLP's: the size of each number's piecewise-linear embedding
-  blend:              # the MLP's: train with and without the embedding, and blend the two
+  members:            # an ensemble, with a member for each fold of the training rows
+  bins:               # the size of each number's piecewise-linear embedding
+  blend:              # train with and without the embedding, and blend the two
   optimizer:          # sgd or adamw
   lr:
   momentum:

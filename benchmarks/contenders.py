@@ -17,9 +17,6 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from samebits.data.model_inputs import Examples, PixelScale
-from samebits.mlp.compiled import UnavailableError, trainer_class
-from samebits.mlp.recipe import ArithmeticName, Recipe
-from samebits.mlp.trainer import VALIDATION_BATCH, MLPTrainer
 
 Epoch = Callable[[], object]
 Batches = Iterable[tuple[torch.Tensor, torch.Tensor]]
@@ -186,21 +183,3 @@ def scikit_learn(work: Workload, device: torch.device) -> Epoch:
     return epoch
 
 
-def on_torch(work: Workload, device: torch.device, arithmetic: ArithmeticName) -> Epoch:
-    recipe = replace(work.recipe, arithmetic=arithmetic)
-    return _epochs(MLPTrainer(work.data, work.val, work.classes, recipe, device))
-
-
-def exact(work: Workload, device: torch.device) -> Epoch:
-    """On the engine that the pipeline would use."""
-    if device.type == "cpu":
-        try:
-            return _epochs(trainer_class()(work.data, work.val, work.classes, work.recipe))
-        except UnavailableError as error:
-            print(f"exact runs on torch, because {error}")
-    return on_torch(work, device, "exact")
-
-
-def _epochs(trainer: MLPTrainer) -> Epoch:
-    numbers = count()
-    return lambda: (float(trainer.epoch(next(numbers))), trainer.validate())

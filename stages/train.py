@@ -1,7 +1,6 @@
 """Train the model, in this process or in several."""
 
 from samebits.dvc_tools.inputs import Inputs
-from samebits.project.catalog import BUILT_IN
 from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, FILTERED, LOCAL, RESULTS, stage
 from samebits.train.launch import launch, processes_to_start
@@ -13,8 +12,7 @@ with stage("train") as (dataset, params):
     if count := processes_to_start(chosen.shards):
         launch("stages.train", count)
     else:
-        if chosen.model != BUILT_IN:
-            inputs.warn_of_others(chosen.model, LOCAL)
+        inputs.warn_of_others(chosen.model, LOCAL)
         from samebits.train.stage import train  # torch's import is slow, and may meet a Ctrl-C
 
         train(DECODED, FILTERED, settings, RESULTS, LOCAL / "checkpoints", inputs.require_unchanged)

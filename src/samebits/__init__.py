@@ -1,5 +1,6 @@
 """Datasets and models that give the same bytes on every machine."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from samebits.mode import digest, exact
 
 __version__ = "0.3.0"
+
+# OpenMP's idle threads spin for milliseconds, and on a busy machine keep the cores from those that
+# have work. OpenMP reads this when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 __all__ = [
     "Classifier",

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebits.arithmetic import portable
-from samebits.arithmetic.portable import streams
+from samebits.base import portable
+from samebits.base import streams
 from samebits.mlp import elementary, on_grid
 from tests.support import numpy_mlp
 

@@ -20,6 +20,7 @@ from tests.support.projects import CHECKOUT, Project, run
 
 HERE = Path(__file__).parent
 SMALL = {"train.hidden": [6], "train.epochs": 3}
+DIGITS = {"dataset": "digits", "decode.stride": 9, "train.epochs": 5, "train.batch_size": 14}
 RUNS = {
     "583f6a2": {
         "classify": SMALL | {"dataset": "sales", "train.label_smoothing": 0.1},
@@ -46,6 +47,24 @@ RUNS = {
         },
         "own": {"dataset": "sales", "train.epochs": 3, "train.model": "own"},
     },
+    "23fa9ac": {
+        "mlp": {"dataset": "digits", "decode.stride": 9, "train.hidden": [30, 20]},
+        "native": SMALL | {"dataset": "pets", "train.arithmetic": "native"},
+        "ensemble": SMALL | {"dataset": "prices"},
+        "edited": SMALL | {"dataset": "sales", "train.members": 2},
+        "drawn": {"dataset": "sales", "train.model": "drawn", "train.edition": 1},
+        # Model files in edition 2, whose weights must stay.
+        "cnn": DIGITS
+        | {"train.model": "cnn", "train.options": {"width": 2, "hidden": 4}, "train.shift": 1},
+        "transformer": DIGITS
+        | {"train.model": "transformer", "train.class_weight": "balanced", "train.patience": 1}
+        | {"train.options": {"width": 4, "depth": 1, "heads": 2, "patches": 2}},
+        "resmlp": {"dataset": "prices", "train.model": "resmlp", "train.batch_size": 8}
+        | {"train.optimizer": "sgd", "train.options": {"width": 8}, "train.epochs": 20},
+        "resnet": DIGITS
+        | {"train.model": "resnet", "train.options": {"blocks": 1, "stages": 1}, "train.shards": 2},
+        "vae": DIGITS | {"train.model": "vae", "train.options": {"width": 2, "hidden": 8}},
+    },
 }
 OWN_MODEL = """\
 from torch import nn
@@ -61,6 +80,36 @@ def build(inputs, outputs):
 def loss(outputs, targets, model):
     return nn.functional.cross_entropy(outputs, targets) + 0.01 * model[0].weight.abs().sum()
 """
+DRAWN_MODEL = """\
+import torch
+from torch import nn
+
+
+class Features(nn.Module):
+    def __init__(self, inputs):
+        super().__init__()
+        self.waves, self.order = torch.randn(inputs, 9), torch.randint(9, (7,))
+        self.register_buffer("kept", torch.empty(7).bernoulli_(0.7), persistent=False)
+        self.sign = torch.bernoulli(torch.full((7,), 0.5)) - torch.rand(7)
+
+    def forward(self, x):
+        return (x @ self.waves).sin()[:, self.order] * self.kept * self.sign
+
+
+def build(inputs, outputs):
+    return nn.Sequential(Features(inputs[0]), nn.Linear(7, outputs))
+"""
+MLP_EDITS = {
+    "import Dropout, Linear\n": "import Draws, Dropout, Linear\n"
+    "from samebits.mlp import elementary, on_grid\nfrom samebits.arithmetic import grid\n",
+    "super().__init__()\n": "super().__init__()\n        self.noise = Draws(seed)\n",
+    "        return x\n": """\
+        x = x * elementary.exp(-x.double().abs() * 0.25).float() + on_grid.softmax(x).float()
+        if self.training:
+            x = x + self.noise(x.numel()).view(x.shape).float() * 1e-6
+        return x + grid.round_to_grid(x, 30).float().detach() * 0.125
+""",
+}
 KEPT = ("dvc.yaml", "dvc.lock", "params.yaml", "data/decoded", "data/split", "data/filtered")
 
 
@@ -72,11 +121,11 @@ def write_raw_files(raw):
             "area": random.uniform(30, 200, rows).round(2),
             "town": random.choice(["Zürich", "Oslo", "Bern"], rows),
             "built": pd.Timestamp("1990-01-01") + pd.to_timedelta(np.arange(rows) * 97, "D"),
-            "workspaces": random.integers(1, 6, rows),
+            "rooms": random.integers(1, 6, rows),
             "part": random.choice(["train", "train", "val", "test"], rows),
         }
     )
-    homes["price"] = (homes["area"] * 3 + 40 * homes["workspaces"]).round(1)
+    homes["price"] = (homes["area"] * 3 + 40 * homes["rooms"]).round(1)
     homes["sold"] = np.where(homes["price"] > 450, "no", "yes")
     homes.loc[::11, "area"] = np.nan
     raw.mkdir(parents=True)
@@ -99,6 +148,11 @@ def check_out(revision, folder):
     return folder
 
 
+def edit_mlp(path):
+    for before, after in MLP_EDITS.items():
+        path.write_text(path.read_text().replace(before, after))
+
+
 def record(revision, scratch):
     files, project = scratch / "files", Project(check_out(revision, scratch / "project"))
     os.environ |= {"PYTHONPATH": str(project / "src"), "SAMEBITS_CACHE": str(scratch / "cache")}
@@ -111,15 +165,20 @@ def record(revision, scratch):
     project.samebits("add", "pets", files / "raw/pets")
     if "own" in RUNS[revision]:
         (project / "src/models/own.py").write_text(OWN_MODEL)
+    if "drawn" in RUNS[revision]:
+        (project / "src/models/drawn.py").write_text(DRAWN_MODEL)
     project.commit()
     for name, settings in RUNS[revision].items():
         project.set(settings)
+        if name == "edited":
+            edit_mlp(project / "src/samebits/mlp/network.py")
+            run(project.root, sys.executable, HERE / f"program_{revision}.py", files, name)
         project.dvc("repro")
         for part in (*KEPT, "results", f"data/catalog/{settings['dataset']}"):
             (files / "runs" / name / part).parent.mkdir(parents=True, exist_ok=True)
             copy = shutil.copytree if (project / part).is_dir() else shutil.copy
             copy(project / part, files / "runs" / name / part)
-        project.git("checkout", "params.yaml")
+        project.git("checkout", "params.yaml", "src")
 
     project.set({"dataset": "ionosphere", "train.epochs": 2})  # as the tests' project is
     project.dvc("repro")

@@ -12,7 +12,7 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn import functional as f
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 
 
 class Row(NamedTuple):

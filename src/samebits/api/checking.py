@@ -9,7 +9,7 @@ from samebits.base.errors import choices
 from samebits.data.tasks import TASKS, task_named
 from samebits.dvc_tools.overrides import flatten, override_text
 from samebits.filter.settings import FilterSettings
-from samebits.project.catalog import model_path
+from samebits.project.catalog import MLP, model_path
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
 from samebits.split.settings import SplitSettings
@@ -23,8 +23,9 @@ SECTIONS = (DecodeSettings, SplitSettings, FilterSettings, TrainSettings)
 def model_task(params: dict[str, Any]) -> str | None:
     """The `TASK` of the model that `params` name. It is read, since running the file is slow."""
     name = Settings({}, params).given("train").get("model")
-    if not (path := name is not None and model_path(str(name))):
+    if name is None:
         return None
+    path = model_path(str(name))
     try:
         statements = ast.parse(path.read_bytes()).body
     except (SyntaxError, ValueError):  # train will say where
@@ -58,6 +59,6 @@ def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:
     if settings.task() is not None:
         task_named(settings.task())
     train, given = TrainSettings.of(settings), settings.given("train")
-    if train.model_file(given) is None:
+    if train.model_file(given).stem == MLP:
         train.dropout_rates(given)
     return [f"{key}={override_text(value)}" for key, value in flatten(overrides).items()]

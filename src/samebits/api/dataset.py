@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, default_collate
 
 from samebits.api.frames import as_labels, as_tensor, require_aligned
 from samebits.api.transforms import Transform, to_pil, wants_pil
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Decoded
 from samebits.data.model_inputs import Examples

@@ -61,8 +61,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     Args:
         seed: Decides the folds, the initial weights, the shuffles and the dropout.
-        hidden: The widths of the hidden layers.
-        dropout: One rate, or one before each layer.
+        model: The name of a file in `src/models`: the current project's, or else samebits's.
+        options: That file's own options, by name.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The MLP's: one rate, or one before each layer.
         members: The size of the ensemble. Each member holds out another fold.
         bins: The size of each number's piecewise-linear embedding.
         blend: Whether to train with and without the embedding, and blend the two.
@@ -92,6 +94,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self,
         seed: int = 0,
         *,
+        model: str | None = None,
+        options: Mapping[str, Any] | None = None,
         hidden: Sequence[int] | None = None,
         dropout: float | Sequence[float] | None = None,
         members: int | None = None,
@@ -119,6 +123,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = locals()
         for name in self._get_param_names():
             setattr(self, name, given[name])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            dict.fromkeys(self._get_param_names()) | state
+        )  # an earlier release had fewer
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `samebits.load_model`, `predict` and `export` open.

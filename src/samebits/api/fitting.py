@@ -21,6 +21,7 @@ from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.contents import cell_contents
 from samebits.split.stage import partition
 from samebits.train.config import TrainingData
+from samebits.train.run import Run
 from samebits.train.stage import fit
 
 log = logging.getLogger(__name__)
@@ -52,5 +53,7 @@ def fit_cells(
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", reworded(message))
         return fit(
-            TrainingData(decoded, found.preprocessing, found.rows, found.use, weights), settings
+            TrainingData(decoded, found.preprocessing, found.rows, found.use, weights),
+            settings,
+            Run(),
         )[0]

@@ -1,8 +1,11 @@
 """A trained model with its preprocessing."""
 
 import re
+import tempfile
+import weakref
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,8 +14,10 @@ from torch.fx import Proxy
 from samebits.api.raw_inputs import prepare
 from samebits.api.wording import in_python_terms
 from samebits.base.errors import SamebitsError
+from samebits.base.storage import write_files
 from samebits.data.preprocessing import Preprocessing
-from samebits.mlp import on_grid
+from samebits.nn import migration
+from samebits.nn.losses import probabilities
 from samebits.nn.saved import SavedModel
 from samebits.readers.tables.categories import BOOLEANS
 
@@ -64,7 +69,7 @@ class TrainedModel(nn.Module):
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
         outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
-        return on_grid.softmax(outputs).numpy()
+        return probabilities(outputs)
 
     @in_python_terms()
     def encode(self, x: Any, **reading: Any) -> Any:
@@ -91,6 +96,32 @@ class TrainedModel(nn.Module):
             return np.asarray(_labels(fitted)[values])
         return values[:, 0] if fitted.kind.has_target else values.reshape(-1, *fitted.shape)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its classes come from a model's file, which pickle cannot import. So it holds the folder."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self.saved.save(folder := Path(scratch, "model"))
+            paths = filter(Path.is_file, sorted(folder.rglob("*")))
+            files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        return unpickle_model, (files, self.training)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = memo[id(self)] = object.__new__(type(self))
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if not args and not kwargs:  # a pickle of 0.2 or 0.3 is being opened
+            migration.provide_former_names()
+        return super().__new__(cls)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        old = state["saved"]
+        architecture, network = migration.from_pickle(old.architecture, old.network)
+        TrainedModel.__init__(
+            self, SavedModel(network, old.preprocessing, old.about, architecture, old.held_out)
+        )
+        self.train(state["training"])
+
     def __call__(self, x: Any) -> Tensor:
         """A DataFrame or an array could be raw or preprocessed, so only a tensor is taken."""
         if not isinstance(x, Tensor | Proxy):
@@ -99,6 +130,18 @@ class TrainedModel(nn.Module):
                 "For raw data, use model.predict."
             )
         return super().__call__(x)
+
+
+def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
+    """Pickles name this function."""
+    scratch = tempfile.TemporaryDirectory(prefix="samebits-model-")
+    write_files(Path(scratch.name), files)
+    model = load_model(scratch.name, trust_code=True).train(is_training)
+    if model.saved.architecture.code.pinned:  # it reads those files whenever it is built
+        weakref.finalize(model, scratch.cleanup)
+    else:
+        scratch.cleanup()
+    return model
 
 
 def _labels(fitted: Preprocessing) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from samebits.arithmetic.portable import ordered_mean
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import ordered_mean
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 

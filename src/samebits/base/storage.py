@@ -13,7 +13,7 @@ from typing import Any
 from samebits.base.errors import SamebitsError
 
 FORMAT_VERSION = 1  # of a file whose format has not changed since the first release
-NEWEST_VERSION = 3
+NEWEST_VERSION = 4
 # What editors, notebooks and file managers leave beside a file. .dvcignore has the same patterns.
 CLUTTER = (
     *("__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db"),

@@ -14,19 +14,25 @@ DIGESTS = 10**15
 # The variable that names a file to which training adds "COLUMN EPOCH DIGEST" as each epoch ends.
 LIVE_DIGESTS = "SAMEBITS_LIVE_DIGESTS"
 # The variable that names a folder of claimed snapshots, from which training recomputes a few
-# stretches. Its job.json has the `epochs` of them all, and the `stretches` as pairs of epochs.
+# stretches. Each network's job.json has the `epochs` of its own, and the `stretches` as pairs.
 SPOT = "SAMEBITS_SPOT"
 FALSE_SNAPSHOTS = "the claimed snapshots are false: "  # starts an error that is a mismatch
 
 
-def digest_column(network: str = "") -> str:
+def digest_column(network: str = "", digest: str = DIGEST) -> str:
     """The column of an ensemble's `network`, such as "plain 2/5", or else of the whole model."""
-    return "_".join([DIGEST, *network.partition("/")[0].split()])
+    return "_".join([digest, *network.partition("/")[0].split()])
+
+
+def snapshot_prefix(network: str) -> str:
+    """What the names of its snapshots start with, such as "plain_2.". A lone network has none."""
+    return "_".join(network.partition("/")[0].split()) + "." if network else ""
 
 
 def write_history(path: Path, history: History) -> None:
     """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
-    digests = [name for name in history[-1] if name.startswith((DIGEST, SNAPSHOT_DIGEST))]
+    names = dict.fromkeys(name for row in reversed(history) for name in row)
+    digests = [name for name in names if name.startswith((DIGEST, SNAPSHOT_DIGEST))]
     figures = dict.fromkeys(name for name in (*history[0], "val_loss") if name not in digests)
     lines = [[*figures, *digests]] + [
         [f"{row[name]:.8g}" if name in row else "" for name in figures]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_sum, streams
+from samebits.base import streams
+from samebits.base.portable import ordered_sum
 
 RESAMPLES = 2000
 FEWEST_UNITS = 5  # rows or groups. With fewer, an interval is far too narrow

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_mean, ordered_sum
+from samebits.base.portable import ordered_mean, ordered_sum
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import logging
 import numpy as np
 import torch
 
-from samebits.arithmetic.portable import ordered_mean, streams
+from samebits.base import streams
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import ordered_mean
 from samebits.data.decoded import Decoded, Level
 from samebits.evaluate.disentanglement import (
     Labels,

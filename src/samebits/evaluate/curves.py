@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_mean
+from samebits.base.portable import ordered_mean
 from samebits.evaluate.class_scores import Ranking, ranked_classes
 from samebits.evaluate.svg import PALETTE, Axis, Drawing, draw_axes, draw_curve, shorten
 

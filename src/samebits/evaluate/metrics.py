@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_sum
+from samebits.base.portable import ordered_sum
 
 
 class Errors:

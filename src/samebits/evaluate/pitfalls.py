@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse

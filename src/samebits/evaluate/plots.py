@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.evaluate import charts, curves

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from samebits.arithmetic.portable import ordered_mean, ordered_sum
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import ordered_mean, ordered_sum
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.evaluate import metrics
 from samebits.evaluate.bootstrap import interval, resampled_means
 from samebits.evaluate.class_scores import class_scores
-from samebits.mlp import on_grid
+from samebits.nn import losses
 from samebits.nn.saved import SavedModel
 
 _BLOCK_VALUES = 1 << 22
@@ -104,8 +104,8 @@ def score(
 
 
 def _score_classes(logits: torch.Tensor, labels: np.ndarray, shares: np.ndarray) -> Scored:
-    probabilities, predicted = on_grid.softmax(logits).numpy(), logits.argmax(1).numpy()
-    loss = float(ordered_mean(on_grid.cross_entropy(logits, torch.from_numpy(labels)).numpy()))
+    probabilities, predicted = losses.probabilities(logits), logits.argmax(1).numpy()
+    loss = float(ordered_mean(losses.exact_losses(logits, torch.from_numpy(labels))))
     commonest = np.full(len(labels), shares.argmax())
     return Scored(
         class_scores(probabilities, predicted, labels) | {"loss": loss},

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_mean
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import ordered_mean
 from samebits.data.decoded import MISSING, Decoded, Factor, Level
 from samebits.data.model_inputs import PixelScale
 from samebits.data.preprocessing import Column, Preprocessing

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic_folder, read_versioned, write_versioned
 from samebits.data.arrays import write_array

@@ -7,7 +7,8 @@ A call passes through these in turn:
     safe.py      the operations that torch may run as they are
     rules/       the exact form of the others, by family
     numerics/    the sums, products and functions that the rules are built from
-    kernels/     edition 2's compiled form of those, which must equal definition.py
+    kernels/     the compiled form of those, which must equal definition.py
+    replay/      a step's kernels, recorded and run again without Python
 
 half.py and complex_numbers.py bring those types down to the others. backward, edges, generator,
 initialisers, loading, mixed_precision, optimizers and workers settle what no mode is shown.
@@ -18,10 +19,9 @@ from samebits.mode.versions import incompatible
 try:
     from samebits.mode.block import exact
     from samebits.mode.digests import digest
-    from samebits.mode.safe import is_safe
 except (ImportError, AttributeError) as error:
     if "torch" not in str(error):
         raise
     raise incompatible(f"an interface that it uses ({error})") from error
 
-__all__ = ["digest", "exact", "is_safe"]
+__all__ = ["digest", "exact"]

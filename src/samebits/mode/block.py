@@ -1,6 +1,5 @@
 """`exact`, which puts the parts of the mode in place."""
 
-import logging
 import os
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import torch
 from torch.overrides import _get_current_function_mode
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
+from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.calls import ExactCalls
@@ -27,16 +27,13 @@ from samebits.mode.mixed_precision import overrule_mixed_precision, without_auto
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
-from samebits.mode.scope import edition as current_edition
 from samebits.mode.self_check import failed_probe
 from samebits.mode.versions import incompatible, is_tested
 from samebits.mode.workers import watch_workers
 
-EDITIONS = (1, 2)
-
 
 @contextmanager
-def exact(seed: int = 0, edition: int = 1) -> Iterator[None]:
+def exact(seed: int = 0, edition: int = EDITION) -> Iterator[None]:
     """Within this block, torch code gives the same bits on every machine.
 
     An operation for which that cannot be promised raises `SamebitsError`. An inner block has its
@@ -45,34 +42,15 @@ def exact(seed: int = 0, edition: int = 1) -> Iterator[None]:
     Args:
         seed: Random draws follow from it, as if after `torch.manual_seed(seed)`. They leave torch's
             own generator untouched.
-        edition: Which definition of the bits. Use 2, which is faster and more accurate. 1 gives
-            those of release 0.2.
+        edition: The definition of the bits. Name it, and a release with another refuses to run.
     """
-    if edition == 1:
-        mention_edition_2()
-    with quietly_exact(seed, edition):
-        yield
-
-
-@cache
-def mention_edition_2() -> None:
-    logging.getLogger(__name__).warning(
-        "samebits.exact is in edition 1, as earlier results need. For new work, edition 2 is "
-        "faster and more accurate: pass edition=2, or set train.edition to 2."
-    )
-
-
-@contextmanager
-def quietly_exact(seed: int, edition: int) -> Iterator[None]:
-    """`exact`, where the edition is not the user's to choose, as for a saved model."""
-    if isinstance(edition, bool) or not isinstance(edition, Integral) or edition not in EDITIONS:
-        raise SamebitsError(f"`edition` is {edition!r}, and this samebits has 1 and 2. Give 2.")
+    require_edition(edition)
     if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
         raise SamebitsError(f"`seed` is {seed!r}. Give a whole number that fits in 64 bits.")
     _check_denormals("to start")
     if not is_tested() and (failed := _check_in_a_new_process()):
         raise incompatible(failed)
-    with _block(int(seed), int(edition)):
+    with _block(int(seed)):
         yield
     _check_denormals("the results of this block")
 
@@ -93,8 +71,8 @@ def _check_in_a_new_process() -> str:
 
 
 @contextmanager
-def _block(seed: int, edition: int = 1) -> Iterator[None]:
-    block, thread = Block(torch.Generator().manual_seed(seed), edition), THREAD.shared
+def _block(seed: int) -> Iterator[None]:
+    block, thread = Block(torch.Generator().manual_seed(seed)), THREAD.shared
     _install_hooks()
     scope = thread.scope or _switch_on(Scope())
     scope.own.append(block)
@@ -157,7 +135,7 @@ def _install_hooks() -> None:
     def start_within_block(thread: threading.Thread) -> None:
         # torch's modes belong to one thread, and a new one would compute unchecked.
         if block := open_block():
-            scope, run = Scope([], THREAD.shared, block, current_edition()), thread.run
+            scope, run = Scope([], THREAD.shared, block), thread.run
 
             def run_within_block() -> None:
                 with _switch_on(scope).modes:

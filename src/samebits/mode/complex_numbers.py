@@ -1,4 +1,4 @@
-"""Complex operations, in edition 2. Each is written in real ones, which the mode makes exact."""
+"""Complex operations. Each is written in real ones, which the mode makes exact."""
 
 import math
 import operator

@@ -1,7 +1,7 @@
 """The mode below autograd: each operation is safe, has a rule, breaks down, or is refused."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,8 +15,7 @@ from torch.utils._pytree import tree_leaves
 from samebits.mode import aliasing, complex_numbers, edges, half, safe
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.rules import Rule, rule_for
-from samebits.mode.rules.table import SINCE_EDITION_2
-from samebits.mode.scope import Scope, edition, is_tracing
+from samebits.mode.scope import Scope, is_tracing
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _EXPLICIT = (
@@ -32,7 +31,7 @@ _MADE_OF_OTHERS = frozenset(
     """.split()  # noqa: SIM905
 )
 _NO_FORM = (
-    "it has no exact form{}, so its result could differ between machines. "
+    "it has no exact form, so its result could differ between machines. "
     "docs/exact.md lists what is covered"
 )
 
@@ -75,31 +74,38 @@ def pushed(mode: TorchDispatchMode) -> Iterator[None]:
         _pop_mode()
 
 
-class Checked(TorchDispatchMode):
-    """Lets safe operations run, and hands the others to `unsafe`."""
+@contextmanager
+def beneath_the_mode(mode: TorchDispatchMode | None = None) -> Iterator[None]:
+    """Put `mode` beneath the exact mode, open or yet to open. With none, lift the exact mode."""
+    stack = [_pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())][::-1]
+    exact = [own for own in stack if isinstance(own, ExactOperations)]
+    try:
+        with ExitStack() as entered:
+            for own in [own for own in stack if own not in exact] + (
+                [mode, *exact] if mode else []
+            ):
+                entered.enter_context(pushed(own))
+            yield
+    finally:
+        for own in stack:
+            _push_mode(own)
 
-    def __init__(self) -> None:
+
+@contextmanager
+def in_plain_torch() -> Iterator[None]:
+    """For code that is exact by itself, and whose caller may be within a block."""
+    with beneath_the_mode(), torch._C.DisableTorchFunction():
+        yield
+
+
+class ExactOperations(TorchDispatchMode):
+    def __init__(self, scope: Scope) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._scope = scope
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # else the first operation imports torch._dynamo, which takes seconds
-
-    def is_on(self) -> bool:
-        return True
-
-    def unsafe(
-        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        raise NotImplementedError
-
-    def in_other_types(
-        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any], found: str
-    ) -> Any:
-        raise UnsupportedError(
-            f"it uses {found}. Use ordinary float32 or float64 tensors on a CPU or a CUDA device, "
-            "and no autocast. Edition 2 also has half precision and complex numbers"
-        )
 
     def __torch_dispatch__(
         self,
@@ -111,58 +117,36 @@ class Checked(TorchDispatchMode):
         plan, kwargs = _plan(op), kwargs or {}
         try:
             with torch._C.DisableTorchFunction():
-                if not self.is_on() or is_tracing():
+                if self._scope.outermost is None or is_tracing():
                     return op._op(*args, **kwargs)
                 if plan.writes:
                     args = aliasing.separated(args, kwargs)
                     _note_written(plan, args, kwargs)
-                if plan.computes and (found := safe.unsupported(plan.name, args, kwargs)):
-                    return self.in_other_types(op, plan, args, kwargs, found)
+                if plan.computes and safe.unsupported(plan.name, args, kwargs):
+                    return self._in_other_types(op, plan, args, kwargs)
                 if plan.is_safe(args, kwargs) or _has_no_values(args, kwargs):
                     return op._op(*args, **kwargs)
                 if plan.breaks_down:
                     with pushed(self):
                         return op._op_dk(_COMPOSITE, *args, **kwargs)
-                return self.unsafe(op, plan, args, kwargs)
+                return self._unsafe(op, plan, args, kwargs)
         except UnsupportedError as reason:
             raise refusal(str(op), reason) from None
 
-
-# torch.compile leaves the user's code alone while a mode is on. But within this method the mode is
-# off, and it would fuse the rules' own steps.
-eval_frame.set_code_exec_strategy(
-    Checked.__torch_dispatch__.__code__,
-    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
-)
-
-
-class ExactOperations(Checked):
-    def __init__(self, scope: Scope) -> None:
-        super().__init__()
-        self._scope = scope
-
-    def is_on(self) -> bool:
-        return self._scope.outermost is not None
-
-    def unsafe(
+    def _unsafe(
         self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        is_new = plan.name in SINCE_EDITION_2 or plan.name in _MADE_OF_OTHERS
-        if is_new and edition() == 1:
-            raise UnsupportedError(_NO_FORM.format(" in edition 1, but has one in edition 2"))
         for key in _EXPLICIT if plan.name in _MADE_OF_OTHERS else ():
             if op.has_kernel_for_dispatch_key(key):
                 return self._within(op._op_dk, key, *args, **kwargs)
         if plan.rule is None:
-            raise UnsupportedError(_NO_FORM.format(""))
+            raise UnsupportedError(_NO_FORM)
         return plan.rule(*args, **kwargs)
 
-    def in_other_types(
-        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any], found: str
+    def _in_other_types(
+        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        if edition() == 1:
-            return super().in_other_types(op, plan, args, kwargs, found)
-        if other := safe.unsupported(plan.name, args, kwargs, safe.EDITION_2_TYPES):
+        if other := safe.unsupported(plan.name, args, kwargs, safe.ALL_TYPES):
             raise UnsupportedError(
                 f"it uses {other}. Use ordinary tensors on a CPU or a CUDA device"
             )
@@ -187,6 +171,14 @@ class ExactOperations(Checked):
     def _within(self, function: Rule, *args: Any, **kwargs: Any) -> Any:
         with pushed(self):
             return function(*args, **kwargs)
+
+
+# torch.compile leaves the user's code alone while a mode is on. But within __torch_dispatch__ the mode is
+# off, and it would fuse the rules' own steps.
+eval_frame.set_code_exec_strategy(
+    ExactOperations.__torch_dispatch__.__code__,
+    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
+)
 
 
 def _note_written(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.scope import Block, own_block
 
@@ -88,3 +88,12 @@ def next_stream(generator: torch.Generator | None) -> int:
     draw = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
     # The Mersenne Twister reads only the low 32 bits of its seed, so the whole seed joins in.
     return streams.key(generator.initial_seed(), "draw", int(draw))
+
+
+def stream_keys(seed: int, count: int) -> list[int]:
+    """What the first calls of `next_stream` give in a block with this seed."""
+    if not count:
+        return []
+    generator = torch.Generator().manual_seed(seed)
+    draws = torch.empty(count, dtype=torch.int64, device="cpu").random_(generator=generator)
+    return [streams.key(generator.initial_seed(), "draw", draw) for draw in draws.tolist()]

@@ -1,4 +1,4 @@
-"""bfloat16 and float16, in edition 2: an operation computes in float32, and rounds once."""
+"""bfloat16 and float16: an operation computes in float32, and rounds once."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
@@ -10,7 +10,6 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from samebits.mode.safe import HALVES
-from samebits.mode.scope import edition
 
 _NORMS = ("native_batch_norm", "native_layer_norm", "native_group_norm")
 _UNIFORM = ("rand", "rand_like", "uniform")
@@ -80,7 +79,7 @@ def rounding_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Tensor:
         types = [x.dtype for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
-        if HALVES.isdisjoint(types) or edition() == 1:
+        if HALVES.isdisjoint(types):
             return function(*args, **kwargs)
         options = {name: _widened(x) for name, x in kwargs.items()}
         return _rounded(function(*map(_widened, args), **options), types[0])

@@ -1,4 +1,4 @@
-"""In edition 2, what a DataLoader yields does not depend on its workers.
+"""What a DataLoader yields does not depend on its workers.
 
 Each pass over a loader gets one key. Whichever process chooses a batch's rows, or loads them, draws
 from a generator seeded with that key and the batch's number, and never from the block's.
@@ -24,7 +24,7 @@ from torch.utils.data import (
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.mode.scope import Block, own_block
 
 # Each gives, for a seed, a context in which another library draws from it. See `samebits run`.
@@ -101,7 +101,7 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _start(start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
-    if (block := own_block()) is None or block.edition == 1:
+    if (block := own_block()) is None:
         return start(loader)
     own = _PASSES[loader] = _Pass(loader, block)
     try:
@@ -151,7 +151,7 @@ def _fetch(fetch: Callable[..., Any], fetcher: object, rows: Any) -> Any:
 
 
 def key_loaders() -> None:
-    """Outside a block of edition 2, the hooks do nothing."""
+    """Outside a block, the hooks do nothing."""
     _wrap(DataLoader, "__iter__", _start)
     _wrap(_BaseDataLoaderIter, "_reset", _reset)
     _wrap(_BaseDataLoaderIter, "_next_index", _next_index)

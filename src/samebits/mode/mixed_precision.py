@@ -1,4 +1,4 @@
-"""In edition 2, `autocast` and `GradScaler` are accepted and do nothing.
+"""`autocast` and `GradScaler` are accepted and do nothing.
 
 Each device has its own list of operations to compute in half precision, and its own kernels.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from samebits.mode.scope import edition, open_block
+from samebits.mode.scope import open_block
 
 
 @cache
@@ -22,7 +22,7 @@ def _mention() -> None:
 
 
 def _is_overruled(is_enabled: bool) -> bool:
-    if is_enabled and edition() > 1 and open_block():
+    if is_enabled and open_block():
         _mention()
         return True
     return False

@@ -20,7 +20,7 @@ from torch.optim.optimizer import (
 from torch.utils._pytree import tree_map
 
 from samebits.mode import edges
-from samebits.mode.scope import edition, open_block
+from samebits.mode.scope import open_block
 
 Group = dict[str, Any]
 
@@ -167,7 +167,7 @@ def watch_optimizers() -> None:
 
     @wraps(on_lists)
     def step(*args: Any, **kwargs: Any) -> None:
-        if edition() == 1 or not open_block() or not _adam_in_one_pass(*args, **kwargs):
+        if not open_block() or not _adam_in_one_pass(*args, **kwargs):
             on_lists(*args, **kwargs)
 
     adam._multi_tensor_adam = step

@@ -23,9 +23,12 @@ class UnsupportedError(Exception):
 def require(holds: object, error: str | Callable[[], Exception]) -> None:
     """Raise unless all of `holds`. For a card's tensor, the card asserts it, and nothing waits."""
     if isinstance(holds, torch.Tensor):
-        holds = holds.all()
-        if holds.is_cuda:
-            return torch._assert_async(holds)
+        try:
+            return torch._assert_async(holds.all())  # unlike `bool`, a replay can repeat it
+        except RuntimeError:
+            if holds.is_cuda:
+                raise
+            holds = False
     if not holds:
         raise RuntimeError(error) if isinstance(error, str) else error()
 

@@ -79,7 +79,7 @@ _TYPES = frozenset([
 ])  # fmt: skip
 HALVES = frozenset([torch.bfloat16, torch.float16])
 COMPLEX = frozenset([torch.complex64, torch.complex128])
-EDITION_2_TYPES = _TYPES | HALVES | COMPLEX
+ALL_TYPES = _TYPES | HALVES | COMPLEX
 
 # In those types too, these round nothing.
 EXACT_IN_HALVES = _ALWAYS - _names("""
@@ -92,19 +92,6 @@ EXACT_IN_COMPLEX = _names("""
 
 
 PLAIN_CLASSES = {Tensor, torch.nn.Parameter}
-
-
-def is_safe(
-    op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], *, any_zero: bool = False
-) -> bool:
-    """Whether this very call, as torch runs it, gives the same bits on every device.
-
-    `any_zero` counts 0.0 and -0.0 as the same, which admits `relu`, `clamp`, `max` and their kin.
-    """
-    name = plain_name(op)
-    if name not in MOVING and unsupported(name, args, kwargs):
-        return False
-    return (any_zero and name in SELECTING) or condition(op)(args, kwargs)
 
 
 @cache

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -11,7 +12,6 @@ import torch
 @dataclass(eq=False)
 class Block:
     generator: torch.Generator
-    edition: int = 1
     is_open: bool = True
     # For loading.py: users' generators for which the block's stands in, and for each kind of
     # pass that draws nothing, how many there have been since the last draw.
@@ -26,7 +26,6 @@ class Scope:
     own: list[Block] = field(default_factory=list)
     starter: "Thread | None" = None
     inherited: Block | None = None  # the starter's outermost block, at the start
-    inherited_edition: int = 1
     modes: ExitStack = field(default_factory=ExitStack)  # closed, it takes them off the thread
 
     @property
@@ -38,14 +37,6 @@ class Scope:
         # A pool's threads outlive the block in which they started, and serve the next.
         above = self.starter and self.starter.scope
         return above.outermost if above else None
-
-    @property
-    def edition(self) -> int:
-        if self.own:
-            return self.own[-1].edition
-        above = self.starter and self.starter.scope
-        is_first = self.inherited and self.inherited.is_open
-        return above.edition if above and not is_first else self.inherited_edition
 
 
 @dataclass(eq=False)
@@ -59,6 +50,8 @@ class _Local(threading.local):
     nodes: tuple[range, ...] = ()  # autograd's numbers for those made in the last few blocks
     unstepped: frozenset[int] = frozenset()  # the leaves of a backward pass, until a step
 
+    recorder: Any = None  # replay's, while it records a step
+
     def __init__(self) -> None:
         self.shared = Thread()
 
@@ -69,11 +62,6 @@ THREAD = _Local()
 def open_block() -> Block | None:
     """The outermost open block that covers this thread."""
     return scope.outermost if (scope := THREAD.shared.scope) else None
-
-
-def edition() -> int:
-    """That of the innermost block around this thread. Outside any, the rules' own is 1."""
-    return scope.edition if (scope := THREAD.shared.scope) else 1
 
 
 def own_block() -> Block | None:

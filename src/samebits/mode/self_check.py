@@ -113,7 +113,7 @@ def _loaders(exact: Exact) -> object:
 
 def _keyed_loaders(exact: Exact) -> object:
     def rows(workers: int) -> list[Any]:
-        with exact(1, 2), warnings.catch_warnings(action="ignore"):
+        with exact(1), warnings.catch_warnings(action="ignore"):
             loader = DataLoader[Any](
                 range(9),  # type: ignore[arg-type]
                 shuffle=True,
@@ -126,13 +126,13 @@ def _keyed_loaders(exact: Exact) -> object:
     return rows(0), rows(int("fork" in multiprocessing.get_all_start_methods()))
 
 
-_IN_A_WORKER = "f21d8f59a894d639"
+_IN_A_WORKER = "50ad0acd49be08ee"
 
 PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
-    "the hook on generators": (_generators, "5c76948e78c398c2"),
-    "the hook on threads": (_threads, "c10856ec1c11fddc"),
+    "the hook on generators": (_generators, "a7544aeffbe7553a"),
+    "the hook on threads": (_threads, "e7a6d0bcae23c54d"),
     "the order of backward passes": (_backward, "c53852a925dd44de"),
-    "the digest of two training steps": (_training, "d6527b4d364e42c0"),
+    "the digest of two training steps": (_training, "5d38c8533957b078"),
     "the hook on a failed step": (_failed_step, "c883ff21dd7ccbce"),
     "the hook on DataLoader": (_loaders, "b6c54f68976af20a"),
     "the keys of a DataLoader's batches": (_keyed_loaders, "5967d497a48896cd"),

@@ -4,14 +4,14 @@ import multiprocessing
 import sys
 from functools import wraps
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from samebits.mode.refusal import UnsupportedError, callers, refusal
-from samebits.mode.scope import Block, edition, open_block, own_block
+from samebits.mode.scope import Block, open_block, own_block
 
-_EDITIONS: WeakKeyDictionary[_BaseDataLoaderIter, int] = WeakKeyDictionary()  # of their workers
+_STARTED_INSIDE: WeakSet[_BaseDataLoaderIter] = WeakSet()
 SPAWNED_IN: list[Block] = []  # a block that `samebits run` opens in every new process too
 
 
@@ -28,7 +28,7 @@ def note_new_workers() -> None:
                         f"a DataLoader's workers would start by {method}, outside the block. "
                         "Pass num_workers=0 or multiprocessing_context='fork'"
                     )
-                _EDITIONS[frame.f_locals["self"]] = edition()
+                _STARTED_INSIDE.add(frame.f_locals["self"])
             return
 
 
@@ -38,9 +38,8 @@ def watch_workers() -> None:
 
     @wraps(take)
     def checked(batches: _MultiProcessingDataLoaderIter) -> Any:
-        if open_block() and _EDITIONS.get(batches) != edition():
-            where = "in another edition" if batches in _EDITIONS else "outside the block"
-            reason = f"a DataLoader's workers were started {where}. Make it anew inside"
+        if open_block() and batches not in _STARTED_INSIDE:
+            reason = "a DataLoader's workers were started outside the block. Make it anew inside"
             raise refusal("a batch", reason)
         return take(batches)  # type: ignore[no-untyped-call]
 

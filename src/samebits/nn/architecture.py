@@ -1,12 +1,10 @@
 """All that it takes to build a network again, and to get its predictions."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,20 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.base.errors import SamebitsError
-from samebits.mlp import network as mlp
-from samebits.mlp.ensemble import Ensemble
+from samebits.mode.numerics.draws import AS_FIRST_RELEASED
+from samebits.nn.ensemble import Ensemble
 from samebits.nn.hooks import Hooks, find_hooks, parameters, with_options
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import CPU, computing
-from samebits.project.catalog import BUILT_IN
+from samebits.project.catalog import MLP
 
 _SAMPLE_ROWS = 4
-
-
-def built_in_code() -> ModelFile:
-    return ModelFile.read(Path(mlp.__file__))
+_MLP_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -38,54 +33,112 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Architecture(ABC):
+class Architecture:
     code: ModelFile
     inputs: tuple[int, ...]  # one row's shape
     outputs: int
     settings: dict[str, Any]  # those of `train`
-    vocabulary: int = field(default=0, kw_only=True)  # if the inputs are token ids
-
-    @staticmethod
-    def of(
-        code: ModelFile,
-        inputs: tuple[int, ...],
-        outputs: int,
-        settings: dict[str, Any],
-        ramps: int = 0,
-        vocabulary: int = 0,
-    ) -> "Architecture":
-        if settings.get("model", BUILT_IN) != BUILT_IN:
-            return FromFile(code, inputs, outputs, settings, vocabulary=vocabulary)
-        if settings.get("members", 1) > 1 or settings.get("bins"):
-            return Ensembled(code, inputs, outputs, settings, ramps)
-        return BuiltIn(code, inputs, outputs, settings)
+    vocabulary: int = 0  # if the inputs are token ids
+    ramps: int = 0  # the width of an ensemble's embedding
 
     @property
     def name(self) -> str:
         return str(self.settings["model"])
 
     @property
-    @abstractmethod
-    def prediction_batch(self) -> int: ...
+    def widths(self) -> tuple[int, ...]:
+        """The MLP's, from its inputs to its outputs. Empty for any other model."""
+        hidden = self.settings.get("hidden")
+        return (math.prod(self.inputs), *hidden, self.outputs) if self.name == MLP else ()
 
-    @abstractmethod
+    @property
+    def prediction_batch(self) -> int:
+        """Of most models, only the training batch is known to fit in memory."""
+        return _MLP_BATCH if self.name == MLP else int(self.settings["batch_size"])
+
+    @property
+    def is_ensemble(self) -> bool:
+        return bool(self.settings.get("members", 1) > 1 or self.settings.get("bins"))
+
+    @property
+    def is_migrated(self) -> bool:
+        """Whether it was trained in an arithmetic of releases 0.1 to 0.3 that has since gone."""
+        return "edition" not in self.settings
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of an ensemble's networks. Where no number is embedded, all are plain."""
+        wanted = {"plain": self.settings["blend"] or not self.ramps, "ramped": self.ramps}
+        return [kind for kind, is_wanted in wanted.items() if is_wanted]
+
+    def member(self, kind: str, number: int) -> "Architecture":
+        """One of an ensemble's networks, with a seed of its own."""
+        inputs = (self.inputs[0] + self.ramps,) if kind == "ramped" else self.inputs
+        own = {"seed": streams.key(self.settings["seed"], kind, number) % 2**32}
+        settings = self.settings | own | {"members": 1, "bins": 0}
+        return replace(self, inputs=inputs, settings=settings, ramps=0)
+
     def build(self) -> nn.Module:
         """The network with its initial weights, on the CPU."""
+        return self.build_all().network
 
     def build_all(self) -> Built:
-        return Built(self.build())
+        if not self.is_ensemble:
+            return self._build_one()
+        numbers = range(self.settings["members"])
+        built = {kind: [self.member(kind, n)._build_one() for n in numbers] for kind in self.kinds}
+        networks = {kind: [one.network for one in some] for kind, some in built.items()}
+        ensemble, hooks = Ensemble(networks, self.ramps), built[self.kinds[0]][0].hooks
+        # The members' codes have nothing in common.
+        return Built(ensemble, {k: _given(hooks[k], ensemble) for k in hooks.keys() & {"metrics"}})
+
+    def _build_one(self) -> Built:
+        options = dict(self.settings["options"])
+        if self.name == MLP:
+            options |= {key: self.settings[key] for key in ("hidden", "dropout")}
+        with self.running("build"):
+            modules = self.code.run()
+            found = find_hooks(self.code, modules[0])[0]
+            hooks = with_options(self.code, found, options)
+            build = hooks.pop("build")
+            if self.vocabulary and "vocabulary" in parameters("build", build):
+                build = partial(build, vocabulary=options.get("vocabulary", self.vocabulary))
+            network = build(self.inputs, self.outputs)
+            if not isinstance(network, nn.Module):
+                raise SamebitsError(
+                    f"`build` in {self.code.shown} returned {type(network).__name__}. "
+                    "Return an nn.Module."
+                )
+            if any(map(nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
+                with torch.no_grad():
+                    network.eval()(self.sample())
+        for name, function in hooks.items():
+            if "model" in parameters(name, found[name]):
+                hooks[name] = partial(function, model=network)
+        return Built(network.cpu(), hooks, modules)
 
     @contextmanager
     def running(self, purpose: str | int, device: torch.device = CPU) -> Iterator[None]:
         """For a file's own code. Its draws follow from `purpose`: a name, or a stream's key."""
-        seed = self.settings["seed"]
+        seed, is_exact = self.settings["seed"], self.settings["arithmetic"] == "exact"
         stream = purpose if isinstance(purpose, int) else streams.key(seed, purpose)
-        with computing(self.settings, stream, device), self.code.explained():
-            yield
+        before = AS_FIRST_RELEASED.set(self.is_migrated)
+        try:
+            with (
+                computing(stream, device, is_exact, self.code.uses_only_torch),
+                self.code.explained(),
+            ):
+                yield
+        finally:
+            AS_FIRST_RELEASED.reset(before)
 
-    @abstractmethod
-    def predict(self, network: nn.Module, x: Tensor) -> Tensor:
+    def predict(self, network: nn.Module, x: Tensor, **member: int) -> Tensor:
         """The outputs of a network in evaluation mode, of shape (rows, outputs)."""
+        with self.running("predict", x.device):
+            returned = network(
+                x.clone(), **member
+            )  # the caller's rows are safe from in-place layers
+        return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
 
     def prediction(self, returned: Any, rows: int) -> Tensor:
         """The prediction among what a network returned, in the shape that it has there."""
@@ -110,84 +163,6 @@ class Architecture(ABC):
         return (x * self.vocabulary).long() % self.vocabulary if self.vocabulary else x
 
 
-class BuiltIn(Architecture):
-    """The MLP, whose layers are exact by themselves."""
-
-    prediction_batch = 1024
-
-    @property
-    def name(self) -> str:
-        return "-".join(map(str, self.widths))
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return (math.prod(self.inputs), *self.settings["hidden"], self.outputs)
-
-    def build(self) -> nn.Module:
-        module = mlp if self.code.path == Path(mlp.__file__) else self.code.run()[0]
-        used = self.settings
-        return module.MLP(self.widths, used["dropout"], used["arithmetic"], used["seed"])
-
-    def predict(self, network: nn.Module, x: Tensor) -> Tensor:
-        outputs: Tensor = network(x)
-        return outputs
-
-
-@dataclass(frozen=True)
-class Ensembled(BuiltIn):
-    """An `Ensemble` of such MLPs. Where no number is embedded, it has only plain ones."""
-
-    ramps: int = 0  # the width of the embedding
-
-    def part(self, kind: str) -> BuiltIn:
-        """One of its networks: plain or ramped."""
-        inputs = (self.inputs[0] + self.ramps,) if kind == "ramped" else self.inputs
-        return BuiltIn(self.code, inputs, self.outputs, self.settings)
-
-    def build(self) -> Ensemble:
-        wanted = {"plain": self.settings["blend"] or not self.ramps, "ramped": self.ramps > 0}
-        plain, ramped = (
-            [self.part(kind).build() for _ in range(self.settings["members"] * is_wanted)]
-            for kind, is_wanted in wanted.items()
-        )
-        return Ensemble(plain, ramped, self.ramps)
-
-
-class FromFile(Architecture):
-    """A file of ordinary PyTorch, which is exact because it runs within `samebits.exact`."""
-
-    @property
-    def prediction_batch(self) -> int:
-        return int(self.settings["batch_size"])  # it is known to fit in memory
-
-    def build(self) -> nn.Module:
-        return self.build_all().network
-
-    def build_all(self) -> Built:
-        with self.running("build"):
-            modules = self.code.run()
-            found = find_hooks(self.code, modules[0])[0]
-            hooks = with_options(self.code, found, self.settings["options"])
-            build = hooks.pop("build")
-            if self.vocabulary and "vocabulary" in parameters("build", build):
-                build = partial(
-                    build, vocabulary=self.settings["options"].get("vocabulary", self.vocabulary)
-                )
-            network = build(self.inputs, self.outputs)
-            if not isinstance(network, nn.Module):
-                raise SamebitsError(
-                    f"`build` in {self.code.shown} returned {type(network).__name__}. "
-                    "Return an nn.Module."
-                )
-            if any(map(nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
-                with torch.no_grad():
-                    network.eval()(self.sample())
-        for name, function in hooks.items():
-            if "model" in parameters(name, found[name]):
-                hooks[name] = partial(function, model=network)
-        return Built(network.cpu(), hooks, modules)
-
-    def predict(self, network: nn.Module, x: Tensor) -> Tensor:
-        with self.running("predict", x.device):
-            returned = network(x.clone())  # the caller's rows are safe from in-place layers
-        return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
+def _given(hook: Any, model: nn.Module) -> Any:
+    """`hook`, with `model` in place of any that it has been given."""
+    return partial(hook, model=model) if "model" in hook.keywords else hook

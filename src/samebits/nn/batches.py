@@ -1,6 +1,8 @@
 """Batches gathered by index from data that stays on the device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, TensorDataset
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.model_inputs import Examples, PixelScale
 
 Batch = tuple[Tensor, ...]
 Device = str | torch.device
+_STACK_VALUES = 1 << 20  # which stay in a processor's last cache
 
 
 class Loader:
@@ -122,3 +125,53 @@ def example_loader(
     arrays = examples.x, examples.y, examples.weights
     tensors = [torch.from_numpy(array) for array in arrays if array is not None]
     return Loader(tensors, batch_size, shuffle=shuffle, seed=seed, device=device, finish=finish)
+
+
+class StackedBatches:
+    """Batches in stacks of one size, so that a replay can take many steps at a time."""
+
+    def __init__(
+        self,
+        rows: Examples,
+        size: int,
+        device: torch.device,
+        is_single: bool,
+        seed: int | None = None,
+    ) -> None:
+        """With a `seed` they are shuffled. With `is_single`, a stack has one batch."""
+        room = _STACK_VALUES * (1 if device.type == "cpu" else 16)
+        height = 1 if is_single else max(1, room // (size * math.prod(rows.x.shape[1:])))
+        self._size, self._count = size, -(-len(rows) // size)
+        self._loader = example_loader(
+            rows, size * height, shuffle=seed is not None, seed=seed or 0, device=device
+        )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def epoch(self, number: int) -> Iterator[Batch]:
+        """Each tensor's first axis counts the batches. A short last batch is a stack of its own."""
+        for tensors in self._loader.epoch(number):
+            full, rest = divmod(len(tensors[0]), self._size)
+            if full:
+                yield tuple(x[: full * self._size].unflatten(0, (full, -1)) for x in tensors)
+            if rest:
+                yield tuple(x[None, -rest:] for x in tensors)
+
+
+def shifted(batches: Tensor, most: int, seed: int, first_step: int) -> Tensor:
+    """A stack's images, each moved by up to `most` whole pixels along each axis, edges repeated.
+
+    Step s reads its stream from position s * 2**32, and cuts each value into four of 16 bits.
+    """
+    if not most:
+        return batches
+    count, rows, _, height, width = batches.shape
+    counting = partial(torch.arange, device=batches.device)
+    positions = (counting(count)[:, None] + first_step << 32) + counting((rows + 1) // 2)
+    levels = streams.draws(streams.key(seed, "shift"), positions).view(torch.int16)[:, : 2 * rows]
+    moves = ((levels.long() + 2**15) * (2 * most + 1) >> 16) - most
+    down, across = moves.view(count, 2, rows, 1, 1, 1).unbind(1)
+    lines = (counting(height)[:, None] - down).clamp_(0, height - 1)
+    columns = (counting(width) - across).clamp_(0, width - 1)
+    return batches.gather(3, lines.expand_as(batches)).gather(4, columns.expand_as(batches))

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import ModuleType
@@ -15,10 +16,11 @@ from types import ModuleType
 import torch
 
 from samebits.base.errors import SamebitsError
-from samebits.mlp.syntax import syntax_digest
 from samebits.nn.importing import PACKAGE, Importer, imported_helpers, imports, package_of
 from samebits.nn.pretrained import only_from
+from samebits.nn.syntax import syntax_digest
 
+_NO_DRAWS = ("torch", "math", "itertools", "functools", "collections", "typing", PACKAGE)
 _KEEP_ORDER = ("list", "tuple", "enumerate", "zip", "map", "iter", "dict.fromkeys")
 
 
@@ -29,6 +31,7 @@ class ModelFile:
     # The modules of `models` that it imports, directly or not, by their paths in that folder.
     helpers: dict[str, "ModelFile"] = field(default_factory=dict)
     pinned: Path | None = None  # the folder of what it would download
+    appendix: str = ""  # what a migration runs after the source
 
     @classmethod
     def read(cls, path: Path, models: Path | None = None) -> "ModelFile":
@@ -64,6 +67,14 @@ class ModelFile:
         here = Path.cwd()
         return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
 
+    @cached_property
+    def uses_only_torch(self) -> bool:
+        """Whether it imports nothing that could draw from Python's or numpy's generator."""
+        with suppress(SyntaxError, ValueError, RecursionError):
+            found = (imports(ast.parse(file.source), PACKAGE) for file in self.files)
+            return all(name.partition(".")[0] in _NO_DRAWS for own in found for _, name in own)
+        return False
+
     def same_code(self, other: "ModelFile") -> bool:
         """Whether the two differ at most in comments, docstrings and layout."""
         with suppress(SyntaxError, ValueError, RecursionError):
@@ -81,7 +92,7 @@ class ModelFile:
         helpers = {name: (file.path, file.source) for name, file in self.helpers.items()}
         importer = Importer(f"samebits_model_{self.sha256[:16]}", helpers)
         with self.explained():
-            importer.run(self.path, self.source)
+            importer.run(self.path, f"{self.source}\n{self.appendix}")
         return importer.modules
 
     def require_self_contained(self, project: Path) -> None:

@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import (
     atomic_folder,
-    read_versioned,
+    check_version,
+    read_json,
     tree_digest,
     write_text,
     write_versioned,
@@ -26,15 +27,16 @@ from samebits.base.storage import (
 from samebits.data.arrays import read_array, write_array, write_npz
 from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
-from samebits.mlp.arithmetics import ARITHMETICS
-from samebits.nn.architecture import Architecture, BuiltIn, built_in_code
+from samebits.nn.architecture import Architecture
 from samebits.nn.batches import example_loader
 from samebits.nn.hooks import Hooks
+from samebits.nn.migration import migrated
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import copy_pinned, may_hold_code
 from samebits.nn.signature import Signature
+from samebits.nn.syntax import syntax_digest
 from samebits.nn.weights import rebuilt, stored_weights
-from samebits.project.catalog import MLP_FILE, PRETRAINED, find_project, model_files
+from samebits.project.catalog import MLP, PRETRAINED, find_project, model_files, model_path
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ FILES = {"weights.npz", "model.json", "model.py", "held_out.npy", "models", "pre
 
 # The SHA-256 of each model source that a release shipped. These load with no `trust_code`.
 RELEASED_SOURCES = {
-    "b5a99861ea16f8cf2ea86bce6a8db48cca067e5c22d384a5f2fabbd12d8aba7d",  # 0.2: mlp
+    "b5a99861ea16f8cf2ea86bce6a8db48cca067e5c22d384a5f2fabbd12d8aba7d",  # 0.2 and 0.3: mlp
     "10d54bb1b574f659e9d7b34d4a7cda1999c66c8a927ec5ffa631e8b07173094d",  # 0.2: cnn
     "3f5947eb027fe65647672250a6991e3ad76718db9865783ae3e5db07ebacf1b8",  # 0.2: resmlp
     "120bebe18100833949770618460ef4ab38f3586616f368e69bdf2a2681ee5478",  # 0.2: resnet
@@ -52,6 +54,9 @@ RELEASED_SOURCES = {
     "e58a6dd5d330c39eee4e42dac49d689bde1710b7a10413337874acc48e2812f5",  # 0.3: vae
 }
 
+_MLP_SYNTAX = (
+    "e467099898de7902be57ec4511d01b4edd95c490e79cfa05f7482e2b020556f7"  # of src/models/mlp.py
+)
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 
 
@@ -68,13 +73,13 @@ class SavedModel:
     def save(self, folder: Path) -> None:
         architecture, code = self.architecture, self.architecture.code
         content = self.about | {
-            **({"widths": architecture.widths} if isinstance(architecture, BuiltIn) else {}),
+            **({"widths": architecture.widths} if architecture.widths else {}),
             "settings": architecture.settings,
             "architecture": {
                 "inputs": architecture.inputs,
                 "outputs": architecture.outputs,
                 "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
-                "ramps": getattr(architecture, "ramps", 0),
+                "ramps": architecture.ramps,
                 "source_sha256": code.sha256,
                 **({"pretrained_sha256": tree_digest(code.pinned)} if code.pinned else {}),
                 "signature": asdict(rebuilt(architecture, self.network)),
@@ -90,15 +95,13 @@ class SavedModel:
                 write_text(written / "models" / name, helper.source)
             if code.pinned:
                 copy_pinned(code.pinned, written / "pretrained")
-            # A release that knows nothing of these must not predict.
-            is_new = "edition" in architecture.settings or code.helpers or code.pinned
-            version = 3 if is_new else self.preprocessing.format_version
-            write_versioned(written / "model.json", content, version)
+            write_versioned(written / "model.json", content, 3 if architecture.is_migrated else 4)
 
     @classmethod
     def load(cls, folder: Path, trust_code: bool = False) -> "SavedModel":
         """The network is built by the code that it was trained with, or not at all."""
-        about = read_versioned(folder / "model.json")
+        about = read_json(folder / "model.json")
+        check_version(folder / "model.json", version := about.pop("format_version", None))
         try:
             preprocessing = Preprocessing.from_json(about.pop("preprocessing"))
             recorded = about.get("architecture")  # format 1 has none, and was always the MLP
@@ -108,19 +111,20 @@ class SavedModel:
                     code = replace(code, pinned=_pinned(folder, pinned, trust_code))
                 shape = tuple(recorded["inputs"]), recorded["outputs"]
             else:
-                log.warning("%s is from samebits 0.1, and is taken for its unedited MLP", folder)
-                code, shape = _projects_mlp(), (tuple(about["widths"][:1]), about["widths"][-1])
+                shape = tuple(about["widths"][:1]), about["widths"][-1]
+                code = _code_of_format_1(folder, trust_code)
             ramps = (recorded or {}).get("ramps", 0)
-            architecture = Architecture.of(
-                code, *shape, about["settings"], ramps, preprocessing.vocabulary
+            architecture = Architecture(
+                code, *shape, about["settings"], preprocessing.vocabulary, ramps
             )
+            architecture = migrated(architecture) if version < 4 else architecture
             with (folder / "weights.npz").open("rb") as file, np.load(file) as stored:
                 weights = {name: torch.from_numpy(values) for name, values in stored.items()}
             built = architecture.build_all()
             network = built.network.eval()
             network.load_state_dict(weights)
-            signature = Signature(**recorded["signature"]) if recorded else None
-            _check(folder, architecture, network, signature or _of_format_1(architecture, weights))
+            if recorded:
+                _check(folder, architecture, network, Signature(**recorded["signature"]))
         except _DAMAGE as error:
             raise _damaged(folder, " ".join(str(error).split())[:200]) from None
         held_out = read_array(path) if (path := folder / "held_out.npy").exists() else None
@@ -134,8 +138,8 @@ class SavedModel:
 
         With `member`, they are those of that member of an ensemble.
         """
-        whole = partial(self.architecture.predict, self.network)
-        predict = whole if member is None else partial(self.network, member=member)
+        chosen = {} if member is None else {"member": member}
+        predict = partial(self.architecture.predict, self.network, **chosen)
         return self._in_batches(predict, x, (self.preprocessing.outputs,))
 
     def codes(self, x: np.ndarray) -> Tensor:
@@ -146,8 +150,8 @@ class SavedModel:
         """The codes of a batch as the network takes it."""
         if "encode" not in self.hooks:
             raise SamebitsError(
-                f"the model {self.architecture.name} has no codes. Train one whose file has "
-                "`def encode(model, inputs)`, such as vae."
+                f"this {self.architecture.name} has no codes. Train a single network whose file "
+                "has `def encode(model, inputs)`, such as vae."
             )
         return self._through("encode", x)
 
@@ -191,11 +195,22 @@ def _damaged(folder: Path, reason: str) -> SamebitsError:
     )
 
 
-def _projects_mlp() -> ModelFile:
-    """The library's MLP, unless the current project has edited its own copy."""
-    built_in, path = built_in_code(), (project := find_project()) and project / MLP_FILE
-    own = ModelFile.read(path) if path and path.is_file() else built_in
-    return built_in if own.same_code(built_in) else own
+def _code_of_format_1(folder: Path, trusted: bool) -> ModelFile:
+    """Release 0.1 saved no source, though a project could edit its MLP. The user may supply it."""
+    if (path := folder / "model.py").is_file():
+        return _code_to_run(folder, ModelFile.read(path).sha256, trusted)
+    if not _is_released(ModelFile.read(model_path(MLP))):
+        raise SamebitsError(
+            f"{folder} is from samebits 0.1, which saved no source, and this project's MLP has been "
+            "edited. Copy src/samebits/train/model.py from the commit that trained it to "
+            f"{path}."
+        )
+    log.warning("%s is from samebits 0.1, and is taken for its unedited MLP", folder)
+    return ModelFile(path, "from samebits.train.model import MLP\n")
+
+
+def _is_released(mlp: ModelFile) -> bool:
+    return syntax_digest(mlp.source) == _MLP_SYNTAX
 
 
 def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
@@ -207,7 +222,7 @@ def _code_to_run(folder: Path, sha256: str, trusted: bool) -> ModelFile:
         raise _damaged(
             folder, "model.py, or one that it imports, is not the file that it was trained with"
         )
-    for own in (built_in_code(), _projects_mlp(), *map(ModelFile.read, model_files())):
+    for own in map(ModelFile.read, model_files()):
         if own.same_code(stored):
             return own
     if not trusted and sha256 not in RELEASED_SOURCES:
@@ -231,15 +246,6 @@ def _pinned(folder: Path, sha256: str, trusted: bool) -> Path:
     return stored
 
 
-def _of_format_1(architecture: Architecture, weights: dict[str, Tensor]) -> Signature:
-    """Format 1 has no source. It is read as the ReLU network that the release shipped."""
-    x, linear = architecture.sample(), ARITHMETICS[architecture.settings["arithmetic"]].linear
-    for place in range(len(architecture.settings["hidden"]) + 1):
-        weight, bias = (weights[f"layers.{place}.{part}"] for part in ("weight", "bias"))
-        x = linear(x.relu() if place else x, weight, bias)
-    return Signature.of(x)
-
-
 @torch.no_grad()
 def _check(
     folder: Path, architecture: Architecture, network: nn.Module, expected: Signature
@@ -251,7 +257,8 @@ def _check(
             f"weights, {architecture.code.shown} or a library that it uses has changed. "
             "Load it from the commit that trained it, or train it again."
         )
-    if not expected.matches(found, architecture.settings["arithmetic"]):
+    is_same = expected.matches(found, architecture.settings["arithmetic"])
+    if not is_same and not architecture.is_migrated:
         log.warning(
             "the model in %s gives nearly the outputs that it was saved with, but not the same "
             "bits: code that it uses has changed. `samebits verify` checks this machine.",

@@ -1,14 +1,14 @@
 """Run other people's code with its random draws seeded, and in a chosen arithmetic."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import torch
 
-from samebits.mode.block import quietly_exact
+from samebits.base.streams import seed_of
+from samebits.mode import exact
 
 CPU = torch.device("cpu")
 
@@ -18,7 +18,7 @@ def seeded(stream: int) -> Iterator[None]:
     """Seed the global generators of torch, numpy and Python, and put them back afterwards."""
     before = torch.get_rng_state(), np.random.get_state(), random.getstate()
     # Within `samebits.exact`, this name leads to the block's generator.
-    torch.random.default_generator.manual_seed(stream % 2**63)  # type: ignore[attr-defined]
+    torch.random.default_generator.manual_seed(seed_of(stream))  # type: ignore[attr-defined]
     np.random.seed(stream % 2**32)
     random.seed(stream)
     try:
@@ -30,15 +30,17 @@ def seeded(stream: int) -> Iterator[None]:
 
 
 @contextmanager
-def computing(
-    settings: Mapping[str, Any], stream: int, device: torch.device = CPU
-) -> Iterator[None]:
-    """A block whose draws follow from `stream` alone, so that a resumed run draws the same."""
+def computing(stream: int, device: torch.device, is_exact: bool, is_torch: bool) -> Iterator[None]:
+    """A block whose draws follow from `stream` alone, so that a resumed run draws the same.
+
+    Exact code that `is_torch` alone needs no global generator, which other threads may be using.
+    """
     with ExitStack() as stack:
-        stack.enter_context(seeded(stream))
-        if settings["arithmetic"] == "exact":
-            stack.enter_context(quietly_exact(stream % 2**63, settings.get("edition", 1)))
+        if not (is_exact and is_torch):
+            stack.enter_context(seeded(stream))
+        if is_exact:
+            stack.enter_context(exact(seed_of(stream)))
         elif device.type != "cpu":
             stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
-            torch.get_device_module(device).manual_seed(stream % 2**63)
+            torch.get_device_module(device).manual_seed(seed_of(stream))
         yield

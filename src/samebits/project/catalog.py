@@ -9,13 +9,12 @@ PACKAGE = Path(__file__).parents[1]
 CATALOG = Path("data/catalog")
 MODELS = Path("src/models")
 PRETRAINED = Path("data/pretrained")
-BUILT_IN = "mlp"  # the model that has no file in MODELS
-MLP_FILE = "src/samebits/mlp/network.py"
+MLP = "mlp"  # the default model
 
 
 def library_digest(*packages: str) -> list[str]:
     """For the key of a cache: digests of `packages`, and of those that every stage builds on."""
-    shared = "data", "project", "arithmetic", "base"
+    shared = "data", "project", "base"
     return [tree_digest(PACKAGE / name) for name in (*packages, *shared)]
 
 
@@ -67,17 +66,11 @@ def model_files() -> list[Path]:
     return [path for root in roots for path in sorted(root.glob("[!._]*.py")) if path.is_file()]
 
 
-def model_path(name: str) -> Path | None:
-    """The file that `train.model` names. None is the built-in MLP."""
+def model_path(name: str) -> Path:
+    """The file that `train.model` names."""
     known = {path.stem: path for path in model_files()}
-    if name == BUILT_IN and name in known:
+    if name not in known:
         raise SamebitsError(
-            f"{MODELS / name}.py has the name of the built-in model, and would never be trained. "
-            "Rename it, and set train.model to its new name."
+            f"train.model is {name!r}, but there is no {MODELS / name}.py. {choices(known, name)}"
         )
-    if name != BUILT_IN and name not in known:
-        raise SamebitsError(
-            f"train.model is {name!r}, but there is no {MODELS / name}.py. "
-            + choices([BUILT_IN, *known], name)
-        )
-    return known.get(name)
+    return known[name]

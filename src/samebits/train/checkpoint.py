@@ -4,10 +4,9 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,17 +16,33 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic, remove, tree_digest
 from samebits.data.history import History
 from samebits.data.model_inputs import Examples
-from samebits.mlp.recipe import Recipe
+from samebits.nn.architecture import Architecture
 from samebits.project.catalog import library_digest
 from samebits.train.devices import describe_device
 from samebits.train.group import Group
-
-if TYPE_CHECKING:
-    from samebits.train.engine import Engine
+from samebits.train.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 Saved = tuple[Mapping[str, Tensor], History]
+Check = Callable[[Mapping[str, Tensor]], None]
+
+
+class LayoutError(SamebitsError):
+    """A saved state is not one of this model."""
+
+
+def require_layout(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    """Raise unless the names, shapes and types agree. Copying would broadcast and convert."""
+    for name in sorted(saved.keys() | expected.keys()):
+        found, wanted = (
+            f"{tensors[name].dtype} of shape {tuple(tensors[name].shape)}"
+            if name in tensors
+            else "absent"
+            for tensors in (saved, expected)
+        )
+        if found != wanted:
+            raise LayoutError(f"the saved state's {name} is {found}, and this model's is {wanted}")
 
 
 def as_arrays(state: Mapping[str, Tensor], history: History) -> dict[str, np.ndarray]:
@@ -51,9 +66,12 @@ class Checkpoint:
         self._due = time.monotonic() + every_seconds
         self._warned = False
 
-    def load(self) -> Saved | None:
+    def load(self, check: Check) -> Saved | None:
+        """None if there is none, or if it is damaged, or if `check` raises for its tensors."""
         try:
-            return read_state(self.path)
+            saved = read_state(self.path)
+            check(saved[0])
+            return saved
         except FileNotFoundError:
             return None
         except Exception:  # zipfile and numpy raise many types, depending on where the damage is
@@ -95,8 +113,8 @@ class SharedCheckpoint(Checkpoint):
                 "the processes differ in their data, code or settings. Give every host one commit."
             )
 
-    def load(self) -> Saved | None:
-        return self._group.broadcast(None if self._group.rank else super().load())
+    def load(self, check: Check) -> Saved | None:
+        return self._group.broadcast(None if self._group.rank else super().load(check))
 
     @property
     def is_due(self) -> bool:
@@ -107,13 +125,15 @@ class Checkpoints:
     """A folder of them, each named by all that decides its weights."""
 
     def __init__(self, folder: Path, group: Group | None = None) -> None:
-        self._folder, self._names, self.group = folder, list[str](), group or Group()
-        self._code = library_digest("train", "nn", "mlp", "mode")
+        self._folder, self._names, self._group = folder, list[str](), group or Group()
+        self._code = library_digest("train", "nn", "mode")
 
-    def open(self, engine: "Engine", recipe: Recipe, *data: Examples) -> Checkpoint:
-        """In `exact`, a run may resume on another device or engine."""
-        model, is_native = engine.architecture, recipe.arithmetic == "native"
-        machine = (describe_device(engine.device), torch.__version__) if is_native else None
+    def open(
+        self, model: Architecture, device: torch.device, recipe: Recipe, *data: Examples
+    ) -> Checkpoint:
+        """In `exact`, a run may resume on another device."""
+        is_native = recipe.arithmetic == "native"
+        machine = (describe_device(device), torch.__version__) if is_native else None
         source = model.code.sha256, model.code.pinned and tree_digest(model.code.pinned)
         inputs = (
             self._code,
@@ -131,12 +151,7 @@ class Checkpoints:
                 digest.update(b"" if array is None else array.reshape(-1).data)
         self._names.append(name := f"{digest.hexdigest()[:32]}.npz")
         path = self._folder / name
-        return SharedCheckpoint(path, self.group) if self.group.size > 1 else Checkpoint(path)
-
-    @property
-    def snapshots(self) -> Path:
-        """The folder for those of the run that was opened last."""
-        return self._folder / f"{self._names[-1]}.snapshots"
+        return SharedCheckpoint(path, self._group) if self._group.size > 1 else Checkpoint(path)
 
     def discard(self) -> None:
         """Delete those that were opened. Call it once the model is saved."""

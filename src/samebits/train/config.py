@@ -13,17 +13,16 @@ from samebits.data.decoded import Decoded
 from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
-from samebits.mlp.recipe import Recipe
-from samebits.mode.block import mention_edition_2
-from samebits.nn.architecture import Architecture, built_in_code
+from samebits.nn.architecture import Architecture
 from samebits.nn.hooks import Hooks, find_hooks, parameters
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import pinned_for
 from samebits.nn.seeding import seeded
-from samebits.project.catalog import MODELS
+from samebits.project.catalog import MLP, MODELS
 from samebits.project.settings import Settings
 from samebits.train.own_optimizer import OPTIMIZER_KEYS
-from samebits.train.settings import MLP_ONLY, TrainSettings
+from samebits.train.recipe import Recipe
+from samebits.train.settings import MLP_OPTIONS, TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +45,6 @@ class Config:
     architecture: Architecture  # what to build
     recipe: Recipe  # how to train each network of it
     device: str  # as asked for: auto, cpu, cuda or mps
-    members: int
-    bins: int
 
 
 def resolve(settings: Settings, data: TrainingData) -> Config:
@@ -55,8 +52,9 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     chosen, given = TrainSettings.of(settings), settings.given("train")
     values: dict[str, Any] = chosen.model_dump(exclude={"device"})
     fitted, task, path = data.preprocessing, data.preprocessing.kind, chosen.model_file(given)
-    code, hooks = _model_file(path) if path else (built_in_code(), {})
-    if fitted.vocabulary and not path:
+    code, hooks = _model_file(path)
+    is_mlp = chosen.model == MLP
+    if fitted.vocabulary and is_mlp:
         raise SamebitsError(
             "the inputs are token ids, which the MLP would take for amounts. "
             "Set train.model to one with an embedding, such as textcnn."
@@ -75,18 +73,12 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
         require(key, task.has_classes, "classification")
         require(key, "loss" not in hooks, f"the usual loss, and {chosen.model} has its own loss")
     require("shift", fitted.pixels and task.has_target, "images, and a label as the target")
-    require("members", not path and task.has_target, "a target to classify or regress")
-    require("bins", not path and task.has_target and fitted.columns, "a table and a target")
+    require("members", task.has_target, "a target to classify or regress")
+    require("bins", task.has_target and fitted.columns, "a table and a target")
     require("blend", values["bins"], "train.bins above 0")
-    is_shardable = path and (chosen.arithmetic, chosen.edition) == ("exact", 2)
-    require("shards", is_shardable, "a file of src/models, exact arithmetic and train.edition=2")
+    require("shards", chosen.arithmetic == "exact", "exact arithmetic")
     require("shards", chosen.shards <= chosen.batch_size, "a train.batch_size of at least as many")
-    is_one = values["members"] == 1 and not values["bins"]
-    require("snapshots", is_one, "one network, with train.members=1 and train.bins=0")
     require("snapshots", chosen.snapshots <= chosen.epochs, "at least as many train.epochs")
-    for key, unused in (("shards", 1), ("snapshots", 0)):
-        if values[key] == unused:  # earlier releases wrote neither
-            del values[key]
     members = _members(values["members"], data, is_given="members" in given)
     if chosen.patience and not len(data.rows["val"]) and members == 1:
         if "patience" in given:
@@ -96,27 +88,17 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
             )
         log.warning("no validation rows, so no early stopping: the last epoch's weights are kept")
         values["patience"] = 0
-    values.update(task=fitted.task, members=members, hidden=tuple(chosen.hidden))
-    values["dropout"] = () if path else chosen.dropout_rates(given)
+    values.update(task=fitted.task, members=members)
+    values["dropout"] = chosen.dropout_rates(given) if is_mlp else None
 
     recipe = Recipe(
         **{field.name: values[field.name] for field in fields(Recipe) if field.name in values},
         loss_weights=_loss_weights(values["class_weight"], data, is_pooled=members > 1),
     )
-    used = {
-        k: v
-        for k, v in values.items()
-        if k not in ((*MLP_ONLY, *replaced) if path else ["options"])
-    }
-    if not path or chosen.arithmetic != "exact":
-        del used["edition"]  # of the mode, which plays no part
-    elif chosen.edition == 1:
-        mention_edition_2()
-        del used["edition"]  # as release 0.2 wrote such a model
-    architecture = Architecture.of(
-        code, tuple(fitted.shape), fitted.outputs, used, vocabulary=fitted.vocabulary
-    )
-    return Config(architecture, recipe, chosen.device, members, values["bins"])
+    unused = replaced if is_mlp else [*replaced, *MLP_OPTIONS]
+    used = {key: value for key, value in values.items() if key not in unused}
+    architecture = Architecture(code, tuple(fitted.shape), fitted.outputs, used, fitted.vocabulary)
+    return Config(architecture, recipe, chosen.device)
 
 
 def _model_file(path: Path) -> tuple[ModelFile, Hooks]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from samebits.base.errors import SamebitsError
-from samebits.nn.architecture import Architecture, BuiltIn
+from samebits.nn.architecture import Architecture
 from samebits.nn.seeding import CPU
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def choose_device(asked: str, arithmetic: str) -> torch.device:
             "Set train.device=auto, or check the driver."
         )
     if kind == "mps" and arithmetic == "exact":
-        log.warning("Apple's GPU has no float64, so `exact` trains on the CPU")
+        log.warning("`exact` has no kernels for Apple's GPU, so it trains on the CPU")
         return CPU
     device = torch.device(kind)
     if kind == "cuda" and (problem := card_problem(device)):
@@ -65,7 +65,7 @@ def card_problem(card: torch.device) -> str | None:
 
 
 def _try_kernels(card: torch.device) -> None:
-    ones = torch.ones(2, 2, dtype=torch.float64, device=card)
+    ones = torch.ones(2, 2, device=card)
     (ones @ ones).sum().item()
 
 
@@ -95,7 +95,7 @@ def memory_explained(architecture: Architecture) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        keys = "train.hidden or " * isinstance(architecture, BuiltIn) + "train.batch_size"
+        keys = "train.hidden or train.batch_size" if architecture.widths else "train.batch_size"
         raise SamebitsError(f"the GPU ran out of memory. Lower {keys}.") from None
 
 

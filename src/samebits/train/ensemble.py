@@ -15,56 +15,52 @@ import numpy as np
 import torch
 from torch import nn
 
-from samebits.arithmetic.portable import ordered_mean, streams
+from samebits.base import streams
 from samebits.base.memory import require_memory
+from samebits.base.portable import ordered_mean
 from samebits.data.folds import assign_folds
-from samebits.data.history import DIGEST, DIGESTS, History, digest_column
+from samebits.data.history import DIGEST, DIGESTS, SNAPSHOT_DIGEST, History, digest_column
 from samebits.data.model_inputs import Examples
-from samebits.mlp import on_grid
-from samebits.mlp.ensemble import PiecewiseLinearEmbedding
-from samebits.mlp.trainer import VALIDATION_BATCH, mlp_parameters
-from samebits.nn.architecture import Ensembled
+from samebits.nn.architecture import Architecture
+from samebits.nn.ensemble import Ensemble, PiecewiseLinearEmbedding
+from samebits.nn.losses import exact_losses
 from samebits.nn.saved import SavedModel
 from samebits.train import loop
-from samebits.train.checkpoint import Checkpoints
 from samebits.train.config import Config, TrainingData
 from samebits.train.devices import threads_for
 from samebits.train.preflight import preflight
-from samebits.train.progress import Reporter
+from samebits.train.run import Run
 
 log = logging.getLogger(__name__)
 
 _SHARES = np.arange(9) / 8  # that the networks with the embedding may get
 _BLOCK_VALUES = 1 << 20
 _SMALL_DATA = 1 << 26  # bytes. Each member in training holds a copy of its rows
+_SMALL_STEP = 1 << 26  # weights times batch rows
 
 
-def fit_ensemble(
-    architecture: Ensembled,
-    config: Config,
-    data: TrainingData,
-    checkpoints: Checkpoints | None,
-    reporter: Reporter,
-) -> tuple[SavedModel, History]:
-    rows, folds = _folds(config, data)
+Trained = tuple[nn.Module, loop.Outcome]
+
+
+def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedModel, History]:
+    members, bins = (config.architecture.settings[key] for key in ("members", "bins"))
+    rows, folds = _folds(members, config.recipe.seed, data)
     plain, fitted = data.examples(rows), data.preprocessing
-    trained_on = plain.x if config.members > 1 else plain.x[folds < 0]
-    embedding = PiecewiseLinearEmbedding.fit(trained_on, fitted.number_inputs, config.bins)
-    architecture = replace(architecture, ramps=len(embedding.place))
-    count = config.members * (1 + architecture.settings["blend"])
-    size = 12 * count * mlp_parameters(architecture.part("ramped").widths)  # saving copies it twice
-    require_memory(size, f"an ensemble of {count}", "Lower train.hidden or train.members.")
+    trained_on = plain.x if members > 1 else plain.x[folds < 0]
+    embedding = PiecewiseLinearEmbedding.fit(trained_on, fitted.number_inputs, bins)
+    architecture = replace(config.architecture, ramps=len(embedding.place))
+    config = replace(config, architecture=architecture)
 
-    ensemble, held_outputs = architecture.build().eval(), []
-    outcomes: dict[str, loop.Outcome] = {}
-    ensemble.ramps = embedding
-    for kind, networks in (("plain", ensemble.plain), ("ramped", ensemble.ramped)):
-        if networks:
-            examples = _embedded(plain, embedding) if kind == "ramped" else plain
-            part = replace(config, architecture=architecture.part(kind))
-            outcomes |= _train_members(networks, kind, part, examples, folds, checkpoints, reporter)
-            if ensemble.plain and ensemble.ramped:
-                held_outputs.append(_held_outputs(networks, examples, folds, architecture.outputs))
+    networks, outcomes, held_outputs = {}, {}, []
+    for kind in architecture.kinds:
+        examples = _embedded(plain, embedding) if kind == "ramped" else plain
+        trained = _train_members(kind, config, examples, folds, run)
+        networks[kind] = [network.cpu() for network, _ in trained.values()]
+        outcomes |= {name: outcome for name, (_, outcome) in trained.items()}
+        if len(architecture.kinds) > 1:
+            held_outputs.append(_held_outputs(architecture, networks[kind], examples, folds))
+    ensemble = Ensemble(networks, 0).eval()
+    ensemble.ramps = embedding.eval()
     if held_outputs:
         share = _best_share(held_outputs, plain.take(folds >= 0), config.recipe.loss_weights)
         ensemble.shares.copy_(torch.tensor([1 - share, share]))
@@ -73,61 +69,54 @@ def fit_ensemble(
     kept = [outcome.kept_epoch for outcome in outcomes.values()]
     log.info("kept the weights of epochs %s", ", ".join(map(str, kept)))
     about, held_out = {"kept_epochs": kept, "kept_epoch": statistics.median_low(kept)}, None
-    if data.use.pool and config.members > 1:
+    if data.use.pool and members > 1:
         held_out = folds[np.searchsorted(rows, data.rows["val"])]
     return SavedModel(ensemble, fitted, about, architecture, held_out), _mean_history(outcomes)
 
 
-def _folds(config: Config, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+def _folds(members: int, seed: int, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
     """The rows to use, and the member that holds each out, or -1. A lone one holds out val."""
-    if config.members == 1:
+    if members == 1:
         parts = data.rows["train"], data.rows["val"]
         return np.concatenate(parts), np.repeat([-1, 0], [*map(len, parts)])
     rows, fitted = data.use.fitted_on(data.rows), data.preprocessing
     labels = fitted.targets(data.decoded, rows) if fitted.kind.has_classes else None
-    seed, groups = streams.key(config.recipe.seed, "folds"), data.use.groups(data.decoded, rows)
-    return rows, assign_folds(len(rows), config.members, seed % 2**32, labels, groups)
+    seed, groups = streams.key(seed, "folds"), data.use.groups(data.decoded, rows)
+    return rows, assign_folds(len(rows), members, seed % 2**32, labels, groups)
 
 
 def _train_members(
-    networks: nn.ModuleList,
-    kind: str,
-    config: Config,
-    examples: Examples,
-    folds: np.ndarray,
-    checkpoints: Checkpoints | None,
-    reporter: Reporter,
-) -> dict[str, loop.Outcome]:
-    """Train `networks`, and return each one's outcome by its name."""
-    engine = preflight(config, examples.take(folds != 0), examples.take(folds == 0))
-    names, failed = [f"{kind} {k + 1}/{len(networks)}" for k in range(len(networks))], Event()
+    kind: str, config: Config, examples: Examples, folds: np.ndarray, run: Run
+) -> dict[str, Trained]:
+    """The networks of one kind, by name."""
+    whole, failed = config.architecture, Event()
+    count = whole.settings["members"]
+    names = [f"{kind} {number + 1}/{count}" for number in range(count)]
 
-    def train_member(member: int) -> loop.Outcome:
-        recipe = replace(config.recipe, seed=streams.key(config.recipe.seed, kind, member) % 2**32)
-        train, val = examples.take(folds != member), examples.take(folds == member)
-        trainer = engine.trainer(recipe, train, val)
-        checkpoint = checkpoints.open(engine, recipe, train, val) if checkpoints else None
-        with reporter(recipe.epochs, names[member]) as report:
+    def split(number: int) -> tuple[Examples, Examples]:
+        return examples.take(folds != number), examples.take(folds == number)
 
-            def on_epoch(row: dict[str, float]) -> None:
-                report(row)
-                if failed.is_set():
-                    raise CancelledError
+    def stop_if_failed() -> None:
+        if failed.is_set():
+            raise CancelledError
 
-            outcome = loop.train(trainer, checkpoint, on_epoch, save_at_end=True)
-        networks[member].load_state_dict(trainer.model.state_dict())
-        return outcome
+    def train_member(number: int) -> Trained:
+        member = whole.member(kind, number)
+        recipe = replace(config.recipe, seed=member.settings["seed"])
+        return run.train(plan, member, recipe, split(number), names[number], stop_if_failed)
 
-    # Small compiled networks get a core each, which gains more than sharing each step.
-    is_small = engine.is_compiled and examples.x.nbytes < _SMALL_DATA
-    workers = min(len(networks), torch.get_num_threads()) if is_small else 1
-    with threads_for(engine.step_size, force_one=workers > 1):
-        return dict(zip(names, _map(train_member, len(names), workers, failed), strict=True))
+    first = replace(config, architecture=whole.member(kind, 0))
+    plan = preflight(first, *split(0), run.group, networks=count * len(whole.kinds))
+    # Small replayed networks get a core each, which gains more than sharing each step.
+    is_small = plan.step_size < _SMALL_STEP and examples.x.nbytes < _SMALL_DATA
+    workers = min(count, torch.get_num_threads()) if is_small and plan.can_share_process else 1
+    with threads_for(plan.step_size, force_one=workers > 1):
+        return dict(zip(names, _map(train_member, count, workers, failed), strict=True))
 
 
 def _map(
-    function: Callable[[int], loop.Outcome], count: int, workers: int, failed: Event
-) -> list[loop.Outcome]:
+    function: Callable[[int], Trained], count: int, workers: int, failed: Event
+) -> list[Trained]:
     if workers == 1:
         return [*map(function, range(count))]
     with ThreadPoolExecutor(workers) as pool:
@@ -153,14 +142,14 @@ def _embedded(examples: Examples, embedding: PiecewiseLinearEmbedding) -> Exampl
 
 @torch.no_grad()
 def _held_outputs(
-    networks: nn.ModuleList, examples: Examples, folds: np.ndarray, width: int
+    architecture: Architecture, networks: list[nn.Module], examples: Examples, folds: np.ndarray
 ) -> torch.Tensor:
     """For each row that is held out, the outputs of the member that held it out."""
-    x, outputs = torch.from_numpy(examples.x), torch.zeros(len(examples), width)
+    x, outputs = torch.from_numpy(examples.x), torch.zeros(len(examples), architecture.outputs)
     for member, network in enumerate(networks):
         held = torch.from_numpy(np.flatnonzero(folds == member))
-        for rows in held.split(VALIDATION_BATCH) if len(held) else ():
-            outputs[rows] = network(x[rows])
+        for rows in held.split(architecture.prediction_batch) if len(held) else ():
+            outputs[rows] = architecture.predict(network, x[rows])
     return outputs[torch.from_numpy(folds >= 0)]
 
 
@@ -172,8 +161,7 @@ def _best_share(outputs: list[torch.Tensor], held: Examples, weights: tuple[floa
 
     def loss(share: float) -> float:
         blended = outputs[0] * (1 - share) + outputs[1] * share
-        measure = on_grid.cross_entropy if held.classifies else on_grid.squared_error
-        return float(ordered_mean(measure(blended, y).numpy() * by_row))
+        return float(ordered_mean(exact_losses(blended, y) * by_row))
 
     return min(_SHARES.tolist(), key=loss) if len(y) else 0.5
 
@@ -189,8 +177,14 @@ def _mean_history(outcomes: dict[str, loop.Outcome]) -> History:
         rows = {name: o.history[min(epoch, len(o.history) - 1)] for name, o in outcomes.items()}
         means = {
             figure: math.fsum(found[figure] for found in rows.values()) / len(rows)
-            for figure in row.keys() - {"epoch", "lr", DIGEST}
+            for figure in row.keys() - {"epoch", "lr", DIGEST, SNAPSHOT_DIGEST}
         }
         digests = {digest_column(name): found[DIGEST] for name, found in rows.items()}
-        history.append(row | means | {DIGEST: sum(digests.values()) % DIGESTS} | digests)
+        snapshots = {
+            digest_column(name, SNAPSHOT_DIGEST): found[SNAPSHOT_DIGEST]
+            for name, found in rows.items()
+            if SNAPSHOT_DIGEST in found and found["epoch"] == row["epoch"]
+        }
+        figures = {name: value for name, value in row.items() if name != SNAPSHOT_DIGEST} | means
+        history.append(figures | {DIGEST: sum(digests.values()) % DIGESTS} | digests | snapshots)
     return history

@@ -3,44 +3,19 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
 from samebits.data.history import DIGEST, DIGESTS, History
-from samebits.mlp.recipe import Recipe
-from samebits.train.checkpoint import Checkpoint, Saved
+from samebits.train.checkpoint import Checkpoint, Saved, require_layout
 from samebits.train.snapshots import Snapshots
+from samebits.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
-
-
-class Trainer(Protocol):
-    model: nn.Module
-    recipe: Recipe
-    weights: Tensor  # the trainable ones, as one live vector
-    without_gradient: Collection[str]  # the parameters that no step has reached
-
-    def epoch(self, number: int) -> Tensor:
-        """Train one epoch, counted from 0, and return its mean loss."""
-
-    def learning_rate(self, number: int) -> float: ...
-
-    def validate(self) -> dict[str, float]:
-        """`val_loss` and other scores. Empty without validation rows."""
-
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors that one epoch hands to the next."""
-
-    def restore(self, saved: Mapping[str, Tensor]) -> None: ...
-
-    @property
-    def resumable(self) -> bool:
-        """Whether `state` is all that training has changed so far."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +53,15 @@ def train(
     def is_finished() -> bool:
         return len(history) >= recipe.epochs or 0 < patience <= len(history) - kept
 
+    def check(tensors: Mapping[str, Tensor]) -> None:
+        require_layout(tensors, trainer.layout(tensors) | {f"best.{n}": x for n, x in best.items()})
+
     history: History = []
     if snapshots:
         snapshots.begin(state())
-    if saved := checkpoint.load() if checkpoint else start:
+    if saved := checkpoint.load(check) if checkpoint else start:
         tensors, history = saved
+        check(tensors)
         trainer.restore(tensors)
         best = {name: tensors[f"best.{name}"] for name in best}
         log.info("resuming after epoch %d", len(history))
@@ -93,7 +72,7 @@ def train(
         row = {
             "epoch": epoch + 1,
             "lr": trainer.learning_rate(epoch),
-            "train_loss": float(trainer.epoch(epoch)),
+            "train_loss": trainer.epoch(epoch),
             **trainer.validate(),
         }
         if not all(map(math.isfinite, (*row.values(), *map(float, torch.aminmax(weights))))):
@@ -111,7 +90,9 @@ def train(
         history.append(row)
         if is_best(row):
             kept, best = epoch + 1, _copied(trainer.model) if patience else {}
-        is_lost = (snapshots or checkpoint) and not trainer.resumable  # which digests the model
+        is_due = checkpoint and (checkpoint.is_due or (save_at_end and is_finished()))
+        # `resumable` digests the model, which takes as long as a small epoch.
+        is_lost = (snapshots or is_due or (checkpoint and not epoch)) and not trainer.resumable
         if snapshots and is_lost:
             raise SamebitsError(
                 "train.snapshots cannot hold this model, which keeps a counter or a cache outside "
@@ -126,12 +107,10 @@ def train(
                 "with register_buffer."
             )
             checkpoint = None
-        if checkpoint and checkpoint.is_due:
+        if checkpoint and is_due:
             checkpoint.save(state(), history)
         on_epoch(row)
 
-    if checkpoint and save_at_end:
-        checkpoint.save(state(), history)
     if patience:
         trainer.model.load_state_dict(best)
     trainer.model.eval()

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
-from samebits.mlp.optimizers import Optimizer, single
-from samebits.mlp.recipe import Recipe
+from samebits.train.optimizers import Optimizer, to_float32
 
 Gradients = tuple[Tensor, Sequence[Tensor | None]]  # with the loss
 
@@ -21,9 +20,7 @@ _LAYOUT = "optimizer.layout"
 
 
 class OwnOptimizer(Optimizer):
-    """`set_lr` takes a factor, for the rate that each group was made with."""
-
-    def __init__(self, own: object, model: nn.Module, recipe: Recipe, file: Path) -> None:
+    def __init__(self, own: object, model: nn.Module, file: Path) -> None:
         if not isinstance(own, torch.optim.Optimizer):
             raise SamebitsError(
                 f"`optimizer` in {file} returned {type(own).__name__}. Return one optimizer of "
@@ -40,11 +37,9 @@ class OwnOptimizer(Optimizer):
                 f"`optimizer` in {file} makes a scheduler, which nothing would step. "
                 "Write `def schedule(step, steps)` in its place."
             )
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
-        nn.utils.vector_to_parameters(self.weights, self._parameters)
-        self.recipe, self.state = recipe, {"weights": self.weights}
-        self.rates = [float(group.get("lr") or 0) for group in own.param_groups]
+        super().__init__([p for p in model.parameters() if p.requires_grad])
+        self._rates = [float(group.get("lr") or 0) for group in own.param_groups]
+        self.first_rate = self._rates[0]
         held = set(map(id, self._held))
         self.left_out = [
             name for name, p in model.named_parameters() if p.requires_grad and id(p) not in held
@@ -52,68 +47,63 @@ class OwnOptimizer(Optimizer):
         closure = inspect.signature(own.step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
 
-    def set_lr(self, lr: float) -> None:
-        for group, rate in zip(self._own.param_groups, self.rates, strict=True):
-            if rate:
-                group["lr"] = rate * single(lr)
-
-    def zero_tiny_values(self) -> None:
-        """The state is the user's."""
-
-    def step(self, gradients: Sequence[Tensor | None]) -> None:
-        self._hand_over(gradients)
-        self._own.step()
-
-    def follow(
-        self, compute: Callable[[], Gradients], within: Callable[[], AbstractContextManager[None]]
+    def step(
+        self,
+        compute: Callable[[], Gradients],
+        factor: float,
+        within: Callable[[], AbstractContextManager[None]],
     ) -> Tensor:
-        """Take a step inside `within`, and return the loss before it."""
+        """Take a step inside `within`, at `factor` times each group's first rate. Returns the loss."""
+        for group, rate in zip(self._own.param_groups, self._rates, strict=True):
+            if rate:
+                group["lr"] = rate * to_float32(factor)
         losses = []
 
         def closure() -> Any:
-            self._hand_over([None] * len(self._parameters))
+            self._hand_over([None] * len(self.parameters))
             loss, gradients = compute()
             self._hand_over(gradients)
             losses.append(loss)
             return loss
 
-        if self._needs_closure:
-            with within():
-                self._own.step(closure)
-        else:
-            loss, gradients = compute()
-            losses.append(loss)
-            with within():
-                self.step(gradients)
-        self._hand_over([None] * len(self._parameters))
+        if not self._needs_closure:
+            closure()
+        with within():
+            self._own.step(*([closure] if self._needs_closure else []))
+        self._hand_over([None] * len(self.parameters))
         return losses[0]
 
     def _hand_over(self, gradients: Sequence[Tensor | None]) -> None:
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
 
     @property
-    def unsaved(self) -> object:
-        """What `flattened` does not hold, and so must not change."""
-        saved = ("state", "param_groups", *self._saved()[2])
-        return {name: value for name, value in vars(self._own).items() if name not in saved}
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether `flattened` holds all of the groups and the state."""
+    def unsaved(self) -> object:  # type: ignore[override]
         _flatten(self._saved(), [], unknown := list[object]())
-        return not unknown
+        saved = ("state", "param_groups", *self._saved()[2])
+        return None if unknown else {k: v for k, v in vars(self._own).items() if k not in saved}
 
     def _saved(self) -> list[Any]:
         groups = [{k: v for k, v in g.items() if k != "params"} for g in self._own.param_groups]
         counts = {k: v for k, v in vars(self._own).items() if isinstance(v, int | float | None)}
         return [groups, [self._own.state.get(parameter, {}) for parameter in self._held], counts]
 
-    def flattened(self) -> dict[str, Tensor]:
-        """Its tensors, and as one more the JSON that says where each belongs."""
-        layout = json.dumps(_flatten(self._saved(), tensors := list[Tensor](), []))
+    def state(self) -> dict[str, Tensor]:
+        """With the optimizer's tensors, and as one more the JSON that says where each belongs."""
+        tree = _flatten(self._saved(), tensors := list[Tensor](), [])
+        text = json.dumps([tree, [(str(x.dtype).removeprefix("torch."), x.shape) for x in tensors]])
         named = {f"optimizer.{place}": tensor for place, tensor in enumerate(tensors)}
-        return named | {_LAYOUT: torch.frombuffer(bytearray(layout.encode()), dtype=torch.uint8)}
+        named[_LAYOUT] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        return super().state() | named
+
+    def layout(self, saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """An optimizer makes its state as it goes, so the saved JSON says what that is."""
+        text = saved.get(_LAYOUT, torch.frombuffer(bytearray(b"[[], []]"), dtype=torch.uint8))
+        named = {
+            f"optimizer.{place}": torch.empty(shape, dtype=getattr(torch, kind), device="meta")
+            for place, (kind, shape) in enumerate(json.loads(text.numpy().tobytes())[1])
+        }
+        return super().layout(saved) | named | {_LAYOUT: text}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         def rebuilt(layout: Any) -> Any:
@@ -125,7 +115,8 @@ class OwnOptimizer(Optimizer):
                 return tensor.to(self.weights.device) if tensor.ndim else tensor
             return {"list": list, "tuple": tuple, "dict": dict}[kind](map(rebuilt, content))
 
-        groups, states, counts = rebuilt(json.loads(saved[_LAYOUT].numpy().tobytes()))
+        super().restore(saved)
+        groups, states, counts = rebuilt(json.loads(saved[_LAYOUT].numpy().tobytes())[0])
         for group, settings in zip(self._own.param_groups, groups, strict=True):
             group.update(settings)
         vars(self._own).update(counts)

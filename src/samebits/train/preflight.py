@@ -1,93 +1,122 @@
-"""Before training, check that the model is deterministic and can be saved, and choose an engine.
+"""Before training, check that the model is deterministic and can be saved, and choose the device.
 
-Torch on the CPU is the reference. It takes a few steps, and the engine must then repeat their bits.
+The CPU is the reference. It takes a few steps, and a card must then repeat their bits.
 """
 
 import logging
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.base.memory import require_memory
 from samebits.data.model_inputs import Examples
-from samebits.mlp.graph import WARM_UP_STEPS
-from samebits.mlp.guard import strict
-from samebits.mlp.trainer import MLPTrainer
 from samebits.mode import digest
-from samebits.nn.architecture import Architecture, BuiltIn
+from samebits.mode.replay import Recordings, can_replay
+from samebits.nn.architecture import Architecture
 from samebits.nn.batches import example_loader
 from samebits.nn.hooks import ignored_methods
+from samebits.nn.seeding import CPU
 from samebits.nn.signature import Signature
 from samebits.nn.weights import rebuilt
 from samebits.train.config import Config
-from samebits.train.devices import describe_device, first_sentence, threads_for
-from samebits.train.engine import Engine, engines, give_up
-from samebits.train.file_trainer import FileTrainer
-from samebits.train.loop import Trainer
-from samebits.train.own_optimizer import OwnOptimizer
+from samebits.train.devices import (
+    choose_device,
+    describe_device,
+    first_sentence,
+    give_up_card,
+    threads_for,
+)
+from samebits.train.group import Group
+from samebits.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _FEW_ROWS = 8
 
 
-def preflight(config: Config, train: Examples, val: Examples) -> Engine:
-    """The fastest engine that gives the reference's bits."""
-    architecture, recipe = config.architecture, config.recipe
-    reference, is_exact = Engine(architecture), recipe.arithmetic == "exact"
-    candidates = engines(architecture, recipe, config.device, len(train))
-    engine = next(candidates)
-    if engine == reference or not is_exact:
-        sample, epochs = [train.take(slice(_FEW_ROWS))] * 2, 1
-    else:  # a full batch and the short last one, until a GPU has replayed the graph of each
-        rows = recipe.batch_size + len(train) % recipe.batch_size
-        sample = [train.take(slice(rows)), val.take(slice(recipe.batch_size))]
-        epochs = 2 if engine.is_compiled else WARM_UP_STEPS + 2
+@dataclass(frozen=True)
+class Plan:
+    device: torch.device
+    step_size: int  # about how many products a step has
+    can_share_process: bool  # whether such networks may train side by side, in threads
+    recordings: Recordings
 
-    def problem_of(tried: Engine) -> str | None:
-        name = "the compiled step" if tried.is_compiled else f"the {describe_device(tried.device)}"
+
+def preflight(
+    config: Config, train: Examples, val: Examples, group: Group, networks: int = 1
+) -> Plan:
+    """For one network, or for the first of so many `networks`."""
+    architecture, recipe = config.architecture, config.recipe
+    device, is_exact = choose_device(config.device, recipe.arithmetic), recipe.arithmetic == "exact"
+    if device == CPU or not is_exact:
+        sample, epochs = [train.take(slice(_FEW_ROWS))] * 2, 1
+    else:  # a full batch and the short last one
+        rows = recipe.batch_size + len(train) % recipe.batch_size
+        sample, epochs = [train.take(slice(rows)), val.take(slice(recipe.batch_size))], 2
+
+    def new_trainer(device: torch.device) -> Trainer:
+        return Trainer(architecture, recipe, sample[0], sample[1], device, rows=len(train))
+
+    def problem_of_card() -> str | None:
+        name = f"the {describe_device(device)}"
         try:
-            found = _first_steps(replace(tried, rows=len(train)).trainer(recipe, *sample), epochs)
+            found = _first_steps(new_trainer(device), epochs)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, SamebitsError) as error:
-            if tried == reference or isinstance(error, torch.OutOfMemoryError):
-                raise
             return f"the first steps failed on {name}: {first_sentence(error)}"
         if found != expected:
-            return f"the first steps gave other bits on {name} than in torch on the CPU"
-        if tried.device.type == "cuda":
-            log.info("checked %s: its first steps give the CPU's bits", name)
+            return f"the first steps gave other bits on {name} than on the CPU"
+        log.info("checked %s: its first steps give the CPU's bits", name)
         return None
 
+    _check_memory(architecture.widths, min(recipe.batch_size, len(train)), networks)
     with architecture.code.explained():
-        trainer = replace(reference, rows=len(train)).trainer(recipe, *sample)
+        trainer = new_trainer(CPU)
         weights = sum(parameter.numel() for parameter in trainer.model.parameters())
         # A convolution uses each weight at every pixel.
-        uses = 1 if isinstance(architecture, BuiltIn) else math.prod(architecture.inputs[1:])
+        uses = 1 if architecture.widths else math.prod(architecture.inputs[1:])
         with threads_for(step_size := weights * uses * recipe.batch_size):
             expected = _first_steps(trainer, epochs)
-            if is_exact and isinstance(trainer, MLPTrainer):
-                _refuse_unsafe_operations(architecture, trainer)
-            while is_exact and (problem := problem_of(engine)):
-                if engine == reference or problem_of(reference):
+            if is_exact and (device == CPU or (problem := problem_of_card())):
+                if _first_steps(new_trainer(CPU), epochs) != expected:
                     raise SamebitsError(
                         f"two runs of {architecture.code.shown} gave different weights. Look for a "
                         "generator with no seed, such as np.random.default_rng(), or for the time."
                     )
-                give_up(engine, f"{problem}. Please report it", config.device)
-                engine = next(candidates)
+                if device != CPU:
+                    give_up_card(config.device, f"{problem}. Please report it.")
+                    device = CPU
             rebuilt(architecture, trainer.model)
             _warn_if_rows_interact(architecture, trainer.model)
-            if isinstance(trainer, FileTrainer):
-                _warn_of_mistakes(trainer, sample[0])
+            _warn_of_mistakes(trainer, sample[0])
             log.info(
-                "training %s (%s weights), %s, on %s, torch %s, engine: %s",
-                *(architecture.name, f"{weights:,}", recipe.arithmetic),
-                *(describe_device(engine.device), torch.__version__),
-                "compiled" if engine.is_compiled else "torch",
+                "training %s (%s weights), %s, on %s, torch %s",
+                *("-".join(map(str, architecture.widths)) or architecture.name, f"{weights:,}"),
+                *(recipe.arithmetic, describe_device(device), torch.__version__),
             )
-    return replace(engine, step_size=step_size)
+    group.use_cards(device)
+    is_alone = is_exact and device == CPU and group.size == 1
+    return Plan(
+        device,
+        step_size,
+        is_alone and can_replay((trainer.model, trainer.built.hooks)),
+        Recordings(),
+    )
+
+
+def _check_memory(widths: tuple[int, ...], batch: int, networks: int) -> None:
+    """The MLP's size is known before it is built."""
+    count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    # A weight has a gradient, the optimizer's state, and copies to check, keep and save.
+    size = 40 * count + 24 * batch * sum(widths)
+    require_memory(size, f"a model of {count:,} weights", "Lower train.hidden or train.batch_size.")
+    fix = "Lower train.hidden or train.members."
+    require_memory(12 * networks * count, f"an ensemble of {networks}", fix)
 
 
 def _first_steps(trainer: Trainer, epochs: int) -> list[str]:
@@ -95,29 +124,19 @@ def _first_steps(trainer: Trainer, epochs: int) -> list[str]:
     found, diverged = [], ["diverged"]  # NaNs spread in no one way, and the loop will stop the run
     for epoch in range(epochs):
         loss = trainer.epoch(min(epoch, trainer.recipe.epochs - 1))
-        if not (loss.isfinite() and trainer.weights.isfinite().all()):
+        if not (math.isfinite(loss) and trainer.weights.isfinite().all()):
             return diverged
         found.append(digest({"loss": loss, **trainer.state()}))
     scores = trainer.validate()
     return [*found, repr(scores)] if all(map(math.isfinite, scores.values())) else diverged
 
 
-def _refuse_unsafe_operations(architecture: Architecture, trainer: MLPTrainer) -> None:
-    """The built-in MLP runs outside the exact mode, so an edit to it is checked here."""
-    x, *others = next(trainer.steps(0))
-    with strict():
-        architecture.build()
-        trainer.model.train()
-        trainer.gradients(x, *others)
-        trainer.model.eval()(x)
-
-
 @torch.no_grad()
-def _warn_of_mistakes(trainer: FileTrainer, few: Examples) -> None:
+def _warn_of_mistakes(trainer: Trainer, few: Examples) -> None:
     architecture, hooks = trainer.architecture, trainer.built.hooks
     for notice in ignored_methods(architecture.code, trainer.model):
         log.warning("%s", notice)
-    if isinstance(trainer.optimizer, OwnOptimizer) and trainer.optimizer.left_out:
+    if trainer.optimizer.left_out:
         names = ", ".join(trainer.optimizer.left_out[:6])
         log.warning("the optimizer does not hold %s, which will not be trained", names)
     x, y = next(iter(example_loader(few, _FEW_ROWS)))

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
 
+from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import Schema, validate
-from samebits.mlp.recipe import ArithmeticName, Recipe
-from samebits.project.catalog import BUILT_IN, model_path
+from samebits.project.catalog import MLP, model_path
 from samebits.project.settings import (
     COUNT,
     LISTED,
@@ -21,8 +21,10 @@ from samebits.project.settings import (
     Seed,
     Settings,
 )
+from samebits.train.recipe import ArithmeticName, Recipe
 
-MLP_ONLY = ("hidden", "dropout", "members", "bins", "blend")
+MLP_OPTIONS = ("hidden", "dropout")
+_ENSEMBLE = ("members", "bins", "blend")
 
 ClassName = Annotated[str, BeforeValidator(str)]
 Weight = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -37,17 +39,17 @@ class TrainSettings(Section):
         "auto", description="auto, cpu, cuda or mps"
     )
     arithmetic: ArithmeticName = Field(Recipe.arithmetic, description="exact or native")
-    edition: int = Field(1, ge=1, le=2, description="1 or 2")
-    model: Name = Field(BUILT_IN, description="mlp, or the name of a file in src/models")
+    edition: int = Field(EDITION, description="2")
+    model: Name = Field(MLP, description="the name of a file in src/models")
     options: dict[str, JsonValue] = Field(
         {}, description="names with values, as in -S ++train.options.width=32"
     )
     hidden: Annotated[list[Positive], LISTED] = Field(
-        list(Recipe.hidden),
+        [128, 128],
         description="a list of widths, such as [800, 800]; [] is a linear model",
     )
     dropout: Fraction | list[Fraction] = Field(
-        Recipe.dropout[0],
+        0.0,
         description="a rate from 0 to below 1, or a list with a rate for each layer",
     )
     members: int = Field(1, ge=1, le=100, description="a whole number from 1 to 100")
@@ -86,30 +88,33 @@ class TrainSettings(Section):
         """A dataset's `train.models.NAME` goes over its other defaults when NAME is trained."""
         defaults, given = dict(settings.defaults.get("train") or {}), settings.given("train")
         recipes = validate(_Recipes, {"models": defaults.pop("models", None) or {}}, "train.")
-        usual = defaults.get("model", BUILT_IN)
+        usual = defaults.get("model", MLP)
         name = given.get("model", usual)
         if name != usual:
             defaults.pop("options", None)
+        if name != MLP:  # a dataset's ensemble was chosen for it
+            defaults = {key: value for key, value in defaults.items() if key not in _ENSEMBLE}
         defaults |= recipes.models.get(str(name), {})
         chosen = super().of(replace(settings, defaults={"train": defaults}))
+        require_edition(chosen.edition)
         own = {key: value for key, value in chosen.options.items() if value is not None}
         inherited = defaults.get("options")
         options = inherited | own if isinstance(inherited, dict) else own
         return chosen.model_copy(update={"options": dict(sorted(options.items()))})
 
-    def model_file(self, given: Collection[str]) -> Path | None:
-        """None for the MLP. A `given` key that the model would ignore is an error."""
+    def model_file(self, given: Collection[str]) -> Path:
+        """A `given` key that the model would ignore is an error."""
         path = model_path(self.model)
-        if path is None and self.options:
-            raise SamebitsError(
-                f"train.options ({', '.join(self.options)}) are for a model in src/models, and "
-                "train.model is the built-in mlp. Name a model, or set train.options=null."
-            )
-        for key in MLP_ONLY:
-            if path and key in given:
+        for key in MLP_OPTIONS:
+            if self.model != MLP and key in given:
                 raise SamebitsError(
-                    f"train.{key} is for the built-in MLP, and train.model is {self.model}. Set "
+                    f"train.{key} is for the MLP, and train.model is {self.model}. Set "
                     f"train.{key}=null. Set a model's options with -S ++train.options.NAME=VALUE."
+                )
+            if self.model == MLP and key in self.options:
+                raise SamebitsError(
+                    f"train.options.{key} is not for the MLP, which takes train.{key}. "
+                    f"Remove it with -S '~train.options.{key}'."
                 )
         return path
 

@@ -8,11 +8,9 @@ from torch import Tensor
 
 from samebits.base.storage import atomic, write_versioned
 from samebits.data.arrays import canonical, write_npz
-from samebits.data.history import DIGESTS, SNAPSHOT_DIGEST, History
+from samebits.data.history import DIGESTS, SNAPSHOT_DIGEST, History, snapshot_prefix
 from samebits.mode import digest
 from samebits.train.checkpoint import as_arrays
-
-INITIAL = "initial.json"
 
 
 @dataclass(frozen=True)
@@ -20,6 +18,10 @@ class Snapshots:
     folder: Path | None  # None in a process that leaves the writing to another
     count: int
     most_epochs: int
+    member: str = ""  # of an ensemble
+
+    def name(self, ending: str) -> str:
+        return snapshot_prefix(self.member) + ending
 
     def epochs(self, last: int) -> list[int]:
         """Those of a run that ends with epoch `last`, as it may early."""
@@ -29,14 +31,14 @@ class Snapshots:
     def begin(self, state: Mapping[str, Tensor]) -> None:
         """The seed gives the initial state again, so its digest is enough."""
         if self.folder:
-            write_versioned(self.folder / INITIAL, {"sha256": digest(state)})
+            write_versioned(self.folder / self.name("initial.json"), {"sha256": digest(state)})
 
     def after_epoch(self, state: Mapping[str, Tensor], history: History, *, is_last: bool) -> None:
         if is_last or len(history) in self.epochs(self.most_epochs):
             history[-1][SNAPSHOT_DIGEST] = state_digest(state)
             if self.folder:
                 arrays = sorted(as_arrays(state, history).items())
-                with atomic(self.folder / f"{len(history)}.npz") as partial:
+                with atomic(self.folder / self.name(f"{len(history)}.npz")) as partial:
                     write_npz(partial, {name: canonical(values) for name, values in arrays})
 
 

@@ -7,20 +7,32 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import read_json
 from samebits.data.history import DIGEST, FALSE_SNAPSHOTS, SNAPSHOT_DIGEST, History
 from samebits.train import loop
-from samebits.train.checkpoint import Saved, read_state
+from samebits.train.checkpoint import LayoutError, Saved, read_state
 from samebits.train.progress import Report
 from samebits.train.snapshots import Snapshots, state_digest
+from samebits.train.trainer import Trainer
 
 
 def spot_check(
-    claimed: Path, new_trainer: Callable[[], loop.Trainer], snapshots: Snapshots, report: Report
-) -> tuple[loop.Trainer, loop.Outcome]:
+    claimed: Path, new_trainer: Callable[[], Trainer], snapshots: Snapshots, report: Report
+) -> tuple[Trainer, loop.Outcome]:
     """Writes the snapshot that ends each stretch. Returns the run as the last one has it.
 
     The audit then compares those snapshots, the model and the history with the claimed ones.
     """
-    job = read_json(claimed / "job.json")
-    last = _read(claimed, job["epochs"][-1])
+    try:
+        return _spot_check(claimed, new_trainer, snapshots, report)
+    except LayoutError as error:
+        raise _false(str(error)) from None
+
+
+def _spot_check(
+    claimed: Path, new_trainer: Callable[[], Trainer], snapshots: Snapshots, report: Report
+) -> tuple[Trainer, loop.Outcome]:
+    if not (path := claimed / snapshots.name("job.json")).exists():
+        raise _false(f"{snapshots.member or 'the network'} has none")
+    job = read_json(path)
+    last = _read(claimed, snapshots, job["epochs"][-1])
     history = last[1]
     if len(history) > snapshots.most_epochs or job["epochs"] != snapshots.epochs(len(history)):
         raise _false(f"they are of epochs {job['epochs']}, which the settings do not give")
@@ -31,14 +43,14 @@ def spot_check(
     if loop.weights_digest(trainer.weights) != history[outcome.kept_epoch - 1][DIGEST]:
         raise _false(f"the last does not hold the weights of epoch {outcome.kept_epoch}")
     for begin, end in job["stretches"]:
-        start = _read(claimed, begin, history) if begin else None
+        start = _read(claimed, snapshots, begin, history) if begin else None
         loop.train(new_trainer(), None, report, snapshots=snapshots, start=start, until=end)
     return trainer, outcome
 
 
-def _read(claimed: Path, epoch: int, whole: History | None = None) -> Saved:
+def _read(claimed: Path, snapshots: Snapshots, epoch: int, whole: History | None = None) -> Saved:
     try:
-        state, history = read_state(claimed / f"{epoch}.npz")
+        state, history = read_state(claimed / snapshots.name(f"{epoch}.npz"))
         is_true = len(history) == epoch and history[-1][SNAPSHOT_DIGEST] == state_digest(state)
     except Exception:  # a stranger's file can be anything
         raise _false(f"that of epoch {epoch} cannot be read") from None

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
@@ -13,10 +12,8 @@ from samebits.data.decoded import Decoded, read_rows
 from samebits.data.history import SPOT, History, write_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
-from samebits.nn.architecture import Ensembled
 from samebits.nn.saved import SavedModel
 from samebits.project.settings import Settings
-from samebits.train import loop
 from samebits.train.checkpoint import Checkpoints
 from samebits.train.config import TrainingData, resolve
 from samebits.train.devices import memory_explained, threads_for
@@ -24,10 +21,9 @@ from samebits.train.ensemble import fit_ensemble
 from samebits.train.group import Group, joined
 from samebits.train.launch import is_writer
 from samebits.train.preflight import preflight
-from samebits.train.progress import Reporter, epoch_reporter, silent_reporter
+from samebits.train.progress import epoch_reporter, silent_reporter
+from samebits.train.run import Run
 from samebits.train.settings import TrainSettings
-from samebits.train.snapshots import INITIAL, Snapshots
-from samebits.train.spot import spot_check
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +48,10 @@ def train(
     with joined(chosen.device) if chosen.shards > 1 else nullcontext(Group()) as group:
         checkpoints = Checkpoints(checkpoint_folder, group)
         is_shown = os.environ.get("LOCAL_RANK", "0") == "0"
-        model, history = fit(
-            data, settings, checkpoints, epoch_reporter if is_shown else silent_reporter
-        )
+        run = Run(checkpoints, epoch_reporter if is_shown else silent_reporter, group)
+        model, history = fit(data, settings, run)
         before_saving()
-        _publish_snapshots(model, len(history), checkpoints, results / "snapshots")
+        _publish_snapshots(run, checkpoints, results / "snapshots")
     if is_writer():
         model.save(results / "model")
         write_history(results / "history.csv", history)
@@ -64,61 +59,40 @@ def train(
         checkpoints.discard()
 
 
-def fit(
-    data: TrainingData,
-    settings: Settings,
-    checkpoints: Checkpoints | None = None,
-    reporter: Reporter = silent_reporter,
-) -> tuple[SavedModel, History]:
+def fit(data: TrainingData, settings: Settings, run: Run) -> tuple[SavedModel, History]:
     """Train a model in memory. The estimators call this too."""
-    config, group = resolve(settings, data), checkpoints.group if checkpoints else Group()
-    architecture, recipe = config.architecture, config.recipe
-    if group.size > 1 and "shards" not in architecture.settings:
+    config = resolve(settings, data)
+    architecture = config.architecture
+    if run.group.size > 1 and architecture.settings["shards"] == 1:
         raise SamebitsError("the dataset's train.shards cannot apply here. Use one process.")
     with memory_explained(architecture):
-        if isinstance(architecture, Ensembled):
-            return fit_ensemble(architecture, config, data, checkpoints, reporter)
-        train, val = data.examples(data.rows["train"]), data.examples(data.rows["val"])
-        engine = preflight(config, train, val)
-        group.use_cards(engine.device)
-        new_trainer = partial(engine.trainer, recipe, train, val, group=group)
-        with threads_for(engine.step_size), reporter(recipe.epochs, "") as report:
-            checkpoint = checkpoints.open(engine, recipe, train, val) if checkpoints else None
-            snapshots = None
-            if checkpoints and (count := architecture.settings.get("snapshots")):
-                folder = None if group.rank else checkpoints.snapshots
-                snapshots = Snapshots(folder, count, recipe.epochs)
-            trainer: loop.Trainer
-            if snapshots and SPOT in os.environ:
-                trainer, outcome = spot_check(
-                    Path(os.environ[SPOT]), new_trainer, snapshots, report
-                )
-            else:
-                trainer = new_trainer()
-                outcome = loop.train(trainer, checkpoint, report, snapshots=snapshots)
+        if architecture.is_ensemble:
+            return fit_ensemble(config, data, run)
+        rows = data.examples(data.rows["train"]), data.examples(data.rows["val"])
+        plan = preflight(config, *rows, run.group)
+        with threads_for(plan.step_size):
+            network, outcome = run.train(plan, architecture, config.recipe, rows)
     log.info("kept the weights of epoch %d of %d", outcome.kept_epoch, len(outcome.history))
     about = {"kept_epoch": outcome.kept_epoch}
-    return SavedModel(trainer.model, data.preprocessing, about, architecture), outcome.history
+    return SavedModel(network, data.preprocessing, about, architecture), outcome.history
 
 
-def _publish_snapshots(model: SavedModel, last: int, kept: Checkpoints, folder: Path) -> None:
-    """They lay beside the first process's checkpoint, where a killed run finds them again."""
-    group, settings, names = kept.group, model.architecture.settings, []
-    if count := settings.get("snapshots"):
-        names = group.broadcast(sorted(path.name for path in kept.snapshots.glob("*")))
-        wanted = {f"{n}.npz" for n in Snapshots(None, count, settings["epochs"]).epochs(last)}
-        if SPOT not in os.environ and not wanted <= set(names):
-            kept.discard()
-            raise SamebitsError(
-                "a snapshot from before the run was resumed has gone. Run it again."
-            )
-        names = [name for name in names if name in (INITIAL, *wanted)]
+def _publish_snapshots(run: Run, checkpoints: Checkpoints, folder: Path) -> None:
+    """They lay beside the first process's checkpoints, where a killed run finds them again."""
+    group, wanted = run.group, {}
+    for snapshots, last in run.snapshots if not run.group.rank else ():
+        endings = "initial.json", *(f"{epoch}.npz" for epoch in snapshots.epochs(last))
+        wanted |= {name: Path(str(snapshots.folder), name) for name in map(snapshots.name, endings)}
+    found = group.broadcast({name: path.exists() for name, path in sorted(wanted.items())})
+    if SPOT not in os.environ and not all(found.values()):
+        checkpoints.discard()
+        raise SamebitsError("a snapshot from before the run was resumed has gone. Run it again.")
     is_shared = any(group.gather(is_writer())[1:])
     with atomic_folder(folder) if is_writer() else nullcontext() as written:
-        if written and not names:  # DVC would warn of an empty folder
+        if written and not found:  # DVC would warn of an empty folder
             (written / "none.txt").write_bytes(b"train.snapshots is not set.\n")
-        for name in names:
-            content = b"" if group.rank else (kept.snapshots / name).read_bytes()
+        for name in filter(found.get, found):
+            content = b"" if group.rank else wanted[name].read_bytes()
             content = group.broadcast(content) if is_shared else content
             if written:
                 (written / name).write_bytes(content)

@@ -8,11 +8,10 @@ from pathlib import Path
 import torch
 
 from samebits.base.errors import SamebitsError
-from samebits.mlp.compiled import UnavailableError, trainer_class
 from samebits.mode.block import check_hooks
 from samebits.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
-from samebits.verify.probes import Probes, probes, training_probes
+from samebits.verify.probes import Probes, probes
 
 REFERENCE = Path(__file__).with_name("digests.json")
 
@@ -33,7 +32,7 @@ def _digests(found: Probes) -> Iterator[tuple[str, str]]:
 
 
 def verify() -> None:
-    """Check the CPU, every CUDA device that torch can use, and the compiled step."""
+    """Check the CPU, and every CUDA device that torch can use."""
     reference, faults = json.loads(REFERENCE.read_text()), []
     for name in ["cpu", *(f"cuda:{index}" for index in range(card_count()))]:
         device = torch.device(name)
@@ -47,15 +46,10 @@ def verify() -> None:
         faults.append(f"on torch {torch.__version__}, {failed} failed its check.")
     else:
         print("ok: the mode's hooks into torch work")
-    try:
-        compiled = _digests(training_probes(trainer_class()))
-        faults += _compare(compiled, reference, "the compiled step")
-    except UnavailableError as error:
-        print(f"not checked: the compiled step, because {error}.")
     if faults:
         raise SamebitsError(
             "\n".join(faults) + "\nIf the code is unchanged, `exact` does not hold on this "
-            "hardware: please report this output. After changing the model or the arithmetic, "
+            "hardware: please report this output. After changing the trainer, "
             "run `python -m samebits.verify --update`."
         )
 

@@ -4,7 +4,7 @@ They also pin what the mode leaves to torch: how it breaks a call down, its form
 gradients, its initialisers and its optimizers. Any of those may change in a new version.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -12,25 +12,19 @@ from torch import Tensor, nn, optim
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from samebits.mode import digest
-from samebits.mode.block import EDITIONS, quietly_exact
+from samebits.mode import digest, exact
 
 Probe = Callable[[torch.device], str]
 
 PROBES: dict[str, Probe] = {}
 
 
-def _probe(
-    name: str, compute: Callable[[torch.device], list[Tensor]], editions: Sequence[int] = EDITIONS
-) -> None:
-    def run(edition: int, device: torch.device) -> str:
-        with quietly_exact(1, edition):
+def _probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> None:
+    def run(device: torch.device) -> str:
+        with exact(1):
             return digest(dict(enumerate(compute(device))))[:16]
 
-    for edition in editions:
-        PROBES[f"mode: {name}" if edition == 1 else f"edition {edition}: {name}"] = partial(
-            run, edition
-        )
+    PROBES[f"edition 2: {name}"] = run
 
 
 def _differentiated(
@@ -276,7 +270,7 @@ _operations(
     lambda x, y: functional.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
 )
 _probe("optimizers", _optimizers)
-_probe("linear algebra, FFTs and half precision", _other_types, [2])
-_probe("several blocks, and kernels of other shapes", _several_blocks, [2])
+_probe("linear algebra, FFTs and half precision", _other_types)
+_probe("several blocks, and kernels of other shapes", _several_blocks)
 for _name, _body in _BODIES.items():
     _probe(f"training, {_name}", partial(_trained, _body))

@@ -25,9 +25,13 @@ class Spot:
     stretches: int
     checked: list[tuple[int, int]]  # from the end of one epoch to the end of another
     chance_to_miss: float  # one false stretch
+    networks: list[str]  # whose each of those is, in an ensemble
 
     def __str__(self) -> str:
-        epochs = ", ".join(f"{begin + 1} to {end}" for begin, end in self.checked)
+        epochs = ", ".join(
+            f"{begin + 1} to {end}" + (f" of {network}" if network else "")
+            for (begin, end), network in zip(self.checked, self.networks, strict=True)
+        )
         return (
             f"the other stages, the initial state, the saved weights, and epochs {epochs}: "
             f"{len(self.checked)} of {self.stretches} stretches. One false stretch would have been "

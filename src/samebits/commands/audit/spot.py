@@ -2,6 +2,8 @@
 
 import random
 import re
+from bisect import insort
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from samebits.commands.audit.pipeline import Output, Pipeline
 from samebits.commands.audit.stores import Stores, UnavailableError
 
 SNAPSHOTS = "results/snapshots"
+_SNAPSHOT = re.compile(r"([a-z]+_\d+\.)?([1-9]\d*)\.npz")
 
 
 class SpotCheck:
@@ -20,28 +23,42 @@ class SpotCheck:
         found = [output for output in outputs if output.name == SNAPSHOTS and output.claimed]
         try:
             self._files = stores.files(str(found[0].claimed)) if found else {}
-            epochs = sorted(int(n[:-4]) for n in self._files if re.fullmatch(r"[1-9]\d*\.npz", n))
+            # By the prefix of a network's files, which only those of an ensemble have.
+            epochs = defaultdict[str, list[int]](list)
+            for match in filter(None, map(_SNAPSHOT.fullmatch, self._files)):
+                insort(epochs[match[1] or ""], int(match[2]))
             if not epochs or any(stage.reads(found[0]) for stage in pipeline.stages):
                 raise SamebitsError(
                     "--spot needs a run with train.snapshots, which no later stage reads. "
                     "Leave it out, for a full audit."
                 )
+            every = [(prefix, pair) for prefix in epochs for pair in pairwise([0, *epochs[prefix]])]
             # From the auditor's own randomness, which the claimant cannot foresee.
-            drawn = random.SystemRandom().sample([*pairwise([0, *epochs])], min(count, len(epochs)))
-            self.spot = Spot(len(epochs), sorted(drawn), 1 - len(drawn) / len(epochs))
-            self.folder = folder
-            write_json(folder / "job.json", {"epochs": epochs, "stretches": self.spot.checked})
-            for name in {f"{epoch}.npz" for epoch in (epochs[-1], *dict(drawn)) if epoch}:
-                (folder / name).symlink_to(stores.get(self._files[name]))
+            self._drawn = sorted(random.SystemRandom().sample(every, min(count, len(every))))
+            self._prefixes, self.folder = list(epochs), folder
+            self.spot = Spot(
+                len(every),
+                [pair for _, pair in self._drawn],
+                1 - len(self._drawn) / len(every),
+                [prefix.removesuffix(".") for prefix, _ in self._drawn],
+            )
+            for prefix, own in epochs.items():
+                stretches = [pair for whose, pair in self._drawn if whose == prefix]
+                write_json(folder / f"{prefix}job.json", {"epochs": own, "stretches": stretches})
+                for name in {f"{prefix}{n}.npz" for n in (own[-1], *dict(stretches)) if n}:
+                    (folder / name).symlink_to(stores.get(self._files[name]))
         except UnavailableError as error:
             raise SamebitsError(
                 f"--spot needs {SNAPSHOTS}: {error}. Have its owner `dvc push` it."
             ) from None
 
     def differences(self, output: Output) -> list[Difference]:
-        claims = {"initial.json": "the initial state is not the claimed one"} | {
-            f"{end}.npz": f"epochs {begin + 1} to {end} do not lead to the claimed snapshot"
-            for begin, end in self.spot.checked
+        claims = {
+            f"{p}initial.json": "the initial state is not the claimed one" for p in self._prefixes
+        }
+        claims |= {
+            f"{prefix}{end}.npz": f"epochs {begin + 1} to {end} do not lead to the claimed snapshot"
+            for prefix, (begin, end) in self._drawn
         }
         return [
             Difference(f"{SNAPSHOTS}/{name}", [why])

@@ -15,7 +15,6 @@ from samebits.api.model import load_model
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic
 from samebits.data.preprocessing import Column, Preprocessing
-from samebits.mlp.layers import Linear
 from samebits.nn.batches import PixelScaler
 from samebits.nn.saved import SavedModel
 
@@ -89,9 +88,6 @@ class _Portable(nn.Module):
     def __init__(self, saved: SavedModel) -> None:
         super().__init__()
         fitted, self.network = saved.preprocessing, saved.network
-        for layer in self.network.modules():
-            if isinstance(layer, Linear):
-                layer.arithmetic = "native"
         self.classifies, self.outputs = fitted.kind.has_classes, fitted.outputs
         self.encode = (
             PixelScaler(fitted.pixels)

@@ -22,7 +22,7 @@ _USUAL = [((3, 224, 224), 10, 0), ((3, 32, 32), 10, 0), ((32,), 2, 100), ((1, 16
 
 def pin(project: Path, name: str) -> str:
     path, folder = model_path(name), project / PRETRAINED / name
-    if path is None or not path.is_relative_to(project):
+    if not path.is_relative_to(project):
         raise SamebitsError(f"there is no {MODELS / name}.py to pin. Name a model's file.")
     (project / ".samebits").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch, chdir(project):

@@ -12,7 +12,7 @@ from samebits.api.raw_inputs import Inputs, prepare
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import atomic
 from samebits.commands.spreadsheet import write_csv
-from samebits.mlp import on_grid
+from samebits.nn.losses import probabilities
 from samebits.readers.tables.typed import as_text
 
 
@@ -53,7 +53,7 @@ def _predictions(model: TrainedModel, inputs: Inputs) -> Iterator[tuple[str, Any
         yield "prediction" if predicted.shape[1] == 1 else f"prediction_{place}", values
     if model.classes:
         names = (f"probability_{name}" for name in model.classes)
-        yield from zip(names, on_grid.softmax(outputs).numpy().T, strict=True)
+        yield from zip(names, probabilities(outputs).T, strict=True)
 
 
 def _kept(inputs: Inputs, name: str) -> tuple[str, list[str]]:

@@ -23,7 +23,7 @@ from samebits.evaluate.measures import MEASURES
 from samebits.evaluate.pitfalls import pitfalls
 from samebits.evaluate.scoring import true_values
 from samebits.evaluate.verdict import verdict
-from samebits.project.catalog import BUILT_IN
+from samebits.project.catalog import MLP
 
 _MOST_CLASSES_SHOWN = 30
 _DIGESTED = (
@@ -41,7 +41,7 @@ def write_report(project: Path, output: Path) -> None:
     rows, use = read_splits(filtered), RowUse.read(filtered)
     model = read_versioned(results / "model/model.json")
     metrics = read_json(results / "metrics.json")
-    label = "this MLP" if model["settings"].get("model", BUILT_IN) == BUILT_IN else "this model"
+    label = "this MLP" if model["settings"].get("model", MLP) == MLP else "this model"
     splits = [name for name in ("val", "test") if name in metrics]
     others, baseline_rows = baselines(decoded, filtered, model["settings"], splits)
     commands, uncommitted = provenance.reproduction(project)

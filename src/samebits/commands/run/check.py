@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from samebits.base.edition import require_edition
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import check_version, file_digest, read_json, read_versioned
 from samebits.commands.run.launch import Job
@@ -57,6 +58,7 @@ def _read(path: Path) -> Receipt:
     texts = [*receipt["command"], *receipt["created"]] if is_whole and receipt["command"] else [0]
     if not all(isinstance(text, str) for text in texts):
         raise SamebitsError(f"{path} is not a receipt, or is damaged. {fix}")
+    require_edition(receipt["edition"])
     return receipt
 
 
@@ -119,7 +121,7 @@ class _Rerun:
         scratch.mkdir()
         self.arguments, self._folder, self._scratch = (path, claimed, folder), folder, scratch
         own = scratch / "receipt.json"
-        job = Job(claimed["command"], claimed["seed"], claimed["edition"], str(own), str(path))
+        job = Job(claimed["command"], claimed["seed"], str(own), str(path))
         arguments, environment = job.invocation()
         done = subprocess.run(arguments, env=environment, cwd=folder, stdout=sys.stderr)
         if done.returncode or not own.exists():

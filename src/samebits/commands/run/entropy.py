@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.dvc_tools.watching import wrap
 
 _MACHINERY = ("random", "numpy", "samebits")

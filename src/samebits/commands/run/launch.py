@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError, explained
 
 
@@ -15,7 +16,6 @@ from samebits.base.errors import SamebitsError, explained
 class Job:
     command: list[str]  # what would follow `python`
     seed: int
-    edition: int
     receipt: str | None = None  # to write
     claimed: str | None = None  # the receipt that is being checked
 
@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--seed", type=int, metavar="N", help="of every generator; 0 by default")
-    add("--edition", type=int, choices=(1, 2), metavar="N", help="of the mode; 2 by default")
+    add("--edition", type=int, metavar="N", help="refuse to run in any other edition than this")
     add("--receipt", metavar="FILE", help="record the run's files and steps here")
     add("--check", metavar="FILE", help="run this receipt again: 0 is a match, 1 a mismatch")
     add("-m", action="store_true", help="run a module, as `python -m` does")
@@ -57,6 +57,7 @@ def main(arguments: list[str]) -> NoReturn:
     if not command:
         parser.error("name a script, or a module with -m")
     with explained():
+        require_edition(EDITION if given.edition is None else given.edition)
         if not given.m and not os.path.isfile(command[0]):
             raise SamebitsError(
                 f"{command[0]} is not a file. Give the script in place of `python SCRIPT`, or a "
@@ -70,7 +71,7 @@ def main(arguments: list[str]) -> NoReturn:
                 "--receipt, and check the run as a DVC stage, with `samebits audit`."
             )
         receipt = None if given.receipt is None else _writable(Path(given.receipt))
-        job = Job(["-m"] * given.m + command, seed, given.edition or 2, receipt)
+        job = Job(["-m"] * given.m + command, seed, receipt)
         os.execve(sys.executable, *job.invocation())  # so signals and the exit status need no help
 
 

@@ -40,7 +40,7 @@ def main() -> None:
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
         journal = new_journal(job) if job.receipt else None
-        closing = _enter(job.seed, job.edition, journal)
+        closing = _enter(job.seed, journal)
         recording = closing.enter_context(Recording(job, journal)) if journal else None
     log.warning(_LIMITS)
     sys.path.insert(0, os.getcwd() if is_module else str(Path(job.command[0]).resolve().parent))
@@ -76,7 +76,7 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
-def _enter(seed: int, edition: int, journal: Journal | None) -> ExitStack:
+def _enter(seed: int, journal: Journal | None) -> ExitStack:
     """Returns what is closed at exit, after the script's own threads and exit handlers."""
     closing, owner = ExitStack(), os.getpid()
     atexit.register(lambda: closing.close() if os.getpid() == owner else None)
@@ -87,7 +87,7 @@ def _enter(seed: int, edition: int, journal: Journal | None) -> ExitStack:
     from samebits.commands.run import entropy
     from samebits.mode import exact, loading, scope, workers
 
-    closing.enter_context(exact(seed, edition))
+    closing.enter_context(exact(seed))
     workers.SPAWNED_IN.extend(filter(None, [scope.own_block()]))
     loading.OTHER_SOURCES.append(entropy.source)
     entropy.take_over(seed)
@@ -95,7 +95,7 @@ def _enter(seed: int, edition: int, journal: Journal | None) -> ExitStack:
 
     def prepared(original: Any, name: str) -> dict[str, Any]:
         own_seed = entropy.derived(seed, "process", next(spawned))
-        return {**original(name), "samebits": _Entry(own_seed, edition, journal)}
+        return {**original(name), "samebits": _Entry(own_seed, journal)}
 
     wrap(multiprocessing.spawn, "get_preparation_data", prepared)
     return closing

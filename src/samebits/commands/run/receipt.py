@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from samebits import __version__
 from samebits.base.cache import cache_folder
+from samebits.base.edition import EDITION
 from samebits.base.storage import file_digest, read_versioned, write_versioned
 from samebits.commands.run.journal import Journal
 from samebits.commands.run.launch import Job
@@ -103,7 +104,7 @@ class Recording:
                 "command": job.command,
                 "folder": os.path.relpath(journal.start, os.path.dirname(self._job.receipt)),
                 "seed": job.seed,
-                "edition": job.edition,
+                "edition": EDITION,
                 "versions": _versions(journal),
                 "inputs": inputs,
                 "outputs": {name: x for name, x in outputs.items() if x != inputs.get(name)},

@@ -17,7 +17,7 @@ from importlib import import_module
 
 _PRELOADED = (
     *("stages", "torch", "samebits.project.stage", "samebits.api.checking"),
-    *("samebits.train.stage", "samebits.mlp.compiled.trainer", "samebits.evaluate.stage"),
+    *("samebits.train.stage", "samebits.evaluate.stage"),
 )
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode.calls.table import replaces
-from samebits.mode.numerics.basic import wide
+from samebits.mode.numerics.basic import floating
 from samebits.mode.numerics.exponential import LN10
 from samebits.mode.rules.lu import are_vectors
 
@@ -23,7 +23,7 @@ def cumprod(input: Tensor, dim: int | None = None, **options: Any) -> Tensor:
         with torch._C.DisableTorchFunction():
             return torch.cumprod(input, dim, **options)
     x = input.to(options.get("dtype") or input.dtype)
-    result, size, stride = wide(x), x.size(dim), 1
+    result, size, stride = floating(x), x.size(dim), 1
     while stride < size:
         later = result.narrow(dim, 0, size - stride) * result.narrow(dim, stride, size - stride)
         result = torch.cat([result.narrow(dim, 0, stride), later], dim)

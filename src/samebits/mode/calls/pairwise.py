@@ -1,4 +1,4 @@
-"""Attention and distances, as their definitions read. Edition 2 has leaner ways to their bits."""
+"""Attention and distances, as their definitions read. rules/ has leaner ways to their bits."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from torch.nn import functional
 from samebits.mode.calls.layers import dropout
 from samebits.mode.calls.table import replaces
 from samebits.mode.half import rounding_once
-from samebits.mode.scope import edition
 
 _OWN = torch.ops.samebits  # declared in rules/pairwise.py
 
@@ -42,11 +41,7 @@ class _Lean(torch.autograd.Function):
 
 def _stacks_for_lean(*tensors: Tensor) -> list[Tensor] | None:
     """With their leading axes broadcast, or None if the definition itself must run."""
-    if (
-        edition() == 1
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    ):
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return None
     first = tensors[0]
     if not first.is_floating_point() or first.is_meta:
@@ -133,6 +128,4 @@ def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
 @replaces(torch.pdist)
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     first, second = torch.triu_indices(len(input), len(input), 1, device=input.device)
-    if edition() > 1:
-        return cdist(input, input, p)[first, second]
-    return torch.linalg.vector_norm(input[first] - input[second], p, -1)
+    return cdist(input, input, p)[first, second]

@@ -1,4 +1,4 @@
-"""Edition 2's kernels. Each equals `mode/definition.py`, whatever its tiles and threads.
+"""The kernels. Each equals `mode/definition.py`, whatever its tiles and threads.
 
 tracing.py, lowering.py   an elementwise function in torch becomes a graph
 loops.py                  runs a graph over tensors, and stores or sums its values
@@ -11,7 +11,7 @@ from samebits.mode import definition
 from samebits.mode.kernels.contractions import contract, copy, scattered_total
 from samebits.mode.kernels.graph import Positions
 from samebits.mode.kernels.interface import SLACK
-from samebits.mode.kernels.loops import block_totals, fused, identity
+from samebits.mode.kernels.loops import block_totals, fused, identity, stream_key
 from samebits.mode.kernels.tracing import by_definition, primitive
 
 fma = fused(primitive("fma", definition.fma))
@@ -28,4 +28,5 @@ __all__ = [
     "identity",
     "primitive",
     "scattered_total",
+    "stream_key",
 ]

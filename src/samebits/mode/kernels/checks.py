@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.arithmetic.portable import streams
+from samebits.base import streams
 from samebits.mode import definition
 from samebits.mode.definition import BLOCK, Axis, Contraction
 from samebits.mode.kernels.devices import backend_for
@@ -41,7 +41,7 @@ def _compare(what: str, found: Tensor, expected: Tensor) -> None:
     if not (is_same | (ours.isnan() & expected.isnan())).all():
         raise UnsupportedError(
             f"on {found.device}, the kernel for {what} gave other bits than its definition. Use "
-            "another device or edition=1, and report this with the device's name"
+            "another device, and report this with the device's name"
         )
 
 
@@ -103,32 +103,37 @@ def _moved(x: Tensor, device: torch.device) -> Tensor:
     return memory.to(device).as_strided(x.shape, x.stride())
 
 
-_ROWS, _COLUMNS, _TERMS = 9, 11, BLOCK + 3
+_ROWS, _COLUMNS, _TERMS = 9, 19, BLOCK + 11
 
 
 @cache
 def _product_case(dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     a, b = _numbers(0, dtype, _ROWS, _TERMS), _numbers(1, dtype, _TERMS, _COLUMNS)
     a[0] *= torch.finfo(dtype).tiny / 64
-    a[1], a[2, 5], b[7, 3], b[BLOCK, 9] = -0.0, math.inf, math.nan, -math.inf
+    a[1], a[2, 5], a[3, ::2], b[BLOCK, 3], b[BLOCK + 1, 9] = -0.0, math.inf, 0, math.nan, -math.inf
     return a, b, definition.product(a, b)
 
 
 @cache
 @by_definition()
 def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
-    """Each column of `b` meets its own copy of `a`, which suits every kernel."""
+    """Each column of `b` meets its own copy of `a`, which suits every kernel for many rows."""
     a, b, expected = _product_case(dtype)
-    copies = torch.cat([a.flatten().repeat_interleave(_COLUMNS), a.new_zeros(SLACK)]).to(device)
-    for pair in (b, expected), (b.T.contiguous().T, expected.T.contiguous().T):
-        right, out = pair[0].to(device), torch.zeros_like(pair[1]).to(device)
+    is_transposed = getattr(kernel, "is_transposed", None)  # only a kernel for one row says
+    height, copies = (_ROWS, _COLUMNS) if is_transposed is None else (1, 1)
+    left = torch.cat([a.flatten().repeat_interleave(copies), a.new_zeros(SLACK)]).to(device)
+    for is_turned in (False, True) if is_transposed is None else [is_transposed]:
+        right = (b.T.contiguous().T if is_turned else b).to(device)
+        layout = expected.T.contiguous().T if is_turned and height > 1 else expected
+        out = torch.zeros_like(layout).to(device)
         columns = (Axis(_COLUMNS, 0, right.stride(1), out.stride(1)),)
-        rows = (Axis(_ROWS, _TERMS * _COLUMNS, 0, out.stride(0)),)
-        how = Contraction((), rows, columns, (Axis(_TERMS, _COLUMNS, right.stride(0)),))
+        rows = (Axis(_ROWS, _TERMS * copies, 0, out.stride(0)),) if height > 1 else ()
+        how = Contraction((), rows, columns, (Axis(_TERMS, copies, right.stride(0)),))
         plan = backend_for(device).product(
             how, dtype, device, may_split=False, has_slack=True, kernel=kernel
         )
-        plan.launch(copies.data_ptr(), right.data_ptr(), out.data_ptr())
+        for row in range(0, _ROWS, height):
+            plan.launch(left[row * _TERMS :].data_ptr(), right.data_ptr(), out[row].data_ptr())
         _compare("products", out, expected)
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 from samebits.mode import definition
 from samebits.mode.definition import Contraction, extent
 from samebits.mode.kernels import checks
-from samebits.mode.kernels.devices import backend_for
+from samebits.mode.kernels.devices import backend_for, launch
 from samebits.mode.kernels.interface import Product, merged
 from samebits.mode.kernels.tracing import STATE
+from samebits.mode.scope import THREAD
 
 
 def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor, has_slack: bool = False) -> None:
@@ -23,9 +24,15 @@ def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor, has_slack: boo
     if STATE.is_plain:
         return definition.contract(how, a, b, out)
     size = out.numel() if out.is_contiguous() else 0
-    plan = _plan(how, size, has_slack, out.dtype, device, torch.get_num_threads())
+    nonzero = THREAD.recorder.nonzero(a, b) if THREAD.recorder else (1, 1)
+    plan = _plan(how, size, has_slack, nonzero, out.dtype, device, torch.get_num_threads())
     parts = out if plan.parts == 1 else out.new_empty(plan.parts, size)
-    plan.launch(a.data_ptr(), b.data_ptr(), parts.data_ptr())
+    reads = [a, b] if extent(how.batch + how.rows + how.columns) == out.numel() else [a, b, parts]
+    launch(
+        lambda a, b, *out: plan.launch(a.data_ptr(), b.data_ptr(), out[0].data_ptr()),
+        reads,
+        [parts],
+    )
     if parts is not out:
         first = torch.zeros(plan.parts, dtype=torch.int64, device=device)
         _scatter(parts, first, out.view(1, size).zero_())
@@ -36,6 +43,7 @@ def _plan(
     how: Contraction,
     size: int,
     has_slack: bool,
+    nonzero: tuple[float, float],
     dtype: torch.dtype,
     device: torch.device,
     threads: int,
@@ -47,6 +55,7 @@ def _plan(
         device,
         may_split=extent(batch + rows + columns) == size,
         has_slack=has_slack,
+        nonzero=nonzero,
     )
     checks.product(plan.kernel, dtype, device)
     return plan
@@ -63,7 +72,8 @@ def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 def _scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
     checks.scatter(out.dtype, out.device)
-    backend_for(out.device).scatter(values, index, out)
+    add = backend_for(out.device).scatter
+    launch(lambda values, index, _, out: add(values, index, out), [values, index, out], [out])
 
 
 def copy(source: Tensor, target: Tensor) -> None:
@@ -71,4 +81,4 @@ def copy(source: Tensor, target: Tensor) -> None:
     if STATE.is_plain:
         target.copy_(source)
     else:
-        backend_for(target.device).copy(source, target)
+        launch(backend_for(target.device).copy, [source], [target])

@@ -68,8 +68,12 @@ class Backend(Protocol):
         may_split: bool,
         has_slack: bool,
         kernel: object = None,
+        nonzero: tuple[float, float] = (1, 1),
     ) -> Product:
-        """With `kernel`, that of an earlier `Product` is used, and not the best."""
+        """With `kernel`, that of an earlier `Product` is used, and not the best.
+
+        `nonzero` has the likely shares of such values in `a` and `b`, which bear on speed alone.
+        """
 
     def scatter(self, values: Tensor, index: Tensor, out: Tensor) -> None:
         """`definition.scattered_total` into zeros. All are contiguous, and no index is outside."""

@@ -10,11 +10,11 @@ from torch import Tensor
 from samebits.mode import definition
 from samebits.mode.definition import BLOCK
 from samebits.mode.kernels import checks
-from samebits.mode.kernels.devices import backend_for
-from samebits.mode.kernels.graph import Graph, Operand, Positions
+from samebits.mode.kernels.devices import backend_for, launch
+from samebits.mode.kernels.graph import Graph, Node, Operand, Positions, graph
 from samebits.mode.kernels.interface import Launch, Loop, LoopKernel, loop_kernel
 from samebits.mode.kernels.tracing import STATE, Trace, trace
-from samebits.mode.scope import edition
+from samebits.mode.scope import THREAD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Layout = tuple[torch.Size, tuple[int, ...], bool]  # shape, strides, and whether it is in memory
@@ -26,7 +26,7 @@ _CPU = torch.device("cpu")
 
 
 def fused(function: Function) -> Function:
-    """An elementwise `function`, which edition 2 runs as one kernel, with the same bits.
+    """An elementwise `function`, run as one kernel, with the same bits.
 
     Its results have the shape to which all its tensors broadcast. It may overwrite one of that
     shape. A call that no kernel can make, such as one on int8, is left to torch.
@@ -34,7 +34,7 @@ def fused(function: Function) -> Function:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if edition() > 1 and not STATE.is_plain:
+        if not STATE.is_plain:
             found = _launched(function, args, kwargs, None)
             if found is not None:
                 return found
@@ -79,11 +79,36 @@ def _in_memory(args: Sequence[Any]) -> Sequence[Any]:
     return [arg.tensor(device) if type(arg) is Positions else arg for arg in args]
 
 
+def stream_key(stream: int, like: Tensor) -> Tensor:
+    """A draw's key. As a tensor, it traces nothing anew, and a replay can put another there."""
+    if THREAD.recorder:
+        return THREAD.recorder.key(stream)
+    return like.new_full((), stream, dtype=torch.int64)
+
+
+def traced(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Trace | None:
+    """None if no kernel can make the call."""
+    key: list[Any] = [function, torch.get_default_dtype(), (kwargs and repr(kwargs)) or None]
+    for arg in args:
+        is_operand = isinstance(arg, Tensor) or type(arg) is Positions
+        # `repr` tells 0.0 from -0.0, and 1 from 1.0.
+        key.append((arg.dtype, not arg.shape) if is_operand else repr(arg))
+    try:
+        return _TRACES[tuple(key)]
+    except KeyError:
+        if len(_TRACES) > _CACHED:
+            _TRACES.clear()
+        return _TRACES.setdefault(tuple(key), trace(partial(function, **kwargs), args))
+
+
 def _launched(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], span: Span | None
 ) -> Any:
     """This is on the path of nearly every operation, so all that can be is looked up."""
-    key: list[Any] = [function, torch.get_default_dtype(), (kwargs and repr(kwargs)) or None]
+    if kwargs and any(isinstance(option, Tensor) for option in kwargs.values()):
+        return None
     operands: list[Operand] = []
     layouts, device = [], _CPU
     for arg in args:
@@ -91,35 +116,55 @@ def _launched(
             if is_tensor and not arg.is_cpu:  # type: ignore[union-attr]
                 device = arg.device  # type: ignore[union-attr]
             operands.append(arg)
-            layouts.append((shape := arg.shape, arg.stride(), is_tensor))
-            key.append((arg.dtype, not shape))
-        else:
-            key.append(repr(arg))  # which tells 0.0 from -0.0, and 1 from 1.0
-    try:
-        traced = _TRACES[tuple(key)]
-    except KeyError:
-        if any(isinstance(option, Tensor) for option in kwargs.values()):
-            return None
-        if len(_TRACES) > _CACHED:
-            _TRACES.clear()
-        traced = _TRACES[tuple(key)] = trace(partial(function, **kwargs), args)
-    if traced is None or (device is not _CPU and not _gather(operands, traced, device)):
+            layouts.append((arg.shape, arg.stride(), is_tensor))
+    found = traced(function, args, kwargs)
+    if found is None or (device is not _CPU and not _gather(operands, found, device)):
         return None
-    threads = torch.get_num_threads()
-    plan = _plan(traced.graph, traced.targets, tuple(layouts), span, device, threads)
+    plan = _plan(found.graph, found.targets, tuple(layouts), span, device, torch.get_num_threads())
     if plan is None:
         return None
     if (plan.kernel, device) not in checks.PASSED:
-        checks.loops(plan.kernel, device, traced, partial(function, **kwargs), args)
+        checks.loops(plan.kernel, device, found, partial(function, **kwargs), args)
     outputs = [
         torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=device)
         if target is None
         else operands[target]
         for target, dtype in plan.outputs
     ]
-    plan.launch(*[x.data_ptr() for x in operands + outputs], *traced.constants)
-    returned = traced.returned
+    if span:
+        launch(partial(_run, plan.launch, found.constants), operands, outputs)
+    else:
+        if THREAD.recorder:
+            THREAD.recorder.map(found, operands, outputs)
+        _run(plan.launch, found.constants, *operands, *outputs)
+    returned = found.returned
     return outputs[returned] if isinstance(returned, int) else tuple(outputs[i] for i in returned)
+
+
+def _run(kernel: Launch, constants: Sequence[int], *operands: Operand) -> None:
+    kernel(*[x.data_ptr() for x in operands], *constants)
+
+
+def bound(
+    whole: Graph, constants: Sequence[int], reads: list[Operand], writes: list[Tensor]
+) -> Callable[[], None]:
+    """A function that stores the graph's values for `reads` in `writes`, which have one shape."""
+    operands = [*reads, *writes]  # to the kernel, it overwrites inputs that it never reads
+    inputs = tuple(Node("input", x.dtype, (), place) for place, x in enumerate(operands))
+
+    def moved(places: Sequence[int]) -> tuple[int, ...]:
+        return tuple(place + len(writes) * (place >= len(reads)) for place in places)
+
+    others = tuple(node._replace(sources=moved(node.sources)) for node in whole.nodes[len(reads) :])
+    layouts = tuple((x.shape, x.stride(), isinstance(x, Tensor)) for x in operands)
+    plan = _plan(
+        graph(inputs + others, moved(whole.outputs)),
+        tuple(range(len(reads), len(operands))),
+        *(layouts, None, writes[0].device, torch.get_num_threads()),
+    )
+    if plan is None:
+        raise RuntimeError("it writes to a tensor whose elements share memory")
+    return partial(_run, plan.launch, constants, *operands, *writes)
 
 
 def _gather(operands: list[Operand], traced: Trace, device: torch.device) -> bool:

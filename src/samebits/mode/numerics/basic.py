@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce, wraps
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from samebits.mode.kernels import fma, fused, primitive
-from samebits.mode.scope import edition
 
 Function = Callable[[Tensor], Tensor]
 
@@ -17,7 +16,6 @@ LN2 = 0.6931471805599453
 ROOT_HALF = 0.7071067811865476
 
 _EXPONENT_FIELD = 0x7FF << 52
-_CACHED_ELEMENTS = 1 << 16
 
 
 def floating(x: Tensor) -> Tensor:
@@ -25,38 +23,9 @@ def floating(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
-def wide(x: Tensor) -> Tensor:
-    """`x` in the type for steps that need care: float64 in edition 1, and its own in edition 2."""
-    return x.double() if edition() == 1 else floating(x)
-
-
-def is_single(x: Tensor) -> bool:
-    """Whether `x` is to be worked on in float32 alone."""
-    return x.dtype == torch.float32 and edition() > 1
-
-
 def divide(x: Tensor, divisor: float) -> Tensor:
     """A true division. Given a plain number, CUDA would multiply by its reciprocal."""
     return x / x.new_full((), divisor)
-
-
-def in_blocks(function: Function) -> Function:
-    """An elementwise `function` of many passes, on pieces that stay in cache, or as one kernel."""
-    as_kernel = fused(function)
-
-    @wraps(function)
-    def blockwise(x: Tensor) -> Tensor:
-        if edition() > 1:
-            return as_kernel(x)
-        if x.numel() <= 2 * _CACHED_ELEMENTS or not x.is_contiguous() or not x.is_cpu:
-            return function(x)
-        result = torch.empty_like(x)
-        sources, targets = (whole.view(-1).split(_CACHED_ELEMENTS) for whole in (x, result))
-        for source, target in zip(sources, targets, strict=True):
-            target.copy_(function(source))
-        return result
-
-    return blockwise
 
 
 @lru_cache(maxsize=256)
@@ -66,21 +35,14 @@ def constants(dtype: torch.dtype, *values: float) -> tuple[Tensor, ...]:
 
 
 def polynomial(x: Tensor, coefficients: tuple[float, ...]) -> Tensor:
-    """Horner's rule, lowest power first, with fused multiply-adds in edition 2's float32."""
+    """Horner's rule, lowest power first, with fused multiply-adds in float32."""
     first, *middle, last = constants(x.dtype, *coefficients)
-    if is_single(x):
+    if x.dtype == torch.float32:
         return reduce(lambda so_far, term: fma(so_far, x, term), [*reversed(middle), first], last)
     result = x * last
     for coefficient in reversed(middle):
         result.add_(coefficient).mul_(x)
     return result.add_(first)
-
-
-def peak(x: Tensor, dim: int | None = None) -> Tensor:
-    """The largest magnitude in `x`, or along `dim`, which is kept. NaN counts as the largest."""
-    # The bits of magnitudes are ordered as their values are, and integers compare faster.
-    bits = x.abs().view(torch.int32 if x.dtype == torch.float32 else torch.int64)
-    return (bits.amax() if dim is None else bits.amax(dim, keepdim=True)).view(x.dtype)
 
 
 def binade(magnitudes: Tensor) -> Tensor:

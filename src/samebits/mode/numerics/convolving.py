@@ -1,4 +1,4 @@
-"""Convolutions and their gradients. In edition 2 each is a product of windows, read in place."""
+"""Convolutions and their gradients. Each is a product of windows, read in place."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,9 +9,7 @@ from torch import Tensor
 
 from samebits.mode import kernels
 from samebits.mode.definition import Axis, Contraction
-from samebits.mode.numerics.grid import convolving as grid
 from samebits.mode.numerics.windows import Window
-from samebits.mode.scope import edition
 
 Sizes = Sequence[int]
 
@@ -21,8 +19,6 @@ def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
     shape = len(x), len(weight), *window.positions(window.padded(x.shape[2:]))
     if x.numel() == 0 or weight.numel() == 0:
         return x.new_zeros(shape)
-    if edition() == 1:
-        return grid.correlate(x, weight, window, groups)
     images = _Images.of(x, groups, len(weight), window.padding, window.padding)
     result = x.new_empty(shape)
     if any(y.movedim(1, -1).is_contiguous() and not y.is_contiguous() for y in (x, weight)):
@@ -36,8 +32,6 @@ def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Ten
     shape = grad.shape[1], x.shape[1] // groups, *window.kernel
     if x.numel() == 0 or grad.numel() == 0:
         return x.new_zeros(shape)
-    if edition() == 1:
-        return grid.weight_gradient(x, grad, window, groups)
     images, result = (
         _Images.of(x, groups, shape[0], window.padding, window.padding),
         x.new_empty(shape),
@@ -59,8 +53,6 @@ def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes)
     depth, shape = weight.shape[1], (len(x), weight.shape[1] * groups, *space)
     if x.numel() == 0 or weight.numel() == 0:
         return x.new_zeros(shape)
-    if edition() == 1:
-        return grid.spread(x, weight, window, groups, space)
     axes = window.kernel, window.stride, window.padding, window.dilation
     phases = list(map(_phases, space, *axes))
     is_covered = all(sum(p.pixels for p in own) == n for own, n in zip(phases, space, strict=True))

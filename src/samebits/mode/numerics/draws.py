@@ -1,36 +1,26 @@
 """Random tensors from the integer streams. Element i, in row-major order, reads position i.
 
-Floats come in float64, except that edition 2 gives float32 for a float32 tensor.
+Floats come in float32 for a float32 tensor, and otherwise in float64.
 """
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.arithmetic.portable import streams
-from samebits.mode.kernels import Positions, fused
+from samebits.base import streams
+from samebits.mode.kernels import Positions, fused, stream_key
 from samebits.mode.numerics import single
-from samebits.mode.numerics.basic import is_single, sqrt, whole_power
+from samebits.mode.numerics.basic import sqrt, whole_power
 from samebits.mode.numerics.exponential import exp, log
 from samebits.mode.numerics.trigonometric import sin_cos
-from samebits.mode.scope import edition
 
-_CPU_BLOCK = 1 << 15
-
-
-def _drawn(
-    stream: int, n: int, device: torch.device, convert: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """`convert` of the first `n` draws, made in pieces that stay in a CPU's cache."""
-    block = _CPU_BLOCK if device.type == "cpu" else max(n, 1)
-    parts = [
-        convert(streams.draws(stream, torch.arange(start, min(start + block, n), device=device)))
-        for start in range(0, max(n, 1), block)
-    ]
-    return torch.cat(parts) if parts[1:] else parts[0]
+# Set while a model of release 0.2's arithmetic is opened or run. What it draws as it is built, such
+# as random features, is not among its weights, so it must draw what it drew then.
+AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
 @fused
@@ -45,8 +35,8 @@ def _each(
     *args: Any,
     places: Positions | None = None,
 ) -> Tensor:
-    """`convert` of each element's draw, in one kernel. As a tensor, the key traces nothing anew."""
-    key = like.new_full((), stream, dtype=torch.int64)
+    """`convert` of each element's draw, in one kernel."""
+    key = stream_key(stream, like)
     return _converted(convert, key, places or Positions.of(like.shape), *args)  # type: ignore[arg-type]
 
 
@@ -79,36 +69,34 @@ def _fraction(draws: Tensor, bits: int) -> Tensor:
 
 def integers(stream: int, like: Tensor) -> Tensor:
     """int64 values with every bit random."""
-    return _drawn(stream, like.numel(), like.device, lambda draws: draws).view(like.shape)
+    return _each(torch.clone, stream, like)
 
 
-def uniform(stream: int, like: Tensor, bits: int = 53) -> Tensor:
-    """Multiples of 2**-bits in [0, 1), or of 2**-24 in float32."""
-    if is_single(like):
+def uniform(stream: int, like: Tensor) -> Tensor:
+    """Multiples of 2**-53 in [0, 1), or of 2**-24 in float32."""
+    if like.dtype == torch.float32:
         return _each(_single_uniform, stream, like)
-    values = _drawn(stream, like.numel(), like.device, lambda draws: _fraction(draws, bits))
-    return values.view(like.shape)
+    return _each(_fraction, stream, like, 53)
 
 
 def open_uniform(stream: int, like: Tensor) -> Tensor:
     """Values that are neither 0 nor 1."""
-    if is_single(like):
+    if like.dtype == torch.float32:
         return _each(_single_open_uniform, stream, like)
-    return uniform(stream, like, 52).add_(math.ldexp(1, -53))
+    return _each(_fraction, stream, like, 52).add_(math.ldexp(1, -53))
 
 
 def normal(stream: int, like: Tensor) -> Tensor:
     """Standard normals, by Box and Muller's method. In float64 a draw makes two."""
-    if is_single(like):
+    if like.dtype == torch.float32 and not AS_FIRST_RELEASED.get():
         return _each(_single_normal, stream, like)
 
-    def pairs(draws: Tensor) -> Tensor:
-        radius = sqrt(log(_fraction(draws, 52).add_(math.ldexp(1, -53))).mul_(-2.0))
-        sine, cosine = sin_cos(_fraction(streams.mix(draws), 53).mul_(math.tau))
-        return torch.stack([radius * cosine, radius * sine], 1).view(-1)
-
-    n = like.numel()
-    return _drawn(stream, (n + 1) // 2, like.device, pairs)[:n].view(like.shape)
+    draws = integers(stream, like.new_empty((like.numel() + 1) // 2))
+    radius = sqrt(log(_fraction(draws, 52).add_(math.ldexp(1, -53))).mul_(-2.0))
+    sine, cosine = sin_cos(_fraction(streams.mix(draws), 53).mul_(math.tau))
+    return (
+        torch.stack([radius * cosine, radius * sine], 1).view(-1)[: like.numel()].view(like.shape)
+    )
 
 
 def gamma(stream: int, shape: Tensor) -> Tensor:
@@ -130,7 +118,8 @@ def below(stream: int, like: Tensor, span: int) -> Tensor:
     """Uniform in [0, span), modulo 2**64."""
     if span == 1 << 64:
         return integers(stream, like)
-    if edition() > 1 and span <= 1 << 32:  # the bias is under 2**-31, and no card has to wait
+    # The bias is under 2**-31, and no card has to wait.
+    if span <= 1 << 32 and not AS_FIRST_RELEASED.get():
         return _top(integers(stream, like), 63) % span
     mask = (1 << (span - 1).bit_length()) - 1
     result = torch.zeros(like.shape, dtype=torch.int64, device=like.device)
@@ -150,23 +139,13 @@ def below(stream: int, like: Tensor, span: int) -> Tensor:
 
 def flags(stream: int, like: Tensor, p: Tensor | float) -> Tensor:
     """Ones with probability `p`, and zeros."""
-    if edition() > 1:
-        return _each(_flag, stream, like, p, 1, like.dtype)
-    if not isinstance(p, Tensor) and 0.01 <= p <= 0.99 and like.is_floating_point():
-        return _coarse_flags(stream, like, float(p))  # dropout must be quick
-    return uniform(stream, like) < p
+    is_usual = not isinstance(p, Tensor) and 0.01 <= p <= 0.99 and like.is_floating_point()
+    if is_usual and AS_FIRST_RELEASED.get():  # a draw made four, each from 16 bits
+        levels = integers(stream, like).flatten().view(torch.int16)[: like.numel()]
+        return (levels > 32767 - round(float(p) * 65536)).view(like.shape)
+    return _each(_flag, stream, like, p, 1, like.dtype)
 
 
 def dropout_factors(stream: int, like: Tensor, p: float, places: Positions) -> Tensor:
-    """Edition 2's scaled `flags` for `like`, a part of a larger tensor that lies at `places`."""
+    """Scaled `flags` for `like`, a part of a larger tensor that lies at `places`."""
     return _each(_flag, stream, like, 1 - p, 1 / (1 - p) if p < 1 else 0, like.dtype, places=places)
-
-
-def _coarse_flags(stream: int, like: Tensor, p: float) -> Tensor:
-    """Ones with a probability within 2**-17 of `p`, and zeros. A draw makes four of them."""
-    n, last_zero = like.numel(), 32767 - round(p * 65536)
-
-    def four(draws: Tensor) -> Tensor:
-        return draws.view(torch.int16).to(like.dtype).sub_(last_zero).clamp_(0.0, 1.0)
-
-    return _drawn(stream, (n + 3) // 4, like.device, four)[:n].view(like.shape)

@@ -12,12 +12,10 @@ from samebits.mode.numerics.basic import (
     ROOT_HALF,
     constants,
     doubled_,
-    in_blocks,
-    is_single,
+    floating,
     polynomial,
     power_of_two,
     whole_power,
-    wide,
 )
 
 LN10 = 2.302585092994046
@@ -47,17 +45,17 @@ def _split_exp(x: Tensor) -> tuple[Tensor, Tensor]:
     return doublings.nan_to_num_(), polynomial(rest, _EXPM1_SERIES[x.dtype]).mul_(rest)
 
 
-@in_blocks
+@fused
 def exp(x: Tensor) -> Tensor:
-    if is_single(x):
+    if x.dtype == torch.float32:
         return single.exp(x)
     doublings, small = _split_exp(x.clamp(*_EXP_DOMAIN[x.dtype]))
     return doubled_(small.add_(1.0), doublings)
 
 
 def exp2(x: Tensor) -> Tensor:
-    limit = 200.0 if is_single(x) else 1100.0
-    exponent = wide(x).clamp(-limit, limit)
+    limit = 200.0 if x.dtype == torch.float32 else 1100.0
+    exponent = floating(x).clamp(-limit, limit)
     doublings = exponent.round().nan_to_num_()
     return doubled_(exp((exponent - doublings) * LN2), doublings).to(x.dtype)
 
@@ -72,20 +70,20 @@ def expm1(x: Tensor) -> Tensor:
     return torch.where(x > 40, exp(x), _moderate_expm1(x))
 
 
-@in_blocks
+@fused
 def tanh(x: Tensor) -> Tensor:
     less_one = _moderate_expm1(x.abs().mul_(-2.0))
     return less_one.div_(less_one + 2.0).copysign_(x)
 
 
-@in_blocks
+@fused
 def sigmoid(x: Tensor) -> Tensor:
     return exp(-x).add_(1.0).reciprocal_()
 
 
 def _split_log(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Whole n and small r with log x = n log 2 + r, both `wide`. r carries the special values."""
-    x = wide(x)
+    """Whole n and small r with log x = n log 2 + r. r carries the special values."""
+    x = floating(x)
     fraction, exponent = torch.frexp(x)
     is_low = (fraction < ROOT_HALF).to(x.dtype)
     fraction = fraction * (is_low + 1.0)
@@ -95,7 +93,7 @@ def _split_log(x: Tensor) -> tuple[Tensor, Tensor]:
     return exponent - is_low, rest.masked_fill_(x == math.inf, math.inf)
 
 
-@in_blocks
+@fused
 def log(x: Tensor) -> Tensor:
     doublings, rest = _split_log(x)
     high, low = _LN2_PARTS[rest.dtype]
@@ -108,15 +106,15 @@ def log2(x: Tensor) -> Tensor:
 
 
 def log10(x: Tensor) -> Tensor:
-    given = wide(x)
+    given = floating(x)
     result = log(given).mul_(1 / LN10)
     whole = result.round()  # people take the floor of this, so a power of ten must come out whole
     return torch.where(power(given.new_full((), 10.0), whole) == given, whole, result).to(x.dtype)
 
 
-@in_blocks
+@fused
 def log1p(x: Tensor) -> Tensor:
-    given = wide(x)
+    given = floating(x)
     rounded = given + 1.0
     correction = (given - (rounded - 1.0)).div_(rounded).nan_to_num_(0.0, 0.0, 0.0)
     return log(rounded).add_(correction).to(x.dtype)
@@ -130,10 +128,12 @@ def softplus(x: Tensor) -> Tensor:
 
 @fused
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    """`base ** exponent`, `wide`, with C's special cases."""
-    x, y = torch.broadcast_tensors(wide(base), wide(exponent))
+    """`base ** exponent`, with C's special cases."""
+    x, y = torch.broadcast_tensors(floating(base), floating(exponent))
     size, is_whole = x.abs(), y == y.round()
-    result = (single.power if is_single(x) else _double_power)(size, y).masked_fill_(size == 1, 1.0)
+    result = (single.power if x.dtype == torch.float32 else _double_power)(size, y).masked_fill_(
+        size == 1, 1.0
+    )
     is_odd = is_whole & (y * 0.5 != (y * 0.5).round())
     result = torch.where(is_odd, result.copysign(x), result)
     return result.masked_fill_((x < 0) & (x > -math.inf) & ~is_whole, math.nan)

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from samebits.mode import kernels
 from samebits.mode.definition import Axis, Contraction
-from samebits.mode.numerics.grid import products as grid
-from samebits.mode.scope import edition
 
 Strides = tuple[int, ...]
 
@@ -19,9 +17,6 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
         out = a.new_empty(*a.shape[:-1], b.shape[-1])
     if a.numel() == 0 or b.numel() == 0:
         return out.zero_()
-    if edition() == 1:
-        stacks = (x.reshape(-1, *x.shape[-2:]) for x in (a, b))
-        return out.copy_(grid.product(*stacks).view(out.shape))
     kernels.contract(
         _contraction(out.shape, b.shape[-2], a.stride(), b.stride(), out.stride()), a, b, out
     )

@@ -1,4 +1,4 @@
-"""Edition 2's exponential, powers and sines, in float32 and integers alone."""
+"""The exponential, powers and sines, in float32 and integers alone."""
 
 import math
 

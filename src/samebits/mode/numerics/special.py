@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import ROOT_HALF, in_blocks, polynomial, sqrt
+from samebits.mode.kernels import fused
+from samebits.mode.numerics.basic import ROOT_HALF, polynomial, sqrt
 from samebits.mode.numerics.exponential import exp, log, log1p, power
 from samebits.mode.numerics.trigonometric import sin_cos
 from samebits.mode.refusal import UnsupportedError
@@ -52,13 +53,13 @@ def _tail(size: Tensor) -> Tensor:
     return fit.div_(shifted).mul_(exp((size * size).neg_()))
 
 
-@in_blocks
+@fused
 def erfc(x: Tensor) -> Tensor:
     sign = x.sign()
     return _tail(x.abs()).mul_(sign).add_(sign.neg_().add_(1.0))
 
 
-@in_blocks
+@fused
 def erf(x: Tensor) -> Tensor:
     size = x.abs()
     near_zero = polynomial(x * x, _ERF_SERIES).mul_(x)
@@ -69,7 +70,7 @@ def normal_cdf(x: Tensor) -> Tensor:
     return erfc(x * -ROOT_HALF).mul_(0.5)
 
 
-@in_blocks
+@fused
 def erfinv(x: Tensor) -> Tensor:
     """For float64: Winitzki's approximation, then Halley's method."""
     size = x.abs()

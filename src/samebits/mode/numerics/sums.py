@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 from samebits.mode import kernels
-from samebits.mode.numerics.basic import divide, is_single, power_of_two, wide
-from samebits.mode.numerics.grid import scattering
+from samebits.mode.numerics.basic import divide, floating, power_of_two
 from samebits.mode.refusal import require
-from samebits.mode.scope import edition
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 Dims = int | Sequence[int] | None
@@ -64,7 +62,7 @@ def fold(x: Tensor, dims: Dims, keepdim: bool, combine: Combine, identity: float
 
 def total(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     """The sum over `dims`, in the type of `x`."""
-    if edition() == 1 or x.numel() == 0 or x.ndim == 0 or not x.is_floating_point():
+    if x.numel() == 0 or x.ndim == 0 or not x.is_floating_point():
         return fold(x, dims, keepdim, torch.add, 0.0)
     return total_of(kernels.identity, [x], dims, keepdim)
 
@@ -74,11 +72,11 @@ def total_of(
 ) -> Any:
     """The `total` of the floats that an elementwise `function` returns, or of each in a tuple.
 
-    Edition 2 does not store them. The first of `args` has as many axes as they do.
+    They are not stored. The first of `args` has as many axes as they do.
     """
     found = axes(args[0], dims)
     is_empty = any(isinstance(x, Tensor) and x.numel() == 0 for x in args)
-    if edition() == 1 or is_empty or not found:
+    if is_empty or not found:
         terms = function(*args)
         return _each(lambda x: total(x, dims, keepdim), terms)
     spans = _spans(tuple(found))
@@ -126,19 +124,17 @@ def _corrected(centre: Tensor, gaps: Tensor, squares: Tensor, n: int) -> tuple[T
 def moments(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
     """The mean, and the sum of the squared gaps from it, with `dims` kept.
 
-    In edition 2 the gaps' own mean corrects both, so that equal values have no gap at all.
+    The gaps' own mean corrects both, so that equal values have no gap at all.
     """
     centre = mean(x, dims, True)
-    if edition() == 1:
-        return centre, total(_squared_gap(x, centre), dims, True)
     gaps, squares = total_of(_gaps, [x, centre], dims, True)
     return _corrected(centre, gaps, squares, count(x, dims))
 
 
 def in_range(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
-    """`wide` values whose squares neither overflow nor vanish, and the power of two taken out."""
-    if not is_single(x) or x.numel() == 0:
-        return wide(x), wide(x.new_ones(()))
+    """Floats whose squares neither overflow nor vanish, and the power of two taken out."""
+    if x.dtype != torch.float32 or x.numel() == 0:
+        return floating(x), floating(x.new_ones(()))
     exponent = torch.frexp(x.abs().amax(axes(x, dims), keepdim=True).nan_to_num_(1.0, 1.0))[1]
     unit = power_of_two(exponent.clamp_(-126, 127), x.dtype)
     return x / unit, unit
@@ -146,7 +142,7 @@ def in_range(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
 
 def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
     """Running results along `dim`, by doubling strides. None sees a later value."""
-    result = wide(x).clone(memory_format=torch.contiguous_format)
+    result = floating(x).clone(memory_format=torch.contiguous_format)
     size, stride = count(x, dim), 1
     while stride < size:
         later = result.narrow(dim, stride, size - stride)
@@ -162,7 +158,5 @@ def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
         return values.new_zeros(shape)
     least, most = index.aminmax()
     require((least >= 0) & (most < size), lambda: IndexError("index out of range in self"))
-    if edition() == 1:
-        return scattering.scattered_total(values, index, size)
     rows = values.reshape(len(index), -1)
     return kernels.scattered_total(rows, index.to(values.device), size).view(shape)

@@ -1,4 +1,4 @@
-"""Circular and hyperbolic functions and their inverses, for `wide` arguments."""
+"""Circular and hyperbolic functions and their inverses, for floats."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.mode.kernels import fused
 from samebits.mode.numerics import single
-from samebits.mode.numerics.basic import LN2, is_single, polynomial, sqrt
+from samebits.mode.numerics.basic import LN2, polynomial, sqrt
 from samebits.mode.numerics.exponential import exp, expm1, log, log1p
 from samebits.mode.refusal import UnsupportedError
 
@@ -25,7 +25,7 @@ _HUGE = {torch.float32: 1e18, torch.float64: 1e150}  # its square is still finit
 
 @fused
 def sin_cos(x: Tensor) -> tuple[Tensor, Tensor]:
-    if is_single(x):
+    if x.dtype == torch.float32:
         return single.sin_cos(x)
     angle = x.double()
     if (angle.abs().nan_to_num_(posinf=0.0) > _LARGEST_ANGLE).any():

@@ -1,12 +1,9 @@
 """The geometry of a sliding window, in any number of dimensions."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-import torch
 from torch import Tensor
 
 
@@ -28,10 +25,6 @@ class Window:
     @classmethod
     def of(cls, kernel: Sequence[int], *others: Sequence[int]) -> "Window":
         return cls(tuple(kernel), *(per_axis(values, len(kernel)) for values in others))
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.kernel)
 
     @property
     def reach(self) -> list[int]:
@@ -56,13 +49,6 @@ class Window:
             padded = padded.narrow(axis, p, padded.shape[axis] - 2 * p)
         return padded
 
-    def blank(self, x: Tensor, *, channels_last: bool = False) -> Tensor:
-        """Zeros with room for `x` and its padding."""
-        space = self.padded(x.shape[2:])
-        if channels_last:
-            return x.new_zeros(len(x), *space, x.shape[1]).movedim(-1, 1)
-        return x.new_zeros(*x.shape[:2], *space)
-
     def view(self, padded: Tensor, positions: Sequence[int]) -> Tensor:
         """The windows, shaped (samples, channels, *kernel, *positions), with no copy."""
         steps = padded.stride()[2:]
@@ -78,16 +64,6 @@ class Window:
     def each_tap(self, windows: Tensor) -> Iterator[Tensor]:
         for tap in itertools.product(*map(range, self.kernel)):
             yield windows[:, :, *tap]  # type: ignore[index]
-
-    def largest(self, magnitudes: Tensor) -> Tensor:
-        """The largest of each window's non-negative values."""
-        result = self.blank(magnitudes)
-        self.interior(result).copy_(magnitudes)
-        axes = zip(self.reach, self.stride, self.dilation, strict=True)
-        for axis, (reach, stride, dilation) in enumerate(axes, 2):
-            taps = result.unfold(axis, reach + 1, stride).unbind(-1)[::dilation]
-            result = reduce(torch.maximum, taps)
-        return result
 
     def overlay(self, windows: Tensor, space: Sequence[int]) -> Tensor:
         """The adjoint of `view`: windows added into place, tap after tap."""

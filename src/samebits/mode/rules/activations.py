@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.mode.kernels import fused
 from samebits.mode.numerics import exponential
-from samebits.mode.numerics.basic import divide, in_blocks
+from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.exponential import exp, expm1, log, sigmoid, tanh
 from samebits.mode.numerics.special import normal_cdf
 from samebits.mode.numerics.sums import total, total_of
@@ -48,12 +48,12 @@ def tanh_backward(grad: Tensor, y: Tensor) -> Tensor:
     return grad * (y * y).neg_().add_(1.0)
 
 
-@in_blocks
+@fused
 def _gelu(x: Tensor) -> Tensor:
     return normal_cdf(x).mul_(x)
 
 
-@in_blocks
+@fused
 def _gelu_slope(x: Tensor) -> Tensor:
     return exp((x * x).mul_(-0.5)).mul_(x).mul_(_NORMAL_PEAK).add_(normal_cdf(x))
 

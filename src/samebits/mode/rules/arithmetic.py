@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode.kernels import fused
-from samebits.mode.numerics.basic import divide, floating, sqrt, wide
+from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.table import elementwise, rule, stored
 from samebits.mode.safe import CASTING, is_defined_cast
@@ -175,7 +175,7 @@ def round_(x: Tensor, decimals: int = 0) -> Tensor:
 @elementwise("hypot")
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     x, y = promoted(a, b)
-    large, small = wide(torch.maximum(x.abs(), y.abs())), torch.minimum(x.abs(), y.abs())
+    large, small = floating(torch.maximum(x.abs(), y.abs())), torch.minimum(x.abs(), y.abs())
     ratio = (small / large).nan_to_num_(0.0)
     result = (large * sqrt(ratio * ratio + 1.0)).to(x.dtype)
     return result.masked_fill_(x.isinf() | y.isinf(), math.inf)

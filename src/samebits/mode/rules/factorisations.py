@@ -1,22 +1,22 @@
 """QR, for `init.orthogonal_`, and Cholesky and triangular systems, for multivariate normals.
 
-Each is the textbook's loop over columns, on `wide` copies.
+Each is the textbook's loop over columns, on copies.
 """
 
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import sqrt, wide
+from samebits.mode.numerics.basic import floating, sqrt
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import new_rule, rule, same_type
+from samebits.mode.rules.table import rule, same_type
 
 
 def working_copy(a: Tensor, *, square: bool = False) -> Tensor:
     if a.ndim < 2 or not a.is_floating_point() or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"Expected floating point {kind}, but got {a.dtype} {list(a.shape)}")
-    return wide(a).clone(memory_format=torch.contiguous_format)
+    return floating(a).clone(memory_format=torch.contiguous_format)
 
 
 def _reflect_(block: Tensor, vector: Tensor, factor: Tensor) -> None:
@@ -56,7 +56,7 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     return q.to(a.dtype), r[..., :rank, :].triu().to(a.dtype)
 
 
-@new_rule("geqrf")
+@rule("geqrf")
 def packed_qr(a: Tensor) -> tuple[Tensor, Tensor]:
     reflections = _triangulate_(r := working_copy(a))
     factors = r.new_zeros(*a.shape[:-2], len(reflections))
@@ -74,12 +74,12 @@ def _unpacked(packed: Tensor, factors: Tensor, columns: int) -> Tensor:
     )
 
 
-@new_rule("linalg_householder_product")
+@rule("linalg_householder_product")
 def householder_product(packed: Tensor, factors: Tensor) -> Tensor:
     return _unpacked(packed, factors, packed.shape[-1])
 
 
-@new_rule("ormqr")
+@rule("ormqr")
 def times_q(
     packed: Tensor, factors: Tensor, x: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:

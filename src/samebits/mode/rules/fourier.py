@@ -12,7 +12,7 @@ from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.numerics.exponential import exp
 from samebits.mode.numerics.fourier import conjugate, transform
 from samebits.mode.numerics.trigonometric import sin_cos
-from samebits.mode.rules.table import new_rule
+from samebits.mode.rules.table import rule
 
 Dims = Sequence[int]
 
@@ -31,7 +31,7 @@ def _scaled(x: Tensor, normalization: int, sizes: Sequence[int]) -> Tensor:
     return divide(x, (1, math.sqrt(n), n)[normalization]).contiguous()
 
 
-@new_rule("_fft_r2c")
+@rule("_fft_r2c")
 def real_to_complex(x: Tensor, dims: Dims, normalization: int, onesided: bool) -> Tensor:
     pairs = _along(torch.stack([x, torch.zeros_like(x)], -1), dims[-1:])
     pairs = pairs.narrow(dims[-1], 0, x.shape[dims[-1]] // 2 + 1) if onesided else pairs
@@ -39,14 +39,14 @@ def real_to_complex(x: Tensor, dims: Dims, normalization: int, onesided: bool) -
     return torch.view_as_complex(_scaled(_along(pairs, dims[:-1]), normalization, sizes))
 
 
-@new_rule("_fft_c2c")
+@rule("_fft_c2c")
 def complex_to_complex(x: Tensor, dims: Dims, normalization: int, forward: bool) -> Tensor:
     pairs = torch.view_as_real(x.resolve_conj())
     pairs = _along(pairs, dims) if forward else conjugate(_along(conjugate(pairs), dims))
     return torch.view_as_complex(_scaled(pairs, normalization, [x.shape[dim] for dim in dims]))
 
 
-@new_rule("_fft_c2r")
+@rule("_fft_c2r")
 def complex_to_real(x: Tensor, dims: Dims, normalization: int, n: int) -> Tensor:
     *others, last = dims
     half = _along(conjugate(torch.view_as_real(x.resolve_conj())), others)
@@ -55,22 +55,22 @@ def complex_to_real(x: Tensor, dims: Dims, normalization: int, n: int) -> Tensor
     return _scaled(whole[..., 0], normalization, [whole.shape[dim] for dim in dims])
 
 
-new_rule("complex")(torch.complex)
+rule("complex")(torch.complex)
 
 
-@new_rule("polar")
+@rule("polar")
 def polar(size: Tensor, angle: Tensor) -> Tensor:
     sine, cosine = sin_cos(angle)
     return torch.complex(size * cosine, size * sine)
 
 
-@new_rule("angle")
+@rule("angle")
 def angle_of_real(x: Tensor) -> Tensor:
     x = floating(x)
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
 
 
-@new_rule("kaiser_window")
+@rule("kaiser_window")
 def kaiser(n: int, periodic: bool = True, beta: float = 12.0, **options: Any) -> Tensor:
     result = torch.ones(n, **options)
     if n > 1:

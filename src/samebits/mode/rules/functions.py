@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics import basic, exponential, special, trigonometric
-from samebits.mode.numerics.basic import Function, floating, wide
-from samebits.mode.refusal import UnsupportedError
+from samebits.mode.numerics.basic import Function, floating
 from samebits.mode.rules.arithmetic import Operand, promoted
 from samebits.mode.rules.table import elementwise
-from samebits.mode.scope import edition
 
 _IN_OWN_TYPE: dict[str, Function] = {
     "sqrt": basic.sqrt,
@@ -57,7 +55,7 @@ def _in_own_type(function: Function, x: Tensor) -> Tensor:
 
 def _widened(function: Function, x: Tensor) -> Tensor:
     x = floating(x)
-    return function(wide(x)).to(x.dtype)
+    return function(floating(x)).to(x.dtype)
 
 
 def in_float64(function: Function, x: Tensor) -> Tensor:
@@ -78,7 +76,7 @@ def power(base: Operand, exponent: Operand) -> Tensor:
             return basic.sqrt(x) if exponent > 0 else basic.rsqrt(x)
         if exponent in (-2, -1, 0, 1, 2, 3, 4):
             return basic.whole_power(x, int(exponent))
-        given = wide(x)
+        given = floating(x)
         return exponential.power(given, given.new_full((), exponent)).to(x.dtype)
     x, y = promoted(base, exponent)
     return exponential.power(x, y).to(x.dtype)
@@ -93,13 +91,11 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 @elementwise("atan2")
 def atan2(a: Tensor, b: Tensor) -> Tensor:
     y, x = promoted(a, b, to_float=True)
-    return trigonometric.atan2(wide(y), wide(x)).to(x.dtype)
+    return trigonometric.atan2(floating(y), floating(x)).to(x.dtype)
 
 
 @elementwise("polygamma")
 def polygamma(order: int, x: Tensor) -> Tensor:
-    if order > 1 and edition() == 1:
-        raise UnsupportedError("in edition 1, only orders 0 and 1 have an exact form")
     if order > 1:
         factor = float(math.factorial(order) * (1 if order % 2 else -1))
         return in_float64(lambda q: special.zeta(torch.full_like(q, order + 1), q) * factor, x)
@@ -137,7 +133,7 @@ def entr(x: Tensor) -> Tensor:
 @elementwise("logit")
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     x = floating(x)
-    p = wide(x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps))
+    p = floating(x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps))
     return exponential.log(p / (-p + 1.0)).to(x.dtype)
 
 

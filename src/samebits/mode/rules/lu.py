@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics import sums
 from samebits.mode.numerics.exponential import log
 from samebits.mode.rules.factorisations import cholesky, solve_triangular, working_copy
-from samebits.mode.rules.table import new_rule, same_type
+from samebits.mode.rules.table import rule, same_type
 
 aten = torch.ops.aten
 Factors = tuple[Tensor, Tensor, Tensor]  # L and U in one, the pivots, and the first zero's place
@@ -49,14 +49,14 @@ def _check(failed_at: Tensor, name: str, is_wanted: bool) -> None:
         aten._linalg_check_errors(failed_at, f"torch.linalg.{name}", is_matrix=failed_at.ndim == 0)
 
 
-@new_rule("linalg_lu_factor_ex")
+@rule("linalg_lu_factor_ex")
 def lu_factor(a: Tensor, pivot: bool = True, check_errors: bool = False) -> Factors:
     lu, pivots, failed_at = _factored(a, square=False, pivot=pivot)
     _check(failed_at, "lu_factor_ex", check_errors)
     return lu.to(a.dtype), pivots, failed_at
 
 
-@new_rule("lu_unpack")
+@rule("lu_unpack")
 def lu_unpack(lu: Tensor, pivots: Tensor, data: bool = True, order: bool = True) -> Factors:
     (rows, columns), rank = lu.shape[-2:], min(lu.shape[-2:])
     permutation, lower, upper = (lu.new_empty(0) for _ in range(3))
@@ -70,12 +70,12 @@ def lu_unpack(lu: Tensor, pivots: Tensor, data: bool = True, order: bool = True)
     return permutation, lower, upper
 
 
-@new_rule("linalg_lu")
+@rule("linalg_lu")
 def plu(a: Tensor, pivot: bool = True) -> Factors:
     return lu_unpack(*lu_factor(a, pivot)[:2], order=pivot)
 
 
-@new_rule("linalg_lu_solve")
+@rule("linalg_lu_solve")
 def lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, left: bool = True, adjoint: bool = False
 ) -> Tensor:
@@ -109,7 +109,7 @@ def are_vectors(a: Tensor, b: Tensor) -> bool:
     return b.ndim == 1 or b.shape == a.shape[:-1]
 
 
-@new_rule("_linalg_solve_ex")
+@rule("_linalg_solve_ex")
 def solve(
     a: Tensor, b: Tensor, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, ...]:
@@ -121,7 +121,7 @@ def solve(
     return x if columns is b else x.squeeze(-1), *kept, factors[2]
 
 
-@new_rule("linalg_inv_ex")
+@rule("linalg_inv_ex")
 def inverse(a: Tensor, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     lu, pivots, failed_at = _factored(a)
     _check(failed_at, "inv_ex", check_errors)
@@ -137,14 +137,14 @@ def _signed_diagonal(lu: Tensor, pivots: Tensor, failed_at: Tensor) -> Tensor:
     return lu.diagonal(0, -2, -1) * (1 - 2 * is_swapped)
 
 
-@new_rule("_linalg_det")
+@rule("_linalg_det")
 def determinant(a: Tensor) -> Factors:
     factors = _factored(a)
     result = sums.fold(_signed_diagonal(*factors), -1, False, torch.mul, 1.0).add_(0.0)
     return result.to(a.dtype), *_for_gradient(aten._linalg_det, a, factors)
 
 
-@new_rule("_linalg_slogdet")
+@rule("_linalg_slogdet")
 def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
     diagonal = _signed_diagonal(*(factors := _factored(a)))
     sign = sums.fold(diagonal.sign(), -1, False, torch.mul, 1.0).add_(0.0)
@@ -152,24 +152,24 @@ def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
     return sign.to(a.dtype), size.to(a.dtype), *_for_gradient(aten._linalg_slogdet, a, factors)
 
 
-@new_rule("cholesky_solve")
+@rule("cholesky_solve")
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     same_type(b, factor)
     lower = (factor.mT if upper else factor).double()
     return solve_triangular(lower.mT, solve_triangular(lower, b.double(), False), True).to(b.dtype)
 
 
-@new_rule("cholesky_inverse")
+@rule("cholesky_inverse")
 def cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(_identity(factor), factor, upper)
 
 
-@new_rule("cholesky")
+@rule("cholesky")
 def checked_cholesky(a: Tensor, upper: bool = False) -> Tensor:
     return cholesky(a, upper, check_errors=True)[0]
 
 
-@new_rule("triangular_solve")
+@rule("triangular_solve")
 def triangular_solve(
     b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> tuple[Tensor, Tensor]:

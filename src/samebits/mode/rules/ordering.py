@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.rules.table import elementwise, new_rule, rule
+from samebits.mode.rules.table import elementwise, rule
 from samebits.mode.safe import SELECTING
 
 Pair = tuple[Tensor, Tensor]
@@ -68,7 +68,7 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor |
     return values, torch.where(has_nan, first_nan, indices)
 
 
-@new_rule("nanmedian")
+@rule("nanmedian")
 def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Pair:
     if dim is None:
         return nanmedian(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)

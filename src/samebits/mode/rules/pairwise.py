@@ -1,4 +1,4 @@
-"""Attention and distances for edition 2, without a value in memory for every pair of rows."""
+"""Attention and distances, without a value in memory for every pair of rows."""
 
 import itertools
 import math

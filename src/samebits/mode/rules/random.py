@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samebits.mode.generator import next_stream
 from samebits.mode.numerics import draws
-from samebits.mode.numerics.basic import divide, wide
+from samebits.mode.numerics.basic import divide, floating
 from samebits.mode.numerics.exponential import exp, log, log1p
 from samebits.mode.numerics.sums import total
 from samebits.mode.numerics.trigonometric import sin_cos
@@ -35,9 +35,7 @@ def _in_type(x: Tensor, *numbers: float) -> list[float]:
 def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source = None) -> Tensor:
     require(x.is_floating_point() and low <= high, "uniform_ expects floats, and from <= to")
     low, high = _in_type(x, low, high)
-    x.copy_(
-        draws.uniform(next_stream(generator), x, _SIGNIFICAND[x.dtype]).mul_(high - low).add_(low)
-    )
+    x.copy_(draws.uniform(next_stream(generator), x).mul_(high - low).add_(low))
     return x.masked_fill_(x >= high, low)  # rounding can reach the excluded end
 
 
@@ -63,7 +61,7 @@ def normal(
 
 @rule("log_normal_")
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Source = None) -> Tensor:
-    return x.copy_(exp(normal_(wide(torch.empty_like(x)), mean, std, generator)))
+    return x.copy_(exp(normal_(floating(torch.empty_like(x)), mean, std, generator)))
 
 
 @rule("exponential_")

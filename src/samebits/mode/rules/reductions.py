@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode.numerics import sums
-from samebits.mode.numerics.basic import divide, floating, sqrt, wide
+from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.numerics.exponential import exp, log
 from samebits.mode.numerics.sums import Dims, total, total_of
 from samebits.mode.rules.arithmetic import saturated
@@ -131,7 +131,7 @@ def norm(
     x: Tensor, order: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: Type = None
 ) -> Tensor:
     _require_floats(x := _cast(x, dtype))
-    given = wide(x)
+    given = floating(x)
     if order is None or order == 2:
         result = sqrt(total_of(torch.mul, [given, given], dim, keepdim))
     elif math.isinf(order):

@@ -10,7 +10,7 @@ from samebits.mode.numerics.basic import LN2, Function
 from samebits.mode.numerics.exponential import exp, exp2, log1p
 from samebits.mode.rules.arithmetic import Operand, promoted
 from samebits.mode.rules.functions import in_float64
-from samebits.mode.rules.table import new_rule
+from samebits.mode.rules.table import rule
 
 
 def _bessel(order: int, x: Tensor) -> Tensor:
@@ -28,21 +28,21 @@ _FUNCTIONS: dict[str, Function] = {
     "special_ndtri": special.normal_quantile,
 }
 for _names, _function in _FUNCTIONS.items():
-    new_rule(*_names.split())(partial(in_float64, _function))
+    rule(*_names.split())(partial(in_float64, _function))
 
 
-@new_rule("special_zeta")
+@rule("special_zeta")
 def zeta(s: Operand, q: Operand) -> Tensor:
     x, y = promoted(s, q, to_float=True)
     return special.zeta(*torch.broadcast_tensors(x.double(), y.double())).to(x.dtype)
 
 
-@new_rule("logaddexp2")
+@rule("logaddexp2")
 def logaddexp2(a: Tensor, b: Tensor) -> Tensor:
     gap = (a - b).abs().masked_fill_(a == b, 0.0)
     return log1p(exp2(-gap)) * (1 / LN2) + torch.maximum(a, b) + 0.0
 
 
-@new_rule("native_dropout_backward")
+@rule("native_dropout_backward")
 def dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
     return grad * mask * scale

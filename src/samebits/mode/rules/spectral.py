@@ -17,7 +17,7 @@ from samebits.mode.numerics.sums import total, total_of
 from samebits.mode.rules.factorisations import qr, working_copy
 from samebits.mode.rules.lu import are_vectors
 from samebits.mode.rules.ordering import sort
-from samebits.mode.rules.table import new_rule, same_type
+from samebits.mode.rules.table import rule, same_type
 
 _FAILURE = vars(torch.linalg)["LinAlgError"]
 _SWEEPS = 60  # ten or so are usual
@@ -84,7 +84,7 @@ def _sorted_rows(keys: Tensor, x: Tensor, *, descending: bool) -> tuple[Tensor, 
     return keys, x.gather(1, order.unsqueeze(2).expand_as(x))
 
 
-@new_rule("_linalg_eigh")
+@rule("_linalg_eigh")
 def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     if triangle.upper() not in ("L", "U"):
         raise RuntimeError(f"Expected UPLO argument to be 'L' or 'U', but got {triangle}")
@@ -110,7 +110,7 @@ def _inner_products(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return x * x, y * y, x * y
 
 
-@new_rule("_linalg_svd")
+@rule("_linalg_svd")
 def svd(
     a: Tensor, full_matrices: bool = False, compute_uv: bool = True, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -145,7 +145,7 @@ def svd(
     return u.view(*stack, *u.shape[1:]).to(a.dtype), values, vh.to(a.dtype).contiguous()
 
 
-@new_rule("linalg_lstsq")
+@rule("linalg_lstsq")
 def least_squares(
     a: Tensor, b: Tensor, rcond: float | None = None, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -176,7 +176,7 @@ def least_squares(
     )
 
 
-@new_rule("linalg_matrix_exp")
+@rule("linalg_matrix_exp")
 def matrix_exp(a: Tensor) -> Tensor:
     """Taylor's series of a fraction of the matrix, squared as often as that was halved."""
     x = working_copy(a, square=True).double()

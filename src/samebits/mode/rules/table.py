@@ -16,7 +16,6 @@ Registered = TypeVar("Registered", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 _LIBRARY = torch.library.Library("samebits", "FRAGMENT")
-SINCE_EDITION_2: set[str] = set()
 _ELEMENTWISE: set[str] = set()
 
 
@@ -36,14 +35,8 @@ def rule(*names: str) -> Callable[[Registered], Registered]:
     return register
 
 
-def new_rule(*names: str) -> Callable[[Registered], Registered]:
-    """`rule`, for an operation that edition 1 refuses."""
-    SINCE_EDITION_2.update(names)
-    return rule(*names)
-
-
 def elementwise(*names: str) -> Callable[[Registered], Registered]:
-    """`rule`, for one that treats each element alone. Edition 2 makes a kernel of it."""
+    """`rule`, for one that treats each element alone. It becomes a kernel."""
 
     def register(function: Registered) -> Registered:
         _ELEMENTWISE.update(names)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from samebits.arithmetic.portable import ordered_product, sin_cos
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.memory import require_memory
+from samebits.base.portable import ordered_product, sin_cos
 from samebits.data.decoded import Factor
 from samebits.readers.contents import Contents, Request
 

@@ -186,6 +186,9 @@ class Function:
             yield index
             counter.store(index + step)
 
+    def stop(self) -> None:
+        self.do(f"ret void\n{self._labels(1)[0]}:")
+
     def tasks(self) -> Any:
         """A loop over the tasks that this thread wins. Argument 0 counts them, up to argument 1."""
         return self.until(lambda: self.take(0), self.argument(1))

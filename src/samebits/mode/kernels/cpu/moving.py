@@ -94,7 +94,7 @@ def move(
         sources, targets = (packed, scattered) if is_store else (scattered, packed)
         for n in range(SIDE, 2 * SIDE):
             start.at(element, offset(1, left + n)).prefetch()
-        values = _transposed([source.load(line) for source in sources])
+        values = transposed(sources, element)
         # Backwards, so that where an edge repeats an offset, the true column is stored last.
         for target, value in reversed(list(zip(targets, values, strict=True))):
             target.store(value)
@@ -122,12 +122,18 @@ def move(
         )
 
 
-def _transposed(rows: list[Register]) -> list[Register]:
-    """Each round swaps one bit of the row's index with the same bit of the column's."""
-    for bit in (4, 2, 1):
-        low = [SIDE + n - bit if n & bit else n for n in range(SIDE)]
-        high = [SIDE + n if n & bit else n + bit for n in range(SIDE)]
-        rows = [
-            rows[n & ~bit].shuffled(high if n & bit else low, rows[n | bit]) for n in range(SIDE)
-        ]
-    return rows
+def transposed(lines: list[Register], element: str, halves: int = 2) -> list[Register]:
+    """The columns of the square whose rows start at `lines`, or of its first half.
+
+    Loading by halves puts each quarter in its place. Two rounds of interleaving then turn them.
+    """
+    half = vector(SIDE // 2, element)
+    columns = []
+    for side in range(halves):
+        parts = [line.at(half, side).load(half) for line in lines]
+        a, b, c, d = (parts[n].shuffled(range(SIDE), parts[n + 4]) for n in range(4))
+        for places in ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]):
+            upper, lower = a.shuffled(places, b), c.shuffled(places, d)
+            columns.append(upper.shuffled([0, 1, 8, 9, 4, 5, 12, 13], lower))
+            columns.append(upper.shuffled([2, 3, 10, 11, 6, 7, 14, 15], lower))
+    return columns

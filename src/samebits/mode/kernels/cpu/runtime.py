@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -17,6 +18,8 @@ from samebits.mode.kernels.cpu.ir import Function
 from samebits.mode.refusal import UnsupportedError
 
 Kernel = Callable[[int], None]
+KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+FAILED = -1  # in a kernel's first argument: a check has failed
 
 _COMPILING = threading.Lock()
 os.register_at_fork(
@@ -44,7 +47,7 @@ def _machine() -> llvm.TargetMachine:
         llvm.check_jit_execution()
     except OSError:
         raise UnsupportedError(
-            "this system lets no program run code that it has compiled. Use edition=1"
+            "this system lets no program run code that it has compiled"
         ) from None
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -83,30 +86,62 @@ def compiled(function: Function) -> Kernel:
             _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
             _loader().finalize_object()
             address = _loader().get_function_address(name)
-            _ADDRESSES[source] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+            _ADDRESSES[source] = KERNEL(address)
     return _ADDRESSES[source]
 
 
 # torch's idle threads spin for a while, so threads of our own would compete with them.
-_ON_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-if _ON_TEAM:
-    _ON_TEAM.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-    _ON_TEAM.restype = None
+ON_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+if ON_TEAM:
+    ON_TEAM.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    ON_TEAM.restype = None
 
 
 def team(cycles: float) -> int:
     """How many threads to use for so much work. OpenMP is slow to change a team's size."""
-    return torch.get_num_threads() if _ON_TEAM and cycles > 20_000 else 1
+    return torch.get_num_threads() if ON_TEAM and cycles > 20_000 else 1
+
+
+class _Local(threading.local):
+    scratch = torch.empty(0, dtype=torch.uint8, device="cpu")
+    launches: list[tuple[Any, ...]] | None = None
+
+
+_LOCAL = _Local()
+
+
+def scratch(size: int) -> int:
+    """The address of so many bytes, which this thread's next launch may use."""
+    if _LOCAL.scratch.numel() < size:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            _LOCAL.scratch = torch.zeros(size, dtype=torch.uint8, device="cpu")
+    return _LOCAL.scratch.data_ptr()
+
+
+def captured(run: Callable[[], object]) -> list[tuple[Any, ...]]:
+    """The kernel, arguments, threads and scratch of each launch that `run` would make.
+
+    They share this thread's scratch, so only this thread may launch them.
+    """
+    found: list[tuple[Any, ...]] = []
+    _LOCAL.launches = found
+    try:
+        run()
+    finally:
+        _LOCAL.launches = None
+    return found
 
 
 def launcher(kernel: Kernel, tasks: int, threads: int, fixed: Sequence[int]) -> Callable[..., None]:
     """Its own arguments follow the counter of tasks, their number, and `fixed`."""
-    start = array("q", [0, tasks, *fixed])
+    start, threads = array("q", [0, tasks, *fixed]), threads if ON_TEAM and tasks > 1 else 1
 
     def launch(*varying: int) -> None:
         arguments = start + array("q", varying)
-        if _ON_TEAM and threads > 1 and tasks > 1:
-            _ON_TEAM(kernel, arguments.buffer_info()[0], threads, 0)
+        if _LOCAL.launches is not None:
+            _LOCAL.launches.append((kernel, arguments, threads, _LOCAL.scratch))
+        elif ON_TEAM and threads > 1:
+            ON_TEAM(kernel, arguments.buffer_info()[0], threads, 0)
         else:
             kernel(arguments.buffer_info()[0])
 

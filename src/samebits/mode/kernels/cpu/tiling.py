@@ -1,16 +1,15 @@
 """Chooses a contraction's tile and tasks, from rough costs in cycles. No choice changes a bit."""
 
 import math
-import threading
 from functools import cache
 
 import torch
 
 from samebits.mode.definition import BLOCK, Axes, Axis, Contraction, extent
-from samebits.mode.kernels.cpu import products, runtime
+from samebits.mode.kernels.cpu import one_row, products, runtime
 from samebits.mode.kernels.cpu.moving import SIDE
 from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
-from samebits.mode.kernels.interface import Product, described, merged
+from samebits.mode.kernels.interface import Launch, Product, described, merged
 
 _A, _B, _OUT = 1, 2, 3  # places in an Axis
 # By a vector's bytes (AVX-512, AVX2, NEON): rows by vectors, which the registers can hold.
@@ -28,18 +27,6 @@ def tiles(dtype: torch.dtype) -> list[Tile]:
     return [tile for tile in found if tile.columns % SIDE == 0]
 
 
-class _Scratch(threading.local):
-    memory = torch.empty(0, dtype=torch.uint8, device="cpu")
-
-    def address(self, size: int) -> int:
-        if self.memory.numel() < size:
-            self.memory = torch.zeros(size, dtype=torch.uint8, device="cpu")
-        return self.memory.data_ptr()
-
-
-_SCRATCH = _Scratch()
-
-
 def product(
     how: Contraction,
     dtype: torch.dtype,
@@ -48,7 +35,12 @@ def product(
     may_split: bool,
     has_slack: bool,
     kernel: object = None,
+    nonzero: tuple[float, float] = (1, 1),
 ) -> Product:
+    for form, is_swapped in ((how, False), (_swapped(how), True)):
+        if not isinstance(kernel, Tile) and (thin := one_row.kernel_for(form, dtype)):
+            thin = kernel if isinstance(kernel, one_row.OneRow) else thin
+            return Product(_in_order(one_row.launcher(form, thin, dtype), is_swapped), thin, 1)
     if isinstance(kernel, Tile):
         tile, is_swapped = kernel, False
     else:
@@ -60,17 +52,24 @@ def product(
             for form, is_swapped, is_lanewise in forms
             for tile in tiles(dtype)
         ]
-        how, tile, is_swapped = min(choices, key=lambda choice: _cycles(*choice[:2]))
+        sparse = Tile(
+            *_SHAPES[runtime.VECTOR_BYTES][-1],
+            runtime.VECTOR_BYTES // dtype.itemsize,
+            skips_zeros=True,
+        )
+        choices += [(form, sparse, side) for form, side, _ in forms[:2] if nonzero[side] < 1]
+        how, tile, is_swapped = min(choices, key=lambda c: _cycles(c[0], c[1], nonzero[c[2]]))
     threads = runtime.team(_cycles(how, tile))
     layout, tasks = _layout(how, tile, threads, may_split)
     fixed = [*layout, *described(*how[:4])]
     run = runtime.launcher(products.compiled(tile, dtype), tasks, threads, fixed)
     room = threads * products.SCRATCH * dtype.itemsize
-
-    def launch(a: int, b: int, out: int) -> None:
-        run(*((b, a) if is_swapped else (a, b)), out, _SCRATCH.address(room))
-
+    launch = _in_order(lambda *addresses: run(*addresses, runtime.scratch(room)), is_swapped)
     return Product(launch, tile, layout.parts)
+
+
+def _in_order(launch: Launch, is_swapped: bool) -> Launch:
+    return (lambda a, b, out: launch(b, a, out)) if is_swapped else launch
 
 
 def _swapped(how: Contraction) -> Contraction:
@@ -91,7 +90,7 @@ def _lanewise(how: Contraction) -> Contraction | None:
 def _packs_a(how: Contraction, tile: Tile) -> bool:
     """If each term is in another line of the cache, reading them in place is slow."""
     is_spread = bool(how.terms) and abs(how.terms[-1].a) > 16 and extent(how.terms) > 32
-    return is_spread and not tile.is_lanewise
+    return tile.skips_zeros or (is_spread and not tile.is_lanewise)
 
 
 def _moving(outer: Axes, inner: Axes, operand: int) -> float:
@@ -109,11 +108,15 @@ def _moving(outer: Axes, inner: Axes, operand: int) -> float:
     return 0.2 * along + (1 - along) * (0.5 * across + 1.5 * (1 - across))
 
 
-def _cycles(how: Contraction, tile: Tile) -> float:
+def _cycles(how: Contraction, tile: Tile, nonzero: float = 1) -> float:
     height, width, terms = map(extent, how[1:4])
     results = tile.rows * tile.vectors
     loads = 1 + tile.vectors + (results if tile.is_lanewise else tile.rows)
     turn = max(results, 8) + 0.35 * loads  # a multiply-add waits for the last of its chain
+    if (
+        tile.skips_zeros
+    ):  # its panel comes from the second-level cache, and its loops end unforeseen
+        turn = 1.8 * turn * nonzero + 0.5
     cycles = -(-height // tile.rows) * -(-width // tile.columns) * (terms * turn + 2 * results + 20)
     cycles += _moving(how.terms, how.columns, _B) * terms * width * -(-height // ROWS)
     cycles += _moving(how.rows, how.columns, _OUT) * height * width

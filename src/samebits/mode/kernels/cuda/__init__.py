@@ -39,6 +39,7 @@ def product(
     may_split: bool,
     has_slack: bool,
     kernel: object = None,
+    nonzero: tuple[float, float] = (1, 1),
 ) -> Product:
     batch, height, width, terms = map(extent, how[:4])
 

@@ -29,7 +29,7 @@ def _library(name: str) -> ctypes.CDLL:
 
 
 def _failure(reason: str) -> UnsupportedError:
-    return UnsupportedError(f"its CUDA kernel cannot run, as {reason}. Use the CPU, or edition=1")
+    return UnsupportedError(f"its CUDA kernel cannot run, as {reason}. Use the CPU")
 
 
 def _call(library: str, name: str, *args: Any) -> None:

@@ -1,1 +1,0 @@
-"""`portable/` is what every stage shares. The modules beside it are released import paths."""

@@ -1,3 +1,0 @@
-"""A released name of `samebits.mlp.native`."""
-
-from samebits.mlp.native import *  # noqa: F403

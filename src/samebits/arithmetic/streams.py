@@ -1,3 +1,0 @@
-"""A released name of `samebits.arithmetic.portable.streams`."""
-
-from samebits.arithmetic.portable.streams import *  # noqa: F403

@@ -1,1 +1,0 @@
-"""Edition 1's products and scattered sums: float64 sums of terms so coarse that nothing rounds."""

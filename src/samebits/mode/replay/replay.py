@@ -1,0 +1,191 @@
+"""Takes steps as usual until one can be recorded, and from then on replays it."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.base.errors import SamebitsError
+from samebits.base.streams import seed_of
+from samebits.mode.digests import digest
+from samebits.mode.dispatch import in_plain_torch
+from samebits.mode.generator import stream_keys
+from samebits.mode.replay.fusion import fuse
+from samebits.mode.replay.program import Program, add_undo, storage_of
+from samebits.mode.replay.python_state import NotReplayableError, PythonState
+from samebits.mode.replay.recorder import Recorder
+from samebits.mode.replay.runners import Runner
+
+log = logging.getLogger(__name__)
+
+Outputs = Sequence[Tensor | None]
+Step = Callable[..., Outputs]  # takes a stream's key and tensors, and opens `exact(seed_of(key))`
+_USUAL_CALLS = 3  # of one shape, before it is recorded. The first may fill caches
+_MOST_RECORDINGS = 12  # of one step
+
+
+def can_replay(roots: object) -> bool:
+    """Whether nothing that `roots` lead to rules it out. The step itself still may."""
+    try:
+        PythonState(roots)
+    except NotReplayableError:
+        return False
+    return _is_switched_on()
+
+
+def _is_switched_on() -> bool:
+    if (engine := os.environ.get("SAMEBITS_ENGINE", "")) not in ("", "torch"):
+        raise SamebitsError(f"SAMEBITS_ENGINE is {engine!r}. Set it to torch, or unset it.")
+    return not engine
+
+
+@dataclass
+class Recordings:
+    """Shared by the networks of one run, so that an ensemble records each step once."""
+
+    programs: list[tuple[list[Any], Program]] = field(default_factory=list)  # by their outline
+    calls: dict[object, int] = field(default_factory=dict)
+    logged: set[str] = field(default_factory=set)
+    # Held while a model's Python runs, since it may use the global generators.
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+class Replay:
+    """`step`, with the same results in less time.
+
+    `roots` must lead to all that `step` uses, apart from its arguments and this library.
+    """
+
+    def __init__(
+        self, name: str, step: Step, roots: object, recordings: Recordings, *, is_on: bool = True
+    ) -> None:
+        self._name, self._step, self._roots, self._shared = name, step, roots, recordings
+        self._is_on, self._has_run, self._recorded = is_on and _is_switched_on(), False, 0
+        self._runners: dict[object, tuple[list[Any], list[int], Runner]] = {}
+        self.replayed = 0  # steps
+
+    def __call__(self, seeds: Sequence[int], *inputs: Tensor) -> list[Tensor | None]:
+        """Take a step for each seed. `inputs` and the outputs have a row for each."""
+        parts: list[Outputs] = []
+        done = 0
+        while done < len(seeds):
+            count, outputs = self._next(seeds[done:], [x[done:] for x in inputs])
+            parts.append(outputs)
+            done += count
+        if len(parts) == 1:
+            return list(parts[0])
+        return [None if x[0] is None else torch.cat(x) for x in zip(*parts, strict=True)]
+
+    def _next(self, seeds: Sequence[int], inputs: list[Tensor]) -> tuple[int, Outputs]:
+        """At least one step."""
+        shapes = self._name, *((x.shape[1:], x.dtype, x.device) for x in inputs)
+        calls = self._shared.calls[shapes] = self._shared.calls.get(shapes, 0) + 1
+        if self._is_on and self._has_run and calls > 1 and calls + len(seeds) > _USUAL_CALLS:
+            with self._giving_up():
+                with in_plain_torch():
+                    state = PythonState((shapes, self._roots))
+                    runner = self._runner(shapes, state, inputs[0])
+                    found = runner and runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
+                if not found:
+                    return 1, self._record(shapes, state, seeds[0], inputs)
+                self.replayed += found[0]
+                if found[0]:
+                    return found
+        self._has_run = True  # a step whose replay has failed now raises its own error
+        return 1, self._as_usual(seeds[0], [x[0].clone() for x in inputs])
+
+    def _as_usual(self, seed: int, inputs: list[Tensor]) -> Outputs:
+        with self._shared.lock:
+            return [None if x is None else x.detach()[None] for x in self._step(seed, *inputs)]
+
+    def _runner(self, shapes: object, state: PythonState, like: Tensor) -> Runner | None:
+        known = self._runners.get(shapes)
+        if known and known[:2] == (state.outline, state.addresses):
+            return known[2]
+        for outline, program in self._shared.programs:
+            if outline == state.outline:
+                return self._bind(shapes, state, program, like)
+        return None
+
+    def _bind(self, shapes: object, state: PythonState, program: Program, like: Tensor) -> Runner:
+        self._recorded += 1
+        if self._recorded > _MOST_RECORDINGS:
+            raise NotReplayableError("the model keeps changing between steps")
+        try:
+            runner = Runner(program, state.tensors, like)
+        except RuntimeError as error:
+            raise NotReplayableError(str(error).partition("\n")[0]) from None
+        self._runners[shapes] = state.outline, state.addresses, runner
+        return runner
+
+    def _record(
+        self, shapes: object, state: PythonState, seed: int, inputs: list[Tensor]
+    ) -> Outputs:
+        """Take one step as usual. A replay of it must then give the same bits."""
+        own = [x[0].clone(memory_format=torch.contiguous_format) for x in inputs]
+        with self._shared.lock:
+            with in_plain_torch():
+                recorder = Recorder(state, seed_of(seed), own)
+            with recorder.recording():
+                outputs = self._as_usual(seed, own)
+                outputs = [None if x is None else x.contiguous() for x in outputs]
+            with self._giving_up(), in_plain_torch():
+                program = recorder.program([None if x is None else x[0] for x in outputs])
+                after = PythonState((shapes, self._roots))
+                if (after.outline, after.addresses) != (state.outline, state.addresses):
+                    raise NotReplayableError("it changes a counter, a cache or an attribute")
+                fuse(program)
+                add_undo(program)
+                runner = self._bind(shapes, state, program, own[0])
+                first = [*(x[:1] for x in inputs), _keys([seed], runner.draws, own[0])]
+                written = [(state.tensors[b.place or 0], x) for b, x in recorder.before.items()]
+                _check(lambda: runner(first), outputs, written)
+                self._shared.programs.append((state.outline, program))
+                self._log(f"replaying {self._name}")
+        return outputs
+
+    @contextmanager
+    def _giving_up(self) -> Iterator[None]:
+        try:
+            yield
+        except NotReplayableError as error:
+            self._is_on, self._runners = False, {}
+            self._log(f"{self._name} is not replayed, which costs only time, because {error}")
+
+    def _log(self, message: str) -> None:
+        if message not in self._shared.logged:
+            self._shared.logged.add(message)
+            log.info("%s", message)
+
+
+def _keys(seeds: Sequence[int], draws: int, like: Tensor) -> Tensor:
+    keys = torch.tensor([stream_keys(seed_of(seed), draws) for seed in seeds], dtype=torch.int64)
+    return keys.to(like.device, non_blocking=True)
+
+
+def _check(
+    replay: Callable[[], tuple[int, Outputs]],
+    outputs: Outputs,
+    written: list[tuple[Tensor, Tensor]],
+) -> None:
+    """`written` has each tensor that the step changed, and the bytes that lay under it before."""
+    homes = [storage_of(x) for x, _ in written]
+    after = [home.clone() for home in homes]
+    for home, (_, before) in zip(homes, written, strict=True):
+        home.copy_(before)
+    try:
+        found = replay()[1]
+        is_same = all(map(torch.equal, homes, after)) and digest({"": found}) == digest(
+            {"": outputs}
+        )
+    finally:
+        for home, values in zip(homes, after, strict=True):
+            home.copy_(values)
+    if not is_same:
+        raise NotReplayableError("its recording gave other bits. Unless it has a NaN, report this")

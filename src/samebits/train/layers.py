@@ -1,3 +1,0 @@
-"""A released name of `samebits.mlp.layers`."""
-
-from samebits.mlp.layers import *  # noqa: F403
