@@ -1,4 +1,4 @@
-"""The gradients of two pretrained models against float64, in plain float32 and in each edition.
+"""The gradients of two pretrained models against float64, in plain float32 and in the mode.
 
 pip install transformers timm
 python -m benchmarks.accuracy
@@ -53,9 +53,7 @@ def main() -> None:
     for load in (distilgpt2, resnet18):
         model, loss = load()
         best = gradients(model.double(), loss, nullcontext())
-        for edition in (None, 1, 2):
-            name = f"edition {edition}" if edition else "plain"
-            mode = samebits.exact(0, edition) if edition else nullcontext()
+        for name, mode in (("plain", nullcontext()), ("exact", samebits.exact(0))):
             found = zip(gradients(model.float(), loss, mode), best, strict=True)
             errors = [float((ours - true).norm() / true.norm()) for ours, true in found]
             median, worst = statistics.median(errors), max(errors)

@@ -3,21 +3,33 @@
 import gzip
 import os
 import struct
+import subprocess
+import sys
 import tempfile
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
+from benchmarks import REPOSITORY
 from samebits.data.model_inputs import Examples, PixelScale
+from samebits.nn.architecture import Architecture
+from samebits.nn.model_file import ModelFile
+from samebits.project.catalog import model_path
+from samebits.train.devices import threads_for
+from samebits.train.recipe import ArithmeticName, Recipe
+from samebits.train.trainer import Trainer
 
+VALIDATION_BATCH = 1024
 Epoch = Callable[[], object]
 Batches = Iterable[tuple[torch.Tensor, torch.Tensor]]
 
@@ -29,10 +41,15 @@ class Workload:
     val: Examples
     classes: int
     recipe: Recipe
+    hidden: tuple[int, ...]
+    dropout: float
+    model: str = "mlp"
 
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return (self.data.x[0].size, *self.recipe.hidden, self.classes)
+    def architecture(self, arithmetic: ArithmeticName) -> Architecture:
+        settings = vars(self.recipe) | {"hidden": self.hidden, "dropout": self.dropout}
+        settings |= {"model": self.model, "options": {}, "edition": 2, "arithmetic": arithmetic}
+        code = ModelFile.read(model_path(self.model))
+        return Architecture(code, self.data.x.shape[1:], self.classes, settings)
 
 
 def _split(x: np.ndarray, y: np.ndarray, rows: int) -> tuple[Examples, Examples]:
@@ -61,14 +78,20 @@ def mnist(train_rows: int) -> Workload:
             block *= block > 205
     title = f"MNIST recipe, {train_rows:,} {'real' if is_real else 'generated'} rows"
     data = _split(x.reshape(rows, 1, 28, 28), y, train_rows)
-    return Workload(title, *data, 10, Recipe((800, 800), (0.2,) * 3, "sgd", 0.05, 128, 50))
+    return Workload(title, *data, 10, Recipe("sgd", 0.05, 128, 50), (800, 800), 0.2)
 
 
 def table(rows: int) -> Workload:
     x = np.random.default_rng(0).standard_normal((_with_val(rows), 34), np.float32)
     data = _split(x, (x[:, 0] * x[:, 1] > 0).astype(np.int64), rows)
-    recipe = Recipe((128, 128), (0.2,) * 3, "adamw", 0.003, 32, 50, weight_decay=0.01)
-    return Workload(f"small table, {rows:,} generated rows of 34", *data, 2, recipe)
+    recipe = Recipe("adamw", 0.003, 32, 50, weight_decay=0.01)
+    return Workload(
+        f"small table, {rows:,} generated rows of 34", *data, 2, recipe, (128, 128), 0.2
+    )
+
+
+def resmlp(rows: int) -> Workload:
+    return replace(table(rows), title=f"resmlp on that table's {rows:,} rows", model="resmlp")
 
 
 def dense(rows: int) -> Workload:
@@ -76,8 +99,10 @@ def dense(rows: int) -> Workload:
     random = np.random.default_rng(0)
     x = random.integers(1, 256, (_with_val(rows), 3, 64, 64), np.uint8)
     data = _split(x, random.integers(5, size=len(x)), rows)
-    recipe = Recipe((512, 256), (0.0,) * 3, "adamw", 1e-6, 128, 50, weight_decay=0.01)
-    return Workload(f"dense images, {rows:,} generated rows of 3x64x64", *data, 5, recipe)
+    recipe = Recipe("adamw", 1e-6, 128, 50, weight_decay=0.01)
+    return Workload(
+        f"dense images, {rows:,} generated rows of 3x64x64", *data, 5, recipe, (512, 256), 0.0
+    )
 
 
 def usual_loader(data: Examples, batch_size: int, *, shuffle: bool = True) -> "DataLoader[Any]":
@@ -104,10 +129,7 @@ class _Plain:
     """The workload's network and optimizer in plain float32 PyTorch."""
 
     def __init__(self, work: Workload, device: torch.device, *, fused: bool | None) -> None:
-        recipe, layers = work.recipe, list[nn.Module]([nn.Flatten()])
-        for rate, (inputs, outputs) in zip(recipe.dropout, pairwise(work.widths), strict=True):
-            layers += [nn.Dropout(rate), nn.Linear(inputs, outputs), nn.ReLU()]
-        self.model = nn.Sequential(*layers[:-1]).to(device)
+        recipe, self.model = work.recipe, work.architecture("native").build().to(device)
         parameters, decay = self.model.parameters(), recipe.weight_decay
         self.optimizer = (
             torch.optim.SGD(parameters, recipe.lr, recipe.momentum, weight_decay=decay, fused=fused)
@@ -164,7 +186,7 @@ def scikit_learn(work: Workload, device: torch.device) -> Epoch:
     from sklearn.neural_network import MLPClassifier
 
     model = MLPClassifier(
-        work.recipe.hidden,
+        work.hidden,
         solver="sgd" if work.recipe.optimizer == "sgd" else "adam",
         batch_size=work.recipe.batch_size,
         learning_rate_init=work.recipe.lr,
@@ -183,3 +205,60 @@ def scikit_learn(work: Workload, device: torch.device) -> Epoch:
     return epoch
 
 
+def samebits(work: Workload, device: torch.device, arithmetic: ArithmeticName = "exact") -> Epoch:
+    recipe, numbers = replace(work.recipe, arithmetic=arithmetic), count()
+    trainer = Trainer(work.architecture(arithmetic), recipe, work.data, work.val, device)
+
+    def epoch() -> object:
+        with threads_for(trainer.weights.numel() * recipe.batch_size):  # as the pipeline does
+            return trainer.epoch(next(numbers)), trainer.validate()
+
+    return epoch
+
+
+def not_replayed(work: Workload, device: torch.device) -> Epoch:
+    with patch.dict(os.environ, SAMEBITS_ENGINE="torch"):
+        return samebits(work, device)
+
+
+# Run in release 0.3's own checkout: its compiled step for the MLP, and edition 2 for resmlp.
+_RELEASE = """
+import sys, torch
+from benchmarks import contenders
+from samebits.nn.architecture import FromFile
+from samebits.nn.model_file import ModelFile
+from samebits.project.catalog import model_path
+from samebits.train.devices import threads_for
+from samebits.train.engine import Engine
+
+name, rows = sys.argv[1], int(sys.argv[2])
+work = getattr(contenders, name.replace("resmlp", "table"))(rows)
+if name == "resmlp":
+    settings = vars(work.recipe) | {"model": name, "options": {}, "edition": 2}
+    model = FromFile(ModelFile.read(model_path(name)), work.data.x.shape[1:], 2, settings)
+    trainer = Engine(model).trainer(work.recipe, work.data, work.val)
+else:
+    trainer = contenders.trainer_class()(work.data, work.val, work.classes, work.recipe)
+with threads_for(trainer.weights.numel() * work.recipe.batch_size):
+    for number, _ in enumerate(sys.stdin):
+        print(float(trainer.epoch(number)), trainer.validate(), flush=True)
+"""
+
+
+def release(workload: str, rows: int) -> Epoch:
+    """Release 0.3, in a process of its own. It needs numba."""
+    folder = tempfile.TemporaryDirectory()
+    archive = subprocess.check_output(["git", "archive", "23fa9ac"], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder.name, check=True)
+    command, pipe = [sys.executable, "-c", _RELEASE, workload, str(rows)], subprocess.PIPE
+    child = subprocess.Popen(command, cwd=folder.name, stdin=pipe, stdout=pipe, text=True)
+
+    def epoch() -> None:
+        assert child.stdin and child.stdout
+        print(file=child.stdin, flush=True)
+        if not child.stdout.readline():
+            sys.exit("error: release 0.3 failed. It needs: pip install 'numba>=0.68,<0.69'")
+
+    weakref.finalize(epoch, folder.cleanup)
+    weakref.finalize(epoch, child.communicate)
+    return epoch

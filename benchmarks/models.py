@@ -1,6 +1,6 @@
 """A training step with AdamW, in the exact mode and in plain torch: time, and peak memory.
 
-python -m benchmarks.models [NAME ...] [--threads 1 2] [--edition 2] [--device cpu]
+python -m benchmarks.models [NAME ...] [--threads 1 2] [--device cpu]
 
 distilgpt2 runs only by name. It needs `pip install transformers`, and downloads its weights.
 """
@@ -23,15 +23,15 @@ from benchmarks.workloads import EXAMPLES, MID_SIZED, PRETRAINED
 WORKLOADS = MID_SIZED | EXAMPLES | PRETRAINED
 
 
-def training(name: str, edition: int | None, device: str) -> tuple[Callable[[], None], int]:
-    """A function that trains on, and its steps. With no edition, it runs in plain torch."""
+def training(name: str, is_exact: bool, device: str) -> tuple[Callable[[], None], int]:
+    """A function that trains on, and its steps."""
     torch.manual_seed(0)
-    with samebits.exact(0, edition) if edition else nullcontext(), torch.device(device):
+    with samebits.exact(0) if is_exact else nullcontext(), torch.device(device):
         model, loss, steps = WORKLOADS[name]()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def train() -> None:
-        with samebits.exact(0, edition) if edition else nullcontext():
+        with samebits.exact(0) if is_exact else nullcontext():
             for _ in range(steps):
                 optimizer.zero_grad()
                 loss().backward()
@@ -44,7 +44,7 @@ def training(name: str, edition: int | None, device: str) -> tuple[Callable[[], 
     return train, steps
 
 
-def peak_megabytes(name: str, edition: int | None, device: str) -> float:
+def peak_megabytes(name: str, is_exact: bool, device: str) -> float:
     """What building the model and its first steps add to the peak of a process."""
 
     def so_far() -> float:
@@ -54,13 +54,13 @@ def peak_megabytes(name: str, edition: int | None, device: str) -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
     before = so_far()
-    training(name, edition, device)
+    training(name, is_exact, device)
     return so_far() - before
 
 
-def in_new_process(name: str, edition: int | None, device: str) -> float:
+def in_new_process(name: str, is_exact: bool, device: str) -> float:
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(peak_megabytes, name, edition, device).result()
+        return pool.submit(peak_megabytes, name, is_exact, device).result()
 
 
 def print_row(*cells: str) -> None:
@@ -71,18 +71,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*MID_SIZED, *EXAMPLES])
     parser.add_argument("--threads", type=int, nargs="+")
-    parser.add_argument("--edition", type=int, default=2)
     parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     counts = given.threads or ([1, 2] if given.device == "cpu" else [torch.get_num_threads()])
     # torch's convolutions on a card would otherwise not be in float32.
     torch.backends.cudnn.allow_tf32 = False
-    editions = {"plain": None, "exact": given.edition}
-    print(f"{hardware()}, {given.device}, torch {torch.__version__}, edition {given.edition}\n")
+    kinds = {"plain": False, "exact": True}
+    print(f"{hardware()}, {given.device}, torch {torch.__version__}\n")
     print_row("model", *(f"threads: {n}: plain ms | ratio" for n in counts), "plain MB | ratio")
     ratios: dict[int, list[float]] = {count: [] for count in counts}
     for name in given.names:
-        modes = {mode: training(name, edition, given.device) for mode, edition in editions.items()}
+        modes = {mode: training(name, is_exact, given.device) for mode, is_exact in kinds.items()}
         cells = []
         for count in counts:
             torch.set_num_threads(count)
@@ -90,9 +89,7 @@ def main() -> None:
             cells.append(f"{plain / modes['plain'][1] * 1000:,.0f} | {exact / plain:.2f}")
             ratios[count] += [exact / plain] * (name in MID_SIZED)
         del modes
-        plain, exact = (
-            in_new_process(name, edition, given.device) for edition in editions.values()
-        )
+        plain, exact = (in_new_process(name, is_exact, given.device) for is_exact in kinds.values())
         print_row(name, *cells, f"{plain:,.0f} | {exact / plain:.2f}")
     if all(ratios.values()):
         means = (f" | {statistics.geometric_mean(found):.2f}" for found in ratios.values())

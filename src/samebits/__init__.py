@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from samebits.api.model import TrainedModel, load_model
     from samebits.mode import digest, exact
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # OpenMP's idle threads spin for milliseconds, and on a busy machine keep the cores from those that
 # have work. OpenMP reads this when torch is imported.

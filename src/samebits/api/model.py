@@ -97,7 +97,7 @@ class TrainedModel(nn.Module):
         return values[:, 0] if fitted.kind.has_target else values.reshape(-1, *fitted.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its classes come from a model's file, which pickle cannot import. So it holds the folder."""
+        """pickle cannot import the classes of a model's file, so it gets the model's folder."""
         with tempfile.TemporaryDirectory() as scratch:
             self.saved.save(folder := Path(scratch, "model"))
             paths = filter(Path.is_file, sorted(folder.rglob("*")))

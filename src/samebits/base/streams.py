@@ -22,7 +22,7 @@ _ROUNDS = ((30, signed(0xBF58476D1CE4E5B9)), (27, signed(0x94D049BB133111EB)), (
 
 def key(seed: int, *purpose: str | int) -> int:
     """The key of the stream that `seed` gives to one purpose, such as ("shuffle", epoch)."""
-    text = "/".join(str(part) for part in (seed, *purpose))
+    text = "/".join(map(str, (seed, *purpose)))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
 
 

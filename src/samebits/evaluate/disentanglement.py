@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.mode.block import quietly_exact
+from samebits.mode import exact
 
 BINS = 20
 _RIDGE = 1e-9  # for codes that repeat each other, or never vary
@@ -34,7 +34,7 @@ def binned(values: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, values, "right") - 1
 
 
-@quietly_exact(0, 2)
+@exact()
 def information(codes: np.ndarray, factor: Labels) -> list[float]:
     """Each code's mutual information with the factor, as a share of the factor's entropy."""
     rows = factor.levels >= 0
@@ -43,7 +43,7 @@ def information(codes: np.ndarray, factor: Labels) -> list[float]:
     return [(entropy + _entropy(b) - _entropy(levels * BINS + b)) / entropy for b in bins]
 
 
-@quietly_exact(0, 2)
+@exact()
 def explained(codes: np.ndarray, factor: Labels) -> list[float]:
     """Each code's R² with the factor. For names, it is the share of variance between them."""
     x, levels, numbers = factor.known(codes)
@@ -64,7 +64,7 @@ def mean_gap(scores: Mapping[str, list[float]]) -> float:
     return total / len(scores)
 
 
-@quietly_exact(0, 2)
+@exact()
 def linear_score(seen: np.ndarray, of_seen: Labels, codes: np.ndarray, factor: Labels) -> float:
     """That of a linear model fitted on the `seen` codes: 1 is perfect, and 0 is chance."""
     (train, train_levels, train_numbers), (x, levels, y) = of_seen.known(seen), factor.known(codes)

@@ -173,8 +173,8 @@ class ExactOperations(TorchDispatchMode):
             return function(*args, **kwargs)
 
 
-# torch.compile leaves the user's code alone while a mode is on. But within __torch_dispatch__ the mode is
-# off, and it would fuse the rules' own steps.
+# torch.compile leaves the user's code alone while a mode is on. But within __torch_dispatch__ the
+# mode is off, and it would fuse the rules' own steps.
 eval_frame.set_code_exec_strategy(
     ExactOperations.__torch_dispatch__.__code__,
     eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),

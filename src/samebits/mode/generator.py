@@ -5,6 +5,7 @@ It is a CPU generator of torch's, whose integers are the same everywhere. While 
 checkpointing and DataLoader workers work as ever, and no other thread can disturb the draws.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -90,10 +91,13 @@ def next_stream(generator: torch.Generator | None) -> int:
     return streams.key(generator.initial_seed(), "draw", int(draw))
 
 
-def stream_keys(seed: int, count: int) -> list[int]:
-    """What the first calls of `next_stream` give in a block with this seed."""
-    if not count:
-        return []
-    generator = torch.Generator().manual_seed(seed)
-    draws = torch.empty(count, dtype=torch.int64, device="cpu").random_(generator=generator)
-    return [streams.key(generator.initial_seed(), "draw", draw) for draw in draws.tolist()]
+def stream_keys(seeds: Sequence[int], count: int) -> list[list[int]]:
+    """For each seed, what the first calls of `next_stream` give in a block with it."""
+    generator, draws = torch.Generator(), torch.empty(count, dtype=torch.int64, device="cpu")
+    return [
+        [
+            streams.key(seed, "draw", n)
+            for n in draws.random_(generator=generator.manual_seed(seed)).tolist()
+        ]
+        for seed in seeds
+    ]

@@ -1,7 +1,7 @@
 """All that it takes to build a network again, and to get its predictions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -48,8 +48,9 @@ class Architecture:
     @property
     def widths(self) -> tuple[int, ...]:
         """The MLP's, from its inputs to its outputs. Empty for any other model."""
-        hidden = self.settings.get("hidden")
-        return (math.prod(self.inputs), *hidden, self.outputs) if self.name == MLP else ()
+        if self.name != MLP:
+            return ()
+        return (math.prod(self.inputs), *self.settings["hidden"], self.outputs)
 
     @property
     def prediction_batch(self) -> int:
@@ -132,12 +133,10 @@ class Architecture:
         finally:
             AS_FIRST_RELEASED.reset(before)
 
-    def predict(self, network: nn.Module, x: Tensor, **member: int) -> Tensor:
+    def predict(self, network: Callable[[Tensor], Any], x: Tensor) -> Tensor:
         """The outputs of a network in evaluation mode, of shape (rows, outputs)."""
         with self.running("predict", x.device):
-            returned = network(
-                x.clone(), **member
-            )  # the caller's rows are safe from in-place layers
+            returned = network(x.clone())  # the caller's rows are safe from in-place layers
         return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
 
     def prediction(self, returned: Any, rows: int) -> Tensor:

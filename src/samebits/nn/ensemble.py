@@ -60,7 +60,7 @@ def _apart(quantiles: list[float]) -> np.ndarray:
 
 
 class Ensemble(nn.Module):
-    """The mean of its members' outputs. A member is a plain network, an embedded one, or one of each.
+    """The mean of its members' outputs. A member is a plain network, an embedded one, or both.
 
     Stored weights call the embedding `ramps`, and the networks that get it `ramped`.
     """

@@ -40,7 +40,7 @@ def build(inputs, outputs, hidden, dropout):
 def migrated(old: Architecture) -> Architecture:
     """`old`, from a model of format 3 or less, as this release can build it."""
     provide_former_names()
-    settings = {"model": MLP, "options": {}} | old.settings
+    settings: dict[str, Any] = {"model": MLP, "options": {}} | old.settings
     code = old.code
     if settings["model"] == MLP:  # it was a class that the library called
         given = {"arithmetic": str(settings["arithmetic"]), "seed": int(settings["seed"])}
@@ -123,14 +123,19 @@ def _round_to_grid(x: Tensor, bits: int, *, by_row: bool = False) -> Tensor:
 
 
 _STAND_INS = {
-    **{"Linear": _Linear, "Dropout": _Dropout, "Draws": _Draws, "MLP": _Network},
+    "Linear": _Linear,
+    "Dropout": _Dropout,
+    "Draws": _Draws,
+    "MLP": _Network,
     "Shift": nn.Identity,
     "Ensemble": ensemble.Ensemble,
     "PiecewiseLinearEmbedding": ensemble.PiecewiseLinearEmbedding,
     "linear": lambda x, weight, bias: functional.linear(x.float(), weight.float(), bias.float()),
     "sqrt": lambda x: x.double().sqrt().float(),
-    **{"exp": torch.exp, "log": torch.log},
-    **{"cross_entropy": row_losses, "squared_error": row_losses},
+    "exp": torch.exp,
+    "log": torch.log,
+    "cross_entropy": row_losses,
+    "squared_error": row_losses,
     "softmax": lambda logits: logits.double().softmax(1),
     "mean": lambda x: x.double().mean(-1),
     "total": lambda x: x.double().sum(-1),

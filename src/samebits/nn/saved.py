@@ -52,6 +52,7 @@ RELEASED_SOURCES = {
     "feb66e30f571c11dd79516eb5245c378d1ee692f2e81cf6cae00782e524e8b00",  # 0.3: finetune
     "ac5b8af6e758cd2b91237477c73d80375f4215135fa0621c4fb40a5cfd947290",  # 0.3: textcnn
     "e58a6dd5d330c39eee4e42dac49d689bde1710b7a10413337874acc48e2812f5",  # 0.3: vae
+    "506c882430117f5bc8feb793066560376b299ab46ca753a60a1e5abc091bd350",  # 0.4: mlp
 }
 
 _MLP_SYNTAX = (
@@ -138,8 +139,8 @@ class SavedModel:
 
         With `member`, they are those of that member of an ensemble.
         """
-        chosen = {} if member is None else {"member": member}
-        predict = partial(self.architecture.predict, self.network, **chosen)
+        network = self.network if member is None else partial(self.network, member=member)
+        predict = partial(self.architecture.predict, network)
         return self._in_batches(predict, x, (self.preprocessing.outputs,))
 
     def codes(self, x: np.ndarray) -> Tensor:
@@ -201,8 +202,8 @@ def _code_of_format_1(folder: Path, trusted: bool) -> ModelFile:
         return _code_to_run(folder, ModelFile.read(path).sha256, trusted)
     if not _is_released(ModelFile.read(model_path(MLP))):
         raise SamebitsError(
-            f"{folder} is from samebits 0.1, which saved no source, and this project's MLP has been "
-            "edited. Copy src/samebits/train/model.py from the commit that trained it to "
+            f"{folder} is from samebits 0.1, which saved no source, and this project's MLP has "
+            "been edited. Copy src/samebits/train/model.py from the commit that trained it to "
             f"{path}."
         )
     log.warning("%s is from samebits 0.1, and is taken for its unedited MLP", folder)

@@ -51,7 +51,7 @@ def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedMod
     architecture = replace(config.architecture, ramps=len(embedding.place))
     config = replace(config, architecture=architecture)
 
-    networks, outcomes, held_outputs = {}, {}, []
+    networks, outcomes, held_outputs = {}, dict[str, loop.Outcome](), []
     for kind in architecture.kinds:
         examples = _embedded(plain, embedding) if kind == "ramped" else plain
         trained = _train_members(kind, config, examples, folds, run)

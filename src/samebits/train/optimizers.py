@@ -1,6 +1,8 @@
 """SGD and AdamW as torch.optim defines them, each as one pass over a parameter."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,9 +51,9 @@ class RecipeOptimizer(Optimizer):
 
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
         super().__init__(parameters)
-        self._is_adam = recipe.optimizer == "adamw"
+        is_adam = recipe.optimizer == "adamw"
         self._momentum, self._decay = to_float32(recipe.momentum), to_float32(recipe.weight_decay)
-        for name in ("velocity", "squares") if self._is_adam else ("velocity",):
+        for name in ("velocity", "squares") if is_adam else ("velocity",):
             self.tensors[name] = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
         self._parts = [
@@ -60,23 +62,23 @@ class RecipeOptimizer(Optimizer):
                 parameters, *(x.split(sizes) for x in self.tensors.values()), strict=True
             )
         ]
-        if self._is_adam:
+        if is_adam:
             self.tensors["powers"] = self.weights.new_ones(2)
 
     def step(self, gradients: Sequence[Tensor | None], factors: Tensor) -> None:
         """`factors` are the learning rate, and the size up to which values then become zero."""
+        numbers: Sequence[Any] = self._momentum, self._decay
         with in_plain_torch():
             lr, floor = factors
-            if self._is_adam:
-                numbers = _adamw_factors_(
-                    *self.tensors["powers"], lr, floor, self._momentum, self._decay
+            if powers := list(self.tensors.get("powers", [])):
+                numbers = (
+                    self._momentum,
+                    *_adamw_factors_(powers[0], powers[1], lr, floor, *numbers),
                 )
+            update: Any = _adamw_ if powers else partial(_sgd_, lr)
             for parts, gradient in zip(self._parts, gradients, strict=True):
                 gradient = torch.zeros_like(parts[0]) if gradient is None else gradient
-                if self._is_adam:
-                    _adamw_(gradient, *parts, *numbers, floor, self._momentum)
-                else:
-                    _sgd_(gradient, *parts, lr, floor, self._momentum, self._decay)
+                update(floor, gradient, *parts, *numbers)
 
 
 def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -85,11 +87,11 @@ def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 @fused
 def _sgd_(
+    lr: Tensor,
+    floor: Tensor,
     gradient: Tensor,
     weights: Tensor,
     velocity: Tensor,
-    lr: Tensor,
-    floor: Tensor,
     momentum: float,
     decay: float,
 ) -> tuple[Tensor, ...]:
@@ -101,7 +103,7 @@ def _sgd_(
 def _adamw_factors_(
     first: Tensor, second: Tensor, lr: Tensor, floor: Tensor, beta1: float, decay: float
 ) -> tuple[Tensor, ...]:
-    """What is kept of a weight, the step's size, and the squares' correction, from the betas' powers."""
+    """From the betas' powers: what is kept of a weight, the step's size, and a correction."""
     step_size = lr / (1.0 - first.mul_(beta1))
     correction = 1.0 - second.mul_(to_float32(_BETA2))
     _flush_(floor, first, second)
@@ -110,15 +112,15 @@ def _adamw_factors_(
 
 @fused
 def _adamw_(
+    floor: Tensor,
     gradient: Tensor,
     weights: Tensor,
     velocity: Tensor,
     squares: Tensor,
+    beta1: float,
     kept: Tensor,
     step_size: Tensor,
     correction: Tensor,
-    floor: Tensor,
-    beta1: float,
 ) -> tuple[Tensor, ...]:
     beta2, root = to_float32(_BETA2), torch.sqrt if weights.is_mps else sqrt  # which needs float64
     velocity.mul_(beta1).add_(gradient * to_float32(1 - beta1))

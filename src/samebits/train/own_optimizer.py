@@ -53,7 +53,7 @@ class OwnOptimizer(Optimizer):
         factor: float,
         within: Callable[[], AbstractContextManager[None]],
     ) -> Tensor:
-        """Take a step inside `within`, at `factor` times each group's first rate. Returns the loss."""
+        """Step inside `within`, at `factor` times each group's first rate. Returns the loss."""
         for group, rate in zip(self._own.param_groups, self._rates, strict=True):
             if rate:
                 group["lr"] = rate * to_float32(factor)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -41,7 +42,7 @@ class Run:
         after_epoch: Callable[[], None] = lambda: None,
     ) -> tuple[nn.Module, loop.Outcome]:
         """`data` are the rows to train and to validate on. An ensemble names its `member`."""
-        shared = {"group": self.group, "recordings": plan.recordings}
+        shared: dict[str, Any] = {"group": self.group, "recordings": plan.recordings}
         new_trainer = partial(Trainer, architecture, recipe, *data, plan.device, **shared)
         checkpoint = snapshots = None
         if self.checkpoints:

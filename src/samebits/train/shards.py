@@ -93,7 +93,7 @@ class Shards:
         return now
 
     def _set_buffers(self, values: dict[str, Tensor]) -> None:
-        """The first time, each gets memory of its own. It then stays there, where a replay has it."""
+        """Each gets memory of its own, and then stays there, where a replay has it."""
         for name, buffer in self._model.named_buffers():
             if name not in self._homes:
                 self._homes[name] = torch.empty_like(values[name], device=buffer.device)

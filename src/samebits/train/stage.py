@@ -79,7 +79,7 @@ def fit(data: TrainingData, settings: Settings, run: Run) -> tuple[SavedModel, H
 
 def _publish_snapshots(run: Run, checkpoints: Checkpoints, folder: Path) -> None:
     """They lay beside the first process's checkpoints, where a killed run finds them again."""
-    group, wanted = run.group, {}
+    group, wanted = run.group, dict[str, Path]()
     for snapshots, last in run.snapshots if not run.group.rank else ():
         endings = "initial.json", *(f"{epoch}.npz" for epoch in snapshots.epochs(last))
         wanted |= {name: Path(str(snapshots.folder), name) for name in map(snapshots.name, endings)}

@@ -114,11 +114,13 @@ class Trainer:
         self.optimizer.step(gradients, factors)
         return [loss]
 
-    def _gradients(self, key: int, x: Tensor, y: Tensor, *weights: Tensor) -> list[Any]:
+    def _gradients(
+        self, key: int, x: Tensor, y: Tensor, weights: Tensor | None = None
+    ) -> list[Any]:
         """A batch's mean loss, and then each parameter's gradient, or None if it has none."""
         with self._running(key):
             outputs = self.model(self._augmented(x))
-            loss = self._loss(outputs, y, *weights, smoothing=self.recipe.label_smoothing)
+            loss = self._loss(outputs, y, weights, self.recipe.label_smoothing)
             loss.backward()
             return [loss.detach(), *self._take_gradients()]
 
@@ -143,7 +145,7 @@ class Trainer:
         return loss
 
     def _loss(
-        self, returned: Any, y: Tensor, weights: Tensor | None = None, smoothing: float = 0.0
+        self, returned: Any, y: Tensor, weights: Tensor | None, smoothing: float = 0.0
     ) -> Tensor:
         prediction, rows = self.architecture.prediction(returned, len(y)), len(y)
         if "loss" not in self._hooks:
@@ -163,8 +165,8 @@ class Trainer:
             return losses.mean()
         if losses.shape[:1] != (rows,):
             raise SamebitsError(
-                f"`loss` in {self._code.shown} returned shape {tuple(losses.shape)} for {rows} rows, "
-                "so they cannot be weighted. Return each row's loss, with reduction='none'."
+                f"`loss` in {self._code.shown} returned shape {tuple(losses.shape)} for {rows} "
+                "rows, so they cannot be weighted. Return each row's loss, with reduction='none'."
             )
         return (losses * weights.view(rows, *[1] * (losses.ndim - 1))).mean()
 
@@ -241,12 +243,14 @@ class Trainer:
                 for name in (scored[0] if scored else ())
             }
 
-    def _scores(self, key: int, x: Tensor, y: Tensor, *weights: Tensor) -> list[Tensor | None]:
+    def _scores(
+        self, key: int, x: Tensor, y: Tensor, weights: Tensor | None = None
+    ) -> list[Tensor | None]:
         """A batch's mean loss, and a classifier's outputs."""
         with torch.no_grad(), self._running(key):
             returned = self.model(x)
             outputs = self.architecture.prediction(returned, len(x)).reshape(len(x), -1).clone()
-            return [self._loss(returned, y, *weights), outputs if self._classifies else None]
+            return [self._loss(returned, y, weights), outputs if self._classifies else None]
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that one epoch hands to the next."""

@@ -9,7 +9,7 @@ from samebits.base.storage import atomic
 from samebits.base.yaml12 import read_yaml
 from samebits.data.preprocessing import Preprocessing
 from samebits.dvc_tools.calls import dvc, git
-from samebits.nn.architecture import FromFile
+from samebits.nn.architecture import Architecture
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import caches_in, copy_pinned
 from samebits.project.catalog import MODELS, PRETRAINED, dataset_folder, model_path
@@ -53,13 +53,17 @@ def _build(project: Path, code: ModelFile) -> None:
     settings = Settings.read(dataset_folder(str(params.get("dataset"))), params)
     if TrainSettings.of(settings).model != code.path.stem:
         settings = Settings(settings.defaults, {"train": {"model": code.path.stem}})
-    used = TrainSettings.of(settings).model_dump() | {"arithmetic": "native"}
+    used = TrainSettings.of(settings).model_dump() | {
+        "arithmetic": "native",
+        "members": 1,
+        "bins": 0,
+    }
     shapes, errors = list(_USUAL), []
     with suppress(SamebitsError):
         fitted = Preprocessing.read(project / "data/filtered")
         shapes.insert(0, (tuple(fitted.shape), fitted.outputs, fitted.vocabulary))
     for inputs, outputs, vocabulary in shapes:
-        architecture = FromFile(code, inputs, outputs, used, vocabulary=vocabulary)
+        architecture = Architecture(code, inputs, outputs, used, vocabulary=vocabulary)
         try:
             network = architecture.build()
         except SamebitsError as error:

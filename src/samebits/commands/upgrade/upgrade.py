@@ -14,13 +14,14 @@ from samebits.base.storage import read_versioned, remove, write_files
 from samebits.commands.init.files import RECORD, blob_id, project_files
 from samebits.commands.upgrade.merging import ConflictError, merged, with_new_keys
 from samebits.dvc_tools.calls import git
-from samebits.project.catalog import MLP_FILE, PACKAGE
+from samebits.project.catalog import PACKAGE
 
 # These decide the weights or record them, so they stay as they are even if never edited.
 _USERS = ("data/catalog/", "src/models/", "dvc.lock", "params.yaml")
 _LIBRARY = ("src/samebits/", "stages/")
-# The MLP, which users were invited to edit, by the release that had it there.
-_MOVED = {"0.1": "src/samebits/train/model.py", "0.2": "src/samebits/nn/mlp.py"}
+_MLP = "src/models/mlp.py"
+# Where 0.3, 0.2 and 0.1 had it, and invited users to edit it.
+_FORMER_MLPS = [f"src/samebits/{name}.py" for name in ("mlp/network", "nn/mlp", "train/model")]
 
 Files = Mapping[str, bytes | None]  # None for a file that is absent
 
@@ -74,7 +75,7 @@ def _record(project: Path) -> dict[str, Any]:
         library = {p: id for p, id in record["files"].items() if p.startswith(_LIBRARY)}
         return sum(_id(_read(project / p)) == id for p, id in library.items()) / len(library)
 
-    best = max(map(read_versioned, Path(__file__).parent.glob("releases/*.json")), key=share)
+    best = max(map(read_versioned, Path(__file__).parent.glob("releases/0.[12].json")), key=share)
     if share(best) < 0.5:
         raise SamebitsError(
             f"this project has no {RECORD}, and its library is not that of 0.1 or 0.2. Restore "
@@ -83,11 +84,15 @@ def _record(project: Path) -> dict[str, Any]:
     return best
 
 
+def _former_mlp(record: dict[str, Any]) -> str:
+    return next((path for path in _FORMER_MLPS if path in record["files"]), "")
+
+
 def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Files) -> Files:
     """What each path is to hold."""
     base, mine = dict(record["files"]), dict(mine)
-    if moved := mine[MLP_FILE] is None and _MOVED.get(record["release"]):
-        base[MLP_FILE], mine[MLP_FILE], mine[moved] = base.pop(moved), mine[moved], None
+    if (moved := _former_mlp(record)) and mine[_MLP] is None:
+        base[_MLP], mine[_MLP], mine[moved] = base.pop(moved), mine[moved], None
     # The datasets and models that the user has, or has deleted.
     known = {Path(path).parts[:3] for path in base}
     known |= {folder.relative_to(project).parts for folder in project.glob("data/catalog/*")}
@@ -97,7 +102,8 @@ def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Files) -> 
         old, new = base.get(path), theirs.get(path)
         if path == "params.yaml" and own and new:
             planned[path] = with_new_keys(own, new)
-        elif path.startswith(_USERS):  # only a whole new dataset or model is added
+        elif path.startswith(_USERS) and not (moved and path == _MLP):
+            # Only a whole new dataset or model is added.
             planned[path] = own if own is not None or Path(path).parts[:3] in known else new
         elif _id(own) in (old, _id(new)) or path == RECORD:
             planned[path] = new
@@ -111,9 +117,9 @@ def _plan(project: Path, record: dict[str, Any], mine: Files, theirs: Files) -> 
             except ConflictError as error:
                 added = [p for p in theirs.keys() - base.keys() if Path(p).name == Path(path).name]
                 hint = "".join(f"; see {p}" for p in get_close_matches(path, added, 1) if not new)
-                conflicts.append(
-                    f"\n  {moved if moved and path == MLP_FILE else path}: {error}{hint}"
-                )
+                if path == _MLP and old:
+                    path, hint = moved, f"; it is now {_MLP}, in ordinary PyTorch"
+                conflicts.append(f"\n  {path}: {error}{hint}")
     if conflicts:
         raise SamebitsError(
             f"nothing was changed, because your work conflicts with samebits {__version__}:"
@@ -135,7 +141,7 @@ def _write(project: Path, changes: Files) -> None:
 
 def _edits(record: dict[str, Any], mine: Files, theirs: Files) -> Iterator[str]:
     for path, old in record["files"].items():
-        now = MLP_FILE if path == _MOVED.get(record["release"]) else path
+        now = _MLP if path == _former_mlp(record) else path
         if path.startswith(_LIBRARY) and now in theirs and _id(mine[path]) != old:
             done = "left out your deleted" if mine[path] is None else "kept your edits to"
             yield f"{done} {path}" + f", now {now}" * (now != path)

@@ -10,7 +10,7 @@ _MOST_NODES = 150  # beyond it, registers run out, and compiling takes long
 
 
 def fuse(program: Program) -> None:
-    """Join each elementwise instruction to the last one that it depends on, where that is one too."""
+    """Join each elementwise instruction to the last one that it depends on, if that is one too."""
     _drop_unused(program)
     steps: list[Instruction] = []
     for step in program.instructions:

@@ -86,7 +86,7 @@ def copy(source: View, target: View) -> Instruction:
 
 
 def add_undo(program: Program) -> None:
-    """Save what lasts, such as batch norm's statistics, if it is written before a possible failure."""
+    """Save what lasts and is written before a possible failure, as batch norm's statistics are."""
     steps = program.instructions
     fallible = [n for n, step in enumerate(steps) if getattr(step, "kind", "kernel") != "kernel"]
     written = (view for step in steps[: max(fallible, default=-1) + 1] for view in step.writes)
@@ -104,7 +104,7 @@ def storage_of(x: Tensor) -> Tensor:
 
 
 class Memory:
-    """Gives a program's buffers their memory. One takes over that of another whose use has ended."""
+    """Gives a program's buffers their memory. One takes over that of another that is done with."""
 
     def __init__(self, program: Program, state: Sequence[Tensor], like: Tensor) -> None:
         self._state, self._blocks = state, dict[Buffer, Tensor]()

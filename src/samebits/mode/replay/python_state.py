@@ -7,9 +7,12 @@ thought of means that the step is not replayed.
 import builtins
 import dis
 import gc
+import operator
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Container, Mapping
 from enum import Enum
 from functools import cache, partial
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -29,8 +32,10 @@ _TRUSTED = (
     *("torch.nn.", "torch.functional", "torch._tensor", "torch.autograd.", "torch.distributions."),
     *("torch.amp.", "torch._jit_internal", "torch.utils._contextlib", "typing", "abc"),
 )
-_PURE_MODULES = ("math", "itertools", "_operator", "_functools", "collections", "functools")
-_PURE_MODULES += ("torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special")
+_PURE_MODULES = (
+    *("math", "itertools", "_operator", "_functools", "collections", "functools"),
+    *("torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special"),
+)
 _PURE_NAMES = """
     abs all any bool callable dict divmod enumerate filter float frozenset hasattr int isinstance
     iter len list map max min next object pow range reversed round set slice sorted str sum super
@@ -54,6 +59,7 @@ _UNSEEN = {
 }
 _UNSEEN |= {"tolist", "numpy", "apply_", "map_", "map2_", "attrgetter", "gi_frame", "from_file"}
 _PLAIN_DUNDERS = {"__init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
+_HEAP_TYPE = 1 << 9  # a flag of the classes that Python code makes
 _GLOBAL_HOOKS = [v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")]
 
 
@@ -73,11 +79,34 @@ class PythonState:
         self.code: set[CodeType] = set()  # that was read through
         self._seen: dict[tuple[int, bool], tuple[int, object]] = {}
         self._storages: dict[int, int] = {}
+        self._mappings: list[Mapping[Any, Any]] = []
+        self._lookups: list[tuple[Mapping[str, Any], str]] = []  # of globals
         self._visit((roots, _GLOBAL_HOOKS))
+        self._holders = [x for _, x in self._seen.values() if type(x) not in _MAPPINGS]
+        self._sized: list[Any] = [x for x in self._holders if type(x) in (list, set, deque)]
+        self._sized += self._mappings
+        self._addresses = [x.data_ptr() for x in self.tensors]
+        self._then = self._glance()
 
-    @property
-    def addresses(self) -> list[int]:
-        return list(self._storages)
+    def is_current(self) -> bool:
+        """Whether nothing has changed since. That takes a tenth of the time of a new search."""
+        (objects, facts), (old_objects, old_facts) = self._glance(), self._then
+        return facts == old_facts and all(map(operator.is_, objects, old_objects))
+
+    def _glance(self) -> tuple[list[object], list[object]]:
+        objects = [
+            *gc.get_referents(*self._holders),
+            *chain.from_iterable(self._mappings),
+            *chain.from_iterable(map(operator.methodcaller("values"), self._mappings)),
+            *(names.get(name) for names, name in self._lookups),
+            *chain.from_iterable(map(_attached, self.tensors)),
+        ]
+        facts: list[object] = [len(objects), torch.get_default_dtype(), *map(len, self._sized)]
+        return objects, facts + [(x.data_ptr(), *_facts(x)) for x in self.tensors]
+
+    def is_like(self, other: "PythonState") -> bool:
+        """Whether the two are equal, and have their tensors in the same memory."""
+        return self.outline == other.outline and self._addresses == other._addresses
 
     def _visit(self, obj: Any, *, is_called: bool = True) -> None:
         """A class that is only an object's type `is_called` never, so its `__init__` cannot run."""
@@ -89,6 +118,7 @@ class PythonState:
         self._seen[id(obj), is_called] = len(self._seen), obj
         if kind in _MAPPINGS:
             note((kind, len(obj)))
+            self._mappings.append(obj)
             self._visit(getattr(obj, "default_factory", None))
             for key, value in obj.items():
                 self._visit(key)
@@ -112,43 +142,37 @@ class PythonState:
         else:
             raise NotReplayableError(f"it can reach {_named(obj)}, which may differ between steps")
 
-    def _attributes(self, names: dict[str, Any]) -> None:
-        self.outline += names
-        for value in names.values():
-            if type(value) in (dict, OrderedDict, set) and not value:  # as most of a module's are
-                self.outline.append(id(value) in self._seen)
-            else:
+    def _attributes(self, names: Mapping[str, Any], left_out: Container[str] = ()) -> None:
+        self._mappings.append(names)
+        for name, value in names.items():
+            if name not in left_out:
+                self.outline.append(name)
                 self._visit(value)
 
     def _tensor(self, x: Tensor) -> None:
         if x.layout is not torch.strided or not x.is_leaf:
             raise NotReplayableError("it keeps a sparse tensor, or one from an earlier step")
         storage = self._storages.setdefault(x.untyped_storage()._cdata, len(self._storages))
-        self.outline += storage, x.dtype, x.device, x.shape, x.stride(), x.storage_offset()
-        self.outline.append(x.requires_grad)
+        self.outline += storage, *_facts(x)
         self.tensors.append(x)
         self._visit(type(x), is_called=False)
         self._attributes(vars(x))
-        for held in (x.grad, x._backward_hooks, x._post_accumulate_grad_hooks):
+        for held in _attached(x):
             self._visit(held)
 
     def _class(self, kind: type, *, is_called: bool) -> None:
         if _is_pure(kind) or issubclass(kind, BaseException) or _is_trusted(kind):
             self.outline += kind, *vars(kind).values()
+            self._mappings.append(vars(kind))
             return
         if not kind.__flags__ & _HEAP_TYPE or kind.__module__.startswith("torch._C"):
             raise NotReplayableError(f"it can reach {_named(kind)}, which may differ between steps")
         self.outline.append(kind.__qualname__)
         for base in kind.__bases__:
             self._visit(base, is_called=is_called)
-        self._attributes(
-            {
-                name: value
-                for name, value in vars(kind).items()
-                if (name != "__init__" or is_called) and name != "_abc_impl"
-                if not name.startswith("__") or isinstance(value, FunctionType)
-            }
-        )
+        own = vars(kind)
+        unused = {n for n in own if n.startswith("__") and not isinstance(own[n], FunctionType)}
+        self._attributes(own, {*unused, "_abc_impl", "" if is_called else "__init__"})
 
     def _function(self, function: FunctionType) -> None:
         code, names = function.__code__, function.__globals__
@@ -164,17 +188,16 @@ class PythonState:
         inner, paths = _read_through(code)
         self.code |= inner
         for first, *rest in paths:
+            self._lookups.append((names, first))
             found = names.get(first, vars(builtins).get(first))
             while isinstance(found, ModuleType) and rest:
+                self._lookups.append((vars(found), rest[0]))
                 found = getattr(found, rest.pop(0), None)
             try:
                 self._visit(found)
             except NotReplayableError as error:
                 where = "" if ", in `" in str(error) else f", in `{code.co_qualname}`"
                 raise NotReplayableError(f"{error}{where}") from None
-
-
-_HEAP_TYPE = 1 << 9
 
 
 @cache
@@ -201,6 +224,14 @@ def _read_through(code: CodeType) -> tuple[set[CodeType], list[tuple[str, ...]]]
     return inner, list(dict.fromkeys(found))
 
 
+def _attached(x: Tensor) -> tuple[object, ...]:
+    return x.grad, x._backward_hooks, x._post_accumulate_grad_hooks
+
+
+def _facts(x: Tensor) -> tuple[object, ...]:
+    return x.dtype, x.device, x.shape, x.stride(), x.storage_offset(), x.requires_grad
+
+
 def _is_trusted(kind: type) -> bool:
     return kind.__module__.startswith(_TRUSTED)
 
@@ -217,7 +248,6 @@ def _is_pure(obj: Any) -> bool:
     )
 
 
-@cache
 def _has_only_attributes(kind: type) -> bool:
     """Whether an instance holds nothing outside its `__dict__`."""
     return kind.__basicsize__ <= nn.Module.__basicsize__ and all(

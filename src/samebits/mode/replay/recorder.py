@@ -121,7 +121,7 @@ class Recorder(TorchDispatchMode):
     def key(self, stream: int) -> Tensor:
         """A draw's key, as a tensor that each replay fills anew."""
         with self._paused():
-            known = stream_keys(self._seed, min(self._draws + 64, _MOST_DRAWS))
+            known = stream_keys([self._seed], min(self._draws + 64, _MOST_DRAWS))[0]
             if stream not in known:
                 self._refuse("it draws in a way, or as often, as a recording cannot follow")
                 return self._like.new_full((), stream, dtype=torch.int64)
@@ -254,12 +254,14 @@ class Recorder(TorchDispatchMode):
             self._constants |= dict.fromkeys(map(self._storage, writes))
             self._blank -= set(map(self._storage, writes))
             return None
-        if any(
-            x.layout is not torch.strided or x.is_complex() or x.is_neg() for x in varying
-        ) or any(x.device != self._like.device for x in [*varying, *writes]):
-            return self._refuse("it computes on complex or sparse tensors, or on two devices")
+        if any(x.layout is not torch.strided or x.is_complex() or x.is_neg() for x in varying):
+            self._refuse("it computes on complex or sparse tensors")
+        if any(x.device != self._like.device for x in [*varying, *writes]):
+            self._refuse("it computes on two devices")
         if len(self._program.instructions) > _MOST_INSTRUCTIONS or self._bytes > _MOST_BYTES:
-            return self._refuse("it is too large to gain from that")
+            self._refuse("it is too large to gain from that")
+        if self._refusal:
+            return None
         with self._paused():
             targets = list(map(self._written, writes))
             return [self._read(x) if isinstance(x, Tensor) else x for x in reads], targets

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,7 +68,7 @@ class Replay:
     ) -> None:
         self._name, self._step, self._roots, self._shared = name, step, roots, recordings
         self._is_on, self._has_run, self._recorded = is_on and _is_switched_on(), False, 0
-        self._runners: dict[object, tuple[list[Any], list[int], Runner]] = {}
+        self._runners: dict[object, tuple[PythonState, Runner]] = {}
         self.replayed = 0  # steps
 
     def __call__(self, seeds: Sequence[int], *inputs: Tensor) -> list[Tensor | None]:
@@ -89,8 +90,7 @@ class Replay:
         if self._is_on and self._has_run and calls > 1 and calls + len(seeds) > _USUAL_CALLS:
             with self._giving_up():
                 with in_plain_torch():
-                    state = PythonState((shapes, self._roots))
-                    runner = self._runner(shapes, state, inputs[0])
+                    state, runner = self._runner(shapes, inputs[0])
                     found = runner and runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
                 if not found:
                     return 1, self._record(shapes, state, seeds[0], inputs)
@@ -104,14 +104,18 @@ class Replay:
         with self._shared.lock:
             return [None if x is None else x.detach()[None] for x in self._step(seed, *inputs)]
 
-    def _runner(self, shapes: object, state: PythonState, like: Tensor) -> Runner | None:
-        known = self._runners.get(shapes)
-        if known and known[:2] == (state.outline, state.addresses):
-            return known[2]
+    def _runner(self, shapes: object, like: Tensor) -> tuple[PythonState, Runner | None]:
+        old, runner = self._runners.get(shapes, (None, None))
+        if old and old.is_current():
+            return old, runner
+        state = PythonState((shapes, self._roots))
+        if old and runner and state.is_like(old):
+            self._runners[shapes] = state, runner
+            return state, runner
         for outline, program in self._shared.programs:
             if outline == state.outline:
-                return self._bind(shapes, state, program, like)
-        return None
+                return state, self._bind(shapes, state, program, like)
+        return state, None
 
     def _bind(self, shapes: object, state: PythonState, program: Program, like: Tensor) -> Runner:
         self._recorded += 1
@@ -121,7 +125,7 @@ class Replay:
             runner = Runner(program, state.tensors, like)
         except RuntimeError as error:
             raise NotReplayableError(str(error).partition("\n")[0]) from None
-        self._runners[shapes] = state.outline, state.addresses, runner
+        self._runners[shapes] = state, runner
         return runner
 
     def _record(
@@ -137,8 +141,7 @@ class Replay:
                 outputs = [None if x is None else x.contiguous() for x in outputs]
             with self._giving_up(), in_plain_torch():
                 program = recorder.program([None if x is None else x[0] for x in outputs])
-                after = PythonState((shapes, self._roots))
-                if (after.outline, after.addresses) != (state.outline, state.addresses):
+                if not PythonState((shapes, self._roots)).is_like(state):
                     raise NotReplayableError("it changes a counter, a cache or an attribute")
                 fuse(program)
                 add_undo(program)
@@ -165,8 +168,9 @@ class Replay:
 
 
 def _keys(seeds: Sequence[int], draws: int, like: Tensor) -> Tensor:
-    keys = torch.tensor([stream_keys(seed_of(seed), draws) for seed in seeds], dtype=torch.int64)
-    return keys.to(like.device, non_blocking=True)
+    keys = stream_keys([*map(seed_of, seeds)], draws) if draws else []
+    found = torch.from_numpy(np.array(keys, np.int64).reshape(len(seeds), draws))
+    return found.to(like.device, non_blocking=True)
 
 
 def _check(

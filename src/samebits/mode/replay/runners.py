@@ -37,7 +37,8 @@ class Runner:
         count = len(inputs[0])
         outputs = [None if x is None else x.new_empty(count, *x.shape) for x in self._outputs]
         before = list(zip(inputs, self._inputs, strict=True))
-        after = [(x, rows) for x, rows in zip(self._outputs, outputs, strict=True) if x is not None]
+        pairs = zip(self._outputs, outputs, strict=True)
+        after = [(x, rows) for x, rows in pairs if rows is not None]
         if inputs[0].is_cpu:
             done = self._launches.repeat(count, before, after)
         else:

@@ -18,7 +18,7 @@ _ELEMENTS = {torch.float32: "float", torch.int64: "i64", torch.bool: "i8"}
 def kernel_for(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Callable[..., None] | None:
-    """For torch's operation `name`: a function of the call's tensors and then its result, if any."""
+    """For a call of torch's `name`: a function of its tensors and then its result, or None."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     if kwargs or not tensors or tensors[0].dtype not in _ELEMENTS:
         return None

@@ -63,7 +63,7 @@ def _address(function: object) -> int:
 
 @cache
 def _driver() -> runtime.Kernel:
-    """Its arguments are the steps done and wanted, the table's length, OpenMP's entry, the table."""
+    """It takes the steps done and wanted, the table's length, OpenMP's entry, and the table."""
     code = Function()
 
     def pointer(place: Register | int) -> Register:

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from samebits.mode.definition import BLOCK, Axes, Axis, Contraction, extent
-from samebits.mode.kernels.cpu import one_row, products, runtime
+from samebits.mode.kernels.cpu import one_row, products, runtime, sparse
 from samebits.mode.kernels.cpu.moving import SIDE
 from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
 from samebits.mode.kernels.interface import Launch, Product, described, merged
@@ -52,12 +52,8 @@ def product(
             for form, is_swapped, is_lanewise in forms
             for tile in tiles(dtype)
         ]
-        sparse = Tile(
-            *_SHAPES[runtime.VECTOR_BYTES][-1],
-            runtime.VECTOR_BYTES // dtype.itemsize,
-            skips_zeros=True,
-        )
-        choices += [(form, sparse, side) for form, side, _ in forms[:2] if nonzero[side] < 1]
+        skipping = tiles(dtype)[0]._replace(sparse_columns=tiles(dtype)[-1].columns)
+        choices += [(form, skipping, side) for form, side, _ in forms[:2] if nonzero[side] < 0.7]
         how, tile, is_swapped = min(choices, key=lambda c: _cycles(c[0], c[1], nonzero[c[2]]))
     threads = runtime.team(_cycles(how, tile))
     layout, tasks = _layout(how, tile, threads, may_split)
@@ -90,7 +86,7 @@ def _lanewise(how: Contraction) -> Contraction | None:
 def _packs_a(how: Contraction, tile: Tile) -> bool:
     """If each term is in another line of the cache, reading them in place is slow."""
     is_spread = bool(how.terms) and abs(how.terms[-1].a) > 16 and extent(how.terms) > 32
-    return tile.skips_zeros or (is_spread and not tile.is_lanewise)
+    return bool(tile.sparse_columns) or (is_spread and not tile.is_lanewise)
 
 
 def _moving(outer: Axes, inner: Axes, operand: int) -> float:
@@ -113,10 +109,9 @@ def _cycles(how: Contraction, tile: Tile, nonzero: float = 1) -> float:
     results = tile.rows * tile.vectors
     loads = 1 + tile.vectors + (results if tile.is_lanewise else tile.rows)
     turn = max(results, 8) + 0.35 * loads  # a multiply-add waits for the last of its chain
-    if (
-        tile.skips_zeros
-    ):  # its panel comes from the second-level cache, and its loops end unforeseen
-        turn = 1.8 * turn * nonzero + 0.5
+    if tile.sparse_columns:  # after a ReLU, the share tends to fall as training goes on
+        turn *= min(1, 0.6 * nonzero / sparse.MOST_NONZERO) + 0.1
+        width += -width % tile.sparse_columns
     cycles = -(-height // tile.rows) * -(-width // tile.columns) * (terms * turn + 2 * results + 20)
     cycles += _moving(how.terms, how.columns, _B) * terms * width * -(-height // ROWS)
     cycles += _moving(how.rows, how.columns, _OUT) * height * width
@@ -127,7 +122,10 @@ def _cycles(how: Contraction, tile: Tile, nonzero: float = 1) -> float:
 
 def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tuple[Layout, int]:
     batch, height, width, terms = map(extent, how[:4])
-    units, wholes = (math.lcm(tile.rows, SIDE), tile.columns), (height, width)
+    units, wholes = (
+        (math.lcm(tile.rows, SIDE), tile.sparse_columns or tile.columns),
+        (height, width),
+    )
     counts = [-(-whole // unit) for whole, unit in zip(wholes, units, strict=True)]
     pieces = [-(-counts[0] // (ROWS // units[0])), -(-counts[1] // (COLUMNS // units[1]))]
     blocks = -(-terms // BLOCK)
@@ -139,6 +137,9 @@ def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tupl
         if not free:
             break
         pieces[max(free, key=lambda axis: wholes[axis] / pieces[axis])] += 1
+    is_uneven = tile.sparse_columns and counts[1] % pieces[1]  # its wide units leave a narrow task
+    if is_uneven and threads > 1 and tasks <= 2 * threads:
+        pieces[1] = min(counts[1], pieces[1] + threads)
     sizes = [-(-count // n) * unit for count, n, unit in zip(counts, pieces, units, strict=True)]
     tasks = batch * parts * -(-height // sizes[0]) * -(-width // sizes[1])
     task = sizes[0], sizes[1], BLOCK if parts > 1 else terms
