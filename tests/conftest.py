@@ -45,8 +45,7 @@ def isolated(tmp_path_factory, pytestconfig):
     home = tmp_path_factory.mktemp("home")
     if hasattr(pytestconfig, "cache"):  # machine code goes by content, so every run may share it
         (home / "cache").mkdir()
-        for name in ("compiled", "kernels"):
-            (home / "cache" / name).symlink_to(pytestconfig.cache.mkdir(name))
+        (home / "cache/kernels").symlink_to(pytestconfig.cache.mkdir("kernels"))
     (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     with pytest.MonkeyPatch.context() as patch:
         theirs = "SAMEBITS_", "DVC_", "AWS_", *REPOSITORY_VARIABLES
@@ -83,10 +82,10 @@ def mirror(monkeypatch, tmp_path_factory):
     store = tmp_path_factory.getbasetemp() / "real-store"
     if not store.exists():
         store.mkdir()
-        (compiled := Path(os.environ["SAMEBITS_CACHE"], "compiled")).mkdir(
+        (kernels := Path(os.environ["SAMEBITS_CACHE"], "kernels")).mkdir(
             exist_ok=True, parents=True
         )
-        (store / "compiled").symlink_to(compiled)
+        (store / "kernels").symlink_to(kernels)
     monkeypatch.setenv("SAMEBITS_CACHE", str(store))
     monkeypatch.setenv("SAMEBITS_MIRROR", str(MIRROR))
     return MIRROR

@@ -162,7 +162,7 @@ def test_the_recipes_work_grows_slower_than_the_rows():
     assert passes(1_000_000) <= passes(10_000) / 20
 
 
-@pytest.mark.parametrize("engine", ["torch", "compiled"])
+@pytest.mark.parametrize("engine", ["torch", ""])
 def test_weights_move_a_prediction_to_the_weighted_mean_or_share(monkeypatch, engine):
     monkeypatch.setenv("SAMEBITS_ENGINE", engine)
     x, y = np.tile([[0.0], [0.0], [1.0], [1.0]], (20, 1)), np.tile([0, 1], 40)

@@ -1,3 +1,4 @@
+import hashlib
 import math
 
 import numpy as np
@@ -6,22 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebits.base import portable
-from samebits.base import streams
-from samebits.mlp import elementary, on_grid
-from tests.support import numpy_mlp
-
-
-@given(st.floats(-700, 700))
-def test_exp(x):
-    assert elementary.exp(torch.tensor([x], dtype=float)).item() == pytest.approx(
-        math.exp(x), 1e-9, 0
-    )
-
-
-@given(st.floats(1e-300, 1e300))
-def test_log(x):
-    assert abs(elementary.log(torch.tensor([x], dtype=float)).item() - math.log(x)) < 1e-10
+from samebits.base import portable, streams
 
 
 @given(st.floats(-8, 8))
@@ -35,13 +21,17 @@ def test_ordered_sum(values):
     assert portable.ordered_sum(np.array(values)) == pytest.approx(math.fsum(values), abs=1e-6)
 
 
-def test_square_root_is_correctly_rounded():
-    x = np.random.default_rng(0).random(200_000, np.float32) ** 8
-    assert np.array_equal(on_grid.sqrt(torch.from_numpy(x)).numpy(), np.sqrt(x))
+def splitmix(state):
+    z = state % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 2**40))
 def test_streams_are_splitmix64_in_numpy_and_in_torch(seed, start):
-    expected = numpy_mlp.stream(f"{seed}/test", 9, start).tolist()
+    key = int.from_bytes(hashlib.sha256(f"{seed}/test".encode()).digest()[:8], "little")
+    values = [splitmix(key + (start + i) * 0x9E3779B97F4A7C15) for i in range(9)]
+    expected = np.array(values, np.uint64).view(np.int64).tolist()
     for positions in (np.arange(start, start + 9), torch.arange(start, start + 9)):
         assert streams.draws(streams.key(seed, "test"), positions).tolist() == expected

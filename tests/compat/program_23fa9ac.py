@@ -1,4 +1,4 @@
-"""A user's program, written against 23fa9ac. It opens what that release and the earlier ones stored.
+"""A user's program, written against 23fa9ac. It opens what that and earlier releases stored.
 
 Do not edit it to make a test pass. It runs in a project beside the release's files, and writes what
 it sees as JSON: python program_23fa9ac.py FILES OUTPUT

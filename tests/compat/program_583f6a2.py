@@ -17,14 +17,6 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
-from torchvision import transforms
-
-import samebits
-from samebits.arithmetic import elementary, exact, grid, native, portable, streams
-from samebits.arithmetic.streams import permutation
-from samebits.train import layers
-from samebits.train.model import MLP
 
 FILES = Path(sys.argv[1])
 RAW = FILES / "raw"
@@ -51,22 +43,6 @@ def succeed(*arguments, **options):
     status, printed = command(*arguments, **options)
     assert status == 0, (arguments, status)
     return printed
-
-
-def arithmetic():
-    x = torch.from_numpy(streams.uniform(streams.key(3, "x"), 24)).view(4, 6)
-    labels, wide = torch.arange(4), x.double()
-    yield "streams", digest(x, permutation(1, 9), streams.draws(2, np.arange(5)))
-    yield "grid", digest(grid.total(x), grid.round_to_grid(x, grid.product_bits(6), by_row=True))
-    yield "portable", digest(*portable.sin_cos(wide.numpy()), portable.ordered_sum(wide.numpy()))
-    yield "elementary", digest(elementary.exp(wide), elementary.log(wide.abs()))
-    yield "exact.linear", digest(exact.linear(x, x[:3], x[0, :3]), exact.sqrt(x.abs()))
-    yield "exact losses", digest(exact.cross_entropy(x, labels, 0.1), exact.softmax(x))
-    yield "native", list(native.linear(x, x[:3], x[0, :3]).shape)
-    yield "layers", digest(layers.Linear(6, 2, "exact", 0, 0)(x), layers.Dropout(0.5, 0, 0)(x))
-    yield "draws", digest(layers.Draws(streams.key(0, "mine"))(7))
-    network = MLP([6, 5, 2], [0.1, 0.1], "exact", 1)
-    yield "MLP", digest(network(x), *torch.autograd.grad(network(x)[0, 0], network.parameters()))
 
 
 def datasets():
@@ -112,7 +88,7 @@ def datasets():
 def stored_runs():
     for run in sorted((FILES / "runs").iterdir()):
         model = samebits.load_model(run / "results/model")
-        assert isinstance(model, samebits.TrainedModel) and isinstance(model.network, MLP)
+        assert isinstance(model, samebits.TrainedModel)
         for split in ("train", "val", "test"):
             found = samebits.load_outputs(split, project=run)
             yield f"{run.name} {split}", digest(found.x, found.y, found.rows, found.factors)
@@ -173,5 +149,5 @@ def commands():
 
 
 output = Path(sys.argv[2])
-parts = (arithmetic, datasets, stored_runs, predictions, commands)
+parts = (datasets, stored_runs, predictions, commands)
 output.write_text(json.dumps({part.__name__: dict(part()) for part in parts}, indent=1))

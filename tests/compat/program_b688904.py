@@ -22,27 +22,14 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import samebits
-from samebits.nn.layers import Dropout, Linear
-from samebits.nn.mlp import MLP
 
 FILES = Path(sys.argv[1])
 HOMES = FILES / "raw/homes.csv"
 
-# What the docs name, what saved models import, and what a stage of the user's would copy.
+# What a stage of the user's would copy.
 IMPORTS = {
-    "samebits.arithmetic.elementary": "exp log",
-    "samebits.arithmetic.exact": "cross_entropy descend linear mean softmax sqrt squared_error",
-    "samebits.arithmetic.grid": "product product_bits round_to_grid total",
-    "samebits.arithmetic.mode": "digest exact is_safe strict",
-    "samebits.arithmetic.native": "cross_entropy descend linear mean sqrt squared_error",
-    "samebits.arithmetic.portable": "ordered_mean ordered_product ordered_sum polynomial sin_cos",
-    "samebits.arithmetic.portable.streams": "draws key permutation uniform",
-    "samebits.nn.layers": "Draws Dropout Linear Shift",
-    "samebits.nn.mlp": "MLP",
     "samebits.project.settings": "Settings",
     "samebits.project.stage": "CATALOG DECODED FILTERED LOCAL RAW RESULTS SPLIT log stage",
-    "samebits.train.layers": "Draws Dropout Linear Shift",
-    "samebits.train.model": "MLP",
     "samebits.verify": "",
 }
 
@@ -66,9 +53,6 @@ def imports():
     for module, names in IMPORTS.items():
         found = import_module(module)
         yield module, [name for name in names.split() if hasattr(found, name)]
-    x = torch.arange(24.0).view(4, 6) / 7
-    yield "layers", digest(Linear(6, 2, "exact", 0, 0)(x), Dropout(0.5, 0, 0)(x))
-    yield "MLP", digest(MLP([6, 5, 2], [0.1, 0.1], "exact", 1)(x))
 
 
 def exact_mode():

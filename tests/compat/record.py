@@ -80,6 +80,10 @@ def build(inputs, outputs):
 def loss(outputs, targets, model):
     return nn.functional.cross_entropy(outputs, targets) + 0.01 * model[0].weight.abs().sum()
 """
+# As its owner rewrites it, once `upgrade` has named the import that is gone.
+PLAIN_MODEL = OWN_MODEL.replace("from samebits.nn.layers import Linear\n", "").replace(
+    'Linear(inputs[0], 6, "exact", 0, 0)', "nn.Linear(inputs[0], 6)"
+)
 DRAWN_MODEL = """\
 import torch
 from torch import nn

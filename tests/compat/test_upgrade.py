@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from samebits.base.yaml12 import read_yaml
 from samebits.commands.upgrade import upgrade as upgrading
 from samebits.commands.upgrade.merging import _merge
-from tests.compat.record import OWN_MODEL, check_out, write_raw_files
+from tests.compat.record import PLAIN_MODEL, check_out, write_raw_files
 from tests.support.projects import CHECKOUT, STAGES, Project, run, stages_run
 
 WEIGHTS = "results/model/weights.npz"
@@ -59,35 +59,38 @@ def contents(project):
 @pytest.mark.parametrize(
     ("release", "settings"),
     [
-        ("b688904", {"dataset": "homes", "train.model": "own"}),
+        ("23fa9ac", {"dataset": "homes", "train.model": "own"}),
+        pytest.param("b688904", {"dataset": "homes"}, marks=pytest.mark.slow),
         ("583f6a2", {"dataset": "ionosphere"}),  # whose defaults changed in the next release
     ],
 )
-def test_a_project_trains_to_the_same_weights(made_by, release, settings, tmp_path):
+def test_a_project_is_upgraded_and_trains(made_by, release, settings, tmp_path):
     project = made_by(release).copy(tmp_path / "study")
     write_raw_files(tmp_path / "raw")
     own = {"PYTHONPATH": str(project / "src")}
     project.samebits("add", "homes", tmp_path / "raw/homes.csv", "--target", "sold", env=own)
     project.set(settings | {"train.epochs": 3})
     if "train.model" in settings:
-        (project / "src/models/own.py").write_text(OWN_MODEL)
+        (project / "src/models/own.py").write_text(PLAIN_MODEL)
         (project / "stages/size.py").write_text(OWN_STAGE)
         stage = "-n", "size", "-d", "results/model", "-o", "size.txt", "python -m stages.size"
         project.dvc("stage", "add", *stage)
     project.dvc("repro")
     project.commit()
     weights, locked = (project / WEIGHTS).read_bytes(), project.locked()
+    if release == "23fa9ac":
+        assert "library: samebits 0.3.0" in project.samebits("audit")
 
     assert "Upgraded from samebits 0." in project.samebits("upgrade")
     assert set(stages_run(project.dvc("repro", "--force"))) >= set(STAGES)
-    assert (project / WEIGHTS).read_bytes() == weights
-    assert release == "583f6a2" or project.locked().items() >= locked.items()
+    assert ((project / WEIGHTS).read_bytes() == weights) == (release == "23fa9ac")
+    assert release == "583f6a2" or project.locked()["data/filtered"] == locked["data/filtered"]
     project.commit()
     assert "match" in project.samebits("audit")
     project.dvc("exp", "run", "-S", "train.model=resmlp", "-S", "split.fold=0", "check")
 
 
-@pytest.mark.parametrize("release", ["583f6a2", "b688904"])
+@pytest.mark.parametrize("release", ["583f6a2", "b688904", "23fa9ac"])
 @pytest.mark.extended
 def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by, release, tmp_path):
     project, before = made_by(release).copy(tmp_path / "old/study"), made_by(release)
@@ -103,7 +106,7 @@ def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by,
                 (before if is_users else new) / name
             ).read_bytes()
     assert (
-        read_yaml(project / "params.yaml")["train"].keys()
+        read_yaml(project / "params.yaml")["train"].keys() - {"edition"}
         == read_yaml(new / "params.yaml")["train"].keys()
     )
     project.commit()
@@ -134,11 +137,10 @@ def test_edits_are_kept_and_named(old):
     assert "left out your deleted src/samebits/readers/formats/norb.py" in printed
     for name, texts in {
         "Makefile": ["latexmk", "development.mk"],
-        "src/samebits/mlp/network.py": ["clamp(max=6)"],
-        "src/samebits/nn/mlp.py": ["A released name"],
+        "src/models/mlp.py": ["clamp(max=6)", "def build"],
         "src/samebits/base/storage.py": ["My files appear", "def write_files"],
         "pyproject.toml": ['"timm"', '"tomlkit', 'name = "study"'],
-        "dvc.yaml": ["notes.txt", "src/samebits/mlp"],
+        "dvc.yaml": ["notes.txt", "src/samebits/mode"],
         "src/models/cnn.py": ["= 24"],
         "README.md": ["# Mine"],
         "docs/tables.md": ["# My notes"],
@@ -153,11 +155,18 @@ def test_edits_are_kept_and_named(old):
     [
         ("params.yaml", "digits", "liver", False, "params.yaml has uncommitted changes"),
         ("src/samebits/train/runner.py", "1 << 26", "1 << 20", True, "runner.py: you edited it"),
-        ("src/samebits/train/optimizers.py", "-80", "-70", True, "see src/samebits/mlp/optimizers"),
-        ("src/samebits/nn/layers.py", "2**16", "2**15", True, "layers.py: you and the release"),
+        ("src/samebits/train/optimizers.py", "-80", "-70", True, "optimizers.py: you and the"),
+        ("src/samebits/nn/layers.py", "2**16", "2**15", True, "layers.py: you edited it"),
+        (
+            "src/samebits/nn/mlp.py",
+            "seed, place) for",
+            "0, place) for",
+            True,
+            "is now src/models/mlp",
+        ),
         ("stages/train.py", "spare.leave_for", "spare.x", True, "train.py: you and the release"),
-        ("src/samebits/mlp/grid.py", None, "mine = 1", False, "a new file of this name"),
-        ("src/samebits/mlp/network.py", None, "mine = 1", True, "a new file of this name"),
+        ("src/samebits/train/run.py", None, "mine = 1", False, "a new file of this name"),
+        ("src/models/mlp.py", None, "mine = 1", True, "a new file of this name"),
         ("samebits.lock", None, '{"format_version": 1}', True, "damaged"),
         (
             "samebits.lock",
@@ -206,7 +215,9 @@ def test_a_clone_of_samebits_is_told_to_pull(project):
     assert "git pull" in project.samebits("upgrade", fails=True)
 
 
-@pytest.mark.parametrize(("name", "release"), [("0.1", "583f6a2"), ("0.2", "b688904")])
+@pytest.mark.parametrize(
+    ("name", "release"), [("0.1", "583f6a2"), ("0.2", "b688904"), ("0.3", "23fa9ac")]
+)
 def test_the_shipped_records_are_those_of_the_releases(made_by, name, release):
     record = json.loads(
         (CHECKOUT / f"src/samebits/commands/upgrade/releases/{name}.json").read_text()

@@ -11,8 +11,10 @@ from samebits.mode.safe import (
     EXACT_IN_HALVES,
     HALVES,
     MOVING,
-    is_safe,
+    SELECTING,
+    condition,
     plain_name,
+    unsupported,
 )
 
 # The rules take these as exact, for the reasons beside their calls.
@@ -29,16 +31,12 @@ def same(a, b):
     return bool(((a == b) | (a.isnan() & b.isnan())).all())
 
 
-def order_cannot_matter(name, args):
-    """A float64 sum that claims to be exact must give the same with its terms reversed."""
-    if name == "bmm":
-        a, b = args
-        if a.dtype == torch.float32:  # counts of shared terms
-            return bool(((a == 0) | (a == 1)).all())
-        forwards, backwards = a @ b, a.flip(2) @ b.flip(1)
-        return same(forwards.nan_to_num(0, 0, 0), backwards.nan_to_num(0, 0, 0))
-    x, dim, index, values = args
-    return same(x.index_add(dim, index, values), x.index_add(dim, index.flip(0), values.flip(dim)))
+def is_safe(op, args, kwargs):
+    """Whether torch's own kernel gives the same bits everywhere, but for the sign of a zero."""
+    name = plain_name(op)
+    if name not in MOVING and unsupported(name, args, kwargs):
+        return False
+    return name in SELECTING or condition(op)(args, kwargs)
 
 
 def is_exact(op, args, kwargs):
@@ -49,12 +47,8 @@ def is_exact(op, args, kwargs):
     if not types.isdisjoint(HALVES | COMPLEX):
         is_half = types.isdisjoint(COMPLEX) and name in EXACT_IN_HALVES
         return is_half or name in EXACT_IN_COMPLEX | MOVING or "empty" in name or "resize" in name
-    if name in VOUCHED_FOR or is_safe(op, args, kwargs, any_zero=True):
+    if name in VOUCHED_FOR or is_safe(op, args, kwargs):
         return True
-    if name in ("bmm", "index_add"):
-        return order_cannot_matter(name, args)
-    if name == "addcmul":
-        return all((torch.frexp(x.nan_to_num(0, 0, 0))[0] % 0.5 == 0).all() for x in args[1:])
     if name in ("_to_copy", "copy"):
         return bool((args[name == "copy"].abs() <= 2.0**63).all())
     if name in ("index_put", "scatter"):  # every write to a place must carry what ends up there

@@ -70,7 +70,7 @@ def entries(name):
 
 def verdict(name):
     outcomes = [
-        outcome_of(entry, torch.int64 if name == "one_hot" else torch.float32, partial(exact, 0, 2))
+        outcome_of(entry, torch.int64 if name == "one_hot" else torch.float32, exact)
         for entry in entries(name)
     ]
     ran, refused, wrong = (

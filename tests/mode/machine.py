@@ -19,15 +19,13 @@ def digests():
     found = {"exact": {name: run(torch.device("cpu")) for name, run in PROBES.items()}, "plain": {}}
     for name in TABLE:
         found["plain"][name] = of_operation(name, torch.float32)
-        for edition, key in ((1, name), (2, f"edition 2: {name}")):
-            with exact(edition=edition):
-                found["exact"][key] = of_operation(name, torch.float32, torch.float64)
+        with exact():
+            found["exact"][name] = of_operation(name, torch.float32, torch.float64)
     for name in ARCHITECTURES:
         torch.manual_seed(0)
         found["plain"][name] = digest(trained(name))
-        for edition, key in ((1, name), (2, f"edition 2: {name}")):
-            with exact(edition=edition):
-                found["exact"][key] = digest(trained(name))
+        with exact():
+            found["exact"][name] = digest(trained(name))
     return found
 
 

@@ -1,13 +1,12 @@
 """torch's own sample inputs, run through the mode. It needs the package expecttest.
 
-python -m tests.mode.opinfo [EDITION [DTYPE [FILE for each sample's digest]]]
+python -m tests.mode.opinfo [DTYPE [FILE for each sample's digest]]
 """
 
 import json
 import sys
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,8 +14,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samebits import SamebitsError
+from samebits import exact as exact_mode
 from samebits.mode import digest
-from samebits.mode.block import quietly_exact
 from tests.mode.audit import Audit
 
 SAMPLES = 40
@@ -136,9 +135,9 @@ def sweep(dtype, exact):
     return {info.full_name: outcome_of(info, dtype, exact) for info in chosen}
 
 
-def main(edition="2", dtype="float32", path=None):
+def main(dtype="float32", path=None):
     warnings.simplefilter("ignore")
-    found = sweep(getattr(torch, dtype), partial(quietly_exact, 0, int(edition)))
+    found = sweep(getattr(torch, dtype), exact_mode)
     if path:
         Path(path).write_text(json.dumps({name: vars(one) for name, one in found.items()}))
     ran = [one for one in found.values() if one.digests]

@@ -28,6 +28,9 @@ class OnGpu(torch.Tensor):
     def data_ptr(self):
         return self.held.data_ptr()
 
+    def untyped_storage(self):
+        return self.held.untyped_storage()
+
     def tolist(self):
         return self.held.tolist()
 

@@ -15,11 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from samebits import SamebitsError, digest, exact
-from samebits.mlp.guard import strict
 from tests.mode.architectures import ARCHITECTURES, ROW
 from tests.mode.table import numbers
-
-pytestmark = pytest.mark.usefixtures("edition")
 
 X = numbers("x", (8, 8))
 
@@ -232,14 +229,6 @@ def test_a_modules_digest_covers_its_buffers():
     before = digest(norm)
     norm(X)
     assert digest(norm) == digest(norm.state_dict()) != before
-
-
-def test_strict_refuses_what_the_mode_would_replace():
-    with strict():
-        assert (X * X + X).relu().equal((X * X + X).clamp(min=0))
-        for call in (X.sum, X.tanh, lambda: X @ X, lambda: X.add(X, alpha=3), lambda: X / 3):
-            with pytest.raises(SamebitsError, match="can differ between machines"):
-                call()
 
 
 def test_a_backward_pass_just_after_the_block_gets_a_warning():

@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samebits import digest, exact
-from samebits.mode import is_safe
 from samebits.mode.calls import ExactCalls
 from samebits.mode.dispatch import ExactOperations
 from samebits.mode.kernels import checks, cuda
@@ -22,6 +21,7 @@ from samebits.mode.scope import Block, Scope
 from samebits.verify.mode_probes import PROBES
 from tests.mode import on_a_card, pretend
 from tests.mode.architectures import ARCHITECTURES, ROW
+from tests.mode.audit import is_safe
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
 NEED_VALUES = {"ctc_loss", "embedding_bag", "gaussian_nll_loss", "LSTM, packed and projected"}
@@ -78,7 +78,7 @@ def has_float64(kernel):
 @pytest.fixture
 def costs(card, monkeypatch):
     """Each rule runs on the emulated card too, and must give the CPU's bits. What it cost there."""
-    on_cpu, found = ExactOperations.unsafe, set()
+    on_cpu, found = ExactOperations._unsafe, set()
 
     def on_both(mode, op, plan, args, kwargs):
         state, moved = torch.get_rng_state(), tree_map(pretend.on_gpu, (args, kwargs))
@@ -91,12 +91,12 @@ def costs(card, monkeypatch):
         found.update(gpu.costs, {"float64" for text in card.launched if has_float64(text)})
         return ours
 
-    monkeypatch.setattr(ExactOperations, "unsafe", on_both)
+    monkeypatch.setattr(ExactOperations, "_unsafe", on_both)
     return found
 
 
 @pytest.mark.extended
-def test_each_rule_gives_the_cpus_bits_on_an_emulated_card(edition, card, costs):
+def test_each_rule_gives_the_cpus_bits_on_an_emulated_card(card, costs):
     costly = set()
     for name in TABLE:
         costs.clear()
@@ -104,20 +104,16 @@ def test_each_rule_gives_the_cpus_bits_on_an_emulated_card(edition, card, costs)
         with exact():
             values_and_gradients(name, inputs(name))
         costly |= {name} if costs else set()
-    if edition == 1:
-        assert {"linear", "log"} < costly
-    else:
-        assert costly == {"ctc_loss", "digamma", "erfinv", "lgamma", "remainders", "renorm"}
+    assert costly == {"ctc_loss", "digamma", "erfinv", "lgamma", "remainders", "renorm"}
     for name in ("random draws", "initialisers", "optimizers"):
-        PROBES[f"{'mode' if edition == 1 else 'edition 2'}: {name}"](pretend.CPU)
-    if edition == 2:
-        PROBES["edition 2: several blocks, and kernels of other shapes"](pretend.CPU)
+        PROBES[f"edition 2: {name}"](pretend.CPU)
+    PROBES["edition 2: several blocks, and kernels of other shapes"](pretend.CPU)
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("name", ["cnn", "transformer", "EfficientNet", "variational LSTM"])
-def test_a_step_of_edition_2_neither_waits_nor_needs_float64(name, request):
-    with exact(edition=2):
+def test_a_step_neither_waits_nor_needs_float64(name, request):
+    with exact():
         model, x, y = ARCHITECTURES[name](), torch.randn(2, *ROW), torch.arange(2)
         optimizer, costs = torch.optim.AdamW(model.parameters()), request.getfixturevalue("costs")
         torch.nn.functional.cross_entropy(model(x), y).backward()
@@ -128,7 +124,7 @@ def test_a_step_of_edition_2_neither_waits_nor_needs_float64(name, request):
 
 @pytest.mark.extended
 def test_nvrtc_compiles_for_three_architectures_with_every_rounding_named(card, costs):
-    with exact(edition=2):
+    with exact():
         for name in ("linear", "powers", "sin", "layer_norm", "embedding", "lgamma"):
             values_and_gradients(name, inputs(name))
         torch.randn(9).sqrt().double().sqrt()
@@ -152,11 +148,8 @@ def test_the_check_of_a_real_card_runs_its_cases_and_names_each_fault():
     cases = {name: on_a_card.CASES[name] for name in ("integers", "linear in torch.float32")}
     cases |= {name: on_a_card.CASES[name] for name in ("training cnn", "training transformer")}
     assert list(on_a_card.faults("cpu", cases)) == []
-    found = on_a_card.faults("cuda", {"device": lambda device, edition: device})
-    assert [fault.partition(":")[0] for fault in found] == [
-        "edition 1, device",
-        "edition 2, device",
-    ]
+    found = on_a_card.faults("cuda", {"device": lambda device: device})
+    assert [fault.partition(":")[0] for fault in found] == ["device"]
 
 
 @pytest.mark.extended

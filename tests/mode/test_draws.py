@@ -12,8 +12,6 @@ from torch.nn.init import orthogonal_, trunc_normal_
 from samebits import exact
 from tests.mode.audit import Audit
 
-pytestmark = pytest.mark.usefixtures("edition")
-
 N, UNLIKELY = 20_000, 1e-3
 
 CONTINUOUS = {

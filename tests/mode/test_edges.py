@@ -16,8 +16,6 @@ from tests.mode.table import numbers
 from tests.support.machines import OTHER_MACHINES
 from tests.support.projects import CHECKOUT, run
 
-pytestmark = pytest.mark.usefixtures("edition")
-
 X = numbers("x", (9, 700))
 
 
@@ -47,11 +45,11 @@ def test_an_interrupted_step_leaves_a_state_that_loads(kind):
     assert torch.load(io.BytesIO(file.getvalue())) == before
 
 
-def test_a_pool_serves_each_block_in_its_own_edition():
+def test_a_pool_serves_each_block_in_turn():
     plain = square()
     with ThreadPoolExecutor(1) as pool:
-        for options in ({}, {}, {"edition": 1}, {"edition": 2}):
-            with exact(**options):
+        for _ in range(2):
+            with exact():
                 assert pool.submit(square).result() == square() != plain
             assert pool.submit(square).result() == plain
 
@@ -129,10 +127,10 @@ def test_every_cast_to_integers_is_the_rules(dtype):
 
 @pytest.mark.extended
 @pytest.mark.slow
-def test_powers_in_float64_optimizers_avoid_the_c_library(edition):
-    code = f"""
+def test_powers_in_float64_optimizers_avoid_the_c_library():
+    code = """
 import samebits, torch
-with samebits.exact(0, {edition}):
+with samebits.exact(0):
     for kind in (torch.optim.NAdam, torch.optim.RAdam):
         p = torch.nn.Parameter(torch.randn(9, dtype=torch.float64) * 1e-3)
         optimizer = kind([p], lr=1e-2)

@@ -1,4 +1,4 @@
-"""In edition 2, how rows are loaded changes nothing that is drawn."""
+"""How rows are loaded changes nothing that is drawn."""
 
 import pytest
 import torch
@@ -60,7 +60,7 @@ def epoch(loader):
 @pytest.mark.parametrize("name", LOADERS)
 def test_workers_change_nothing_and_no_draw_repeats(name):
     def run(workers):
-        with exact(edition=2):
+        with exact():
             loader = DataLoader(Subset(Noisy(), range(8)), **LOADERS[name](), **workers)
             next(iter(loader))  # a pass that is left early, while workers have run ahead
             dropped = [torch.dropout(x, 0.5, True) for x in loader]
@@ -75,7 +75,7 @@ def test_workers_change_nothing_and_no_draw_repeats(name):
 @pytest.mark.parametrize("name", ["shuffled", "own generator"])
 def test_validation_moves_none_of_trainings_draws(name):
     def trained(validate):
-        with exact(edition=2):
+        with exact():
             loader = DataLoader(Noisy(), **LOADERS[name]())
             return digest({"": [(epoch(loader), validate(), torch.rand(2))[::2] for _ in range(3)]})
 
@@ -89,7 +89,7 @@ def test_validation_moves_none_of_trainings_draws(name):
 
 def test_validation_moves_no_augmentation_of_rows_in_a_fixed_order():
     def trained(passes):
-        with exact(edition=2):
+        with exact():
             found = []
             for _ in range(3):
                 found.append(epoch(DataLoader(Noisy())))
@@ -102,20 +102,20 @@ def test_validation_moves_no_augmentation_of_rows_in_a_fixed_order():
 
 def test_two_loaders_side_by_side_and_repeated_evaluations_draw_apart():
     for shuffle in (False, True):
-        with exact(edition=2), torch.no_grad():
+        with exact(), torch.no_grad():
             pairs = zip(*(DataLoader(Noisy(), shuffle=shuffle) for _ in range(2)), strict=True)
             assert len(torch.cat([*map(torch.cat, pairs)]).unique()) == 48
 
 
 @pytest.mark.parametrize("name", ["in order", "shuffled"])
 def test_a_restored_state_or_seed_gives_the_same_pass(name):
-    with exact(5, edition=2):
+    with exact(5):
         first = epoch(DataLoader(Noisy(), **LOADERS[name]()))
         torch.rand(1)
         state, second = torch.get_rng_state(), epoch(DataLoader(Noisy(), **LOADERS[name]()))
         torch.manual_seed(5)
         assert epoch(DataLoader(Noisy(), **LOADERS[name]())).equal(first)
-    with exact(6, edition=2):
+    with exact(6):
         torch.set_rng_state(state)
         assert epoch(DataLoader(Noisy(), **LOADERS[name]())).equal(second)
 
@@ -134,7 +134,7 @@ class Seeded(IterableDataset):
 
 
 def test_a_stream_keeps_the_seed_that_it_or_its_worker_is_given():
-    with exact(edition=2):
+    with exact():
         shared = DataLoader(
             Shards(), 2, num_workers=2, worker_init_fn=lambda _: torch.manual_seed(3)
         )
@@ -143,7 +143,7 @@ def test_a_stream_keeps_the_seed_that_it_or_its_worker_is_given():
 
 
 def test_the_state_holds_the_count_of_passes_that_drew_nothing():
-    with exact(edition=2):
+    with exact():
         loader, found = DataLoader(Noisy()), []
         for _ in range(3):
             found.append(epoch(loader))
@@ -151,7 +151,7 @@ def test_the_state_holds_the_count_of_passes_that_drew_nothing():
                 torch.manual_seed(1)
         state, fourth = torch.get_rng_state(), epoch(loader)
     assert len(torch.cat([*found, fourth]).unique()) == 96
-    with exact(9, edition=2):
+    with exact(9):
         torch.set_rng_state(state)
         assert epoch(loader).equal(fourth)
     plain = torch.Generator().set_state(state)

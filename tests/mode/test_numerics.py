@@ -13,12 +13,8 @@ from hypothesis.extra.numpy import arrays
 from torch.nn import functional as f
 
 from samebits import exact
-from samebits.mlp import elementary
-from samebits.mlp.on_grid import softmax
 from tests.mode.audit import Audit
 from tests.mode.table import numbers
-
-pytestmark = pytest.mark.usefixtures("edition")
 
 inf, nan = math.inf, math.nan
 WIDE = st.builds(math.ldexp, st.integers(-(2**24) + 1, 2**24 - 1), st.integers(-44, -4))
@@ -67,14 +63,12 @@ def test_special_values_are_torchs(name):
 
 
 @given(st.integers(1, 40).flatmap(lambda n: arrays("f4", (5, n), elements=WIDE, fill=st.nothing())))
-def test_a_products_error_is_bounded(edition, both):
+def test_a_products_error_is_bounded(both):
     a, b, terms = both[:3], both[3:].T, both.shape[1]
     with Audit() as audit, exact():
         found = (torch.from_numpy(a) @ torch.from_numpy(b)).numpy()
     assert not audit.doubtful
-    true, bits = fractions(a) @ fractions(b), (53 - math.ceil(math.log2(terms))) // 2
-    peaks = np.outer(abs(a).max(1).astype(float), abs(b).max(0))
-    each = peaks * 2.0 ** (1 - bits) if edition == 1 else abs(a).astype(float) @ abs(b) / 2**24
+    true, each = fractions(a) @ fractions(b), abs(a).astype(float) @ abs(b) / 2**24
     assert (abs(fractions(found) - true) <= terms * each + abs(true) / 2**24).all()
 
 
@@ -105,16 +99,15 @@ def test_a_value_that_is_not_finite_spoils_only_the_sums_that_hold_it(value, dty
         torch.testing.assert_close(found, expected, rtol=0, atol=1e-4, equal_nan=True)
 
 
-@given(arrays("f4", st.integers(1, 60), elements=WIDE, fill=st.nothing()), st.randoms())
-def test_sums_are_near_the_true_one_and_ignore_padding(edition, values, random):
-    x, order = torch.from_numpy(values), random.sample(range(len(values)), len(values))
+@given(arrays("f4", st.integers(1, 60), elements=WIDE, fill=st.nothing()))
+def test_sums_are_near_the_true_one_and_ignore_padding(values):
+    x = torch.from_numpy(values)
     zero, index = torch.zeros(1), torch.zeros(len(x), dtype=torch.int64)
     with exact():
         total, scattered = x.sum(), zero.index_add(0, index, x)
         assert f.pad(x, (0, 37)).sum() == total
-        assert edition > 1 or zero.index_add(0, index, x[order]) == scattered
     steps = len(x).bit_length() + 1
-    for found, roundings in ((total, steps), (scattered, steps if edition == 1 else len(x))):
+    for found, roundings in ((total, steps), (scattered, len(x))):
         bound = fractions(abs(values)).sum() * roundings / 2**24
         assert abs(Fraction(found.item()) - fractions(values).sum()) <= bound
 
@@ -180,14 +173,3 @@ def test_empty_tensors_integers_and_out(call):
     with exact():
         found = call(x)
     same(found, call(x))
-
-
-@pytest.mark.parametrize(
-    ("ours", "torchs"),
-    [(elementary.exp, torch.exp), (elementary.log, torch.log), (softmax, lambda x: x.softmax(1))],
-)
-def test_the_built_in_functions_have_gradients(ours, torchs):
-    x = (numbers("x", (6, 9), torch.float64) + 2.1).requires_grad_()
-    weights = numbers("weights", x.shape, x.dtype)
-    found, expected = (torch.autograd.grad(g(x), x, weights)[0] for g in (ours, torchs))
-    torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-9)

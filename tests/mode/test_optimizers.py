@@ -9,8 +9,6 @@ from samebits import digest, exact
 from tests.mode.audit import Audit
 from tests.mode.table import numbers
 
-pytestmark = pytest.mark.usefixtures("edition")
-
 OPTIMIZERS = [
     (optim.SGD, {"momentum": 0.9, "nesterov": True}),
     (optim.Adam, {"amsgrad": True}),

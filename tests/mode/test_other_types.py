@@ -1,4 +1,4 @@
-"""What edition 2 alone has: half precision, complex numbers, FFTs and linear algebra."""
+"""Half precision, complex numbers, FFTs and linear algebra."""
 
 import logging
 from functools import partial
@@ -17,7 +17,7 @@ from samebits import SamebitsError, digest
 from samebits.mode import mixed_precision
 from tests.mode.table import numbers
 
-exact = partial(samebits.exact, edition=2)
+exact = samebits.exact
 HALVES = [torch.bfloat16, torch.float16]
 
 

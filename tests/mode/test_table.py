@@ -7,8 +7,6 @@ from samebits import exact
 from tests.mode.audit import Audit
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
-pytestmark = pytest.mark.usefixtures("edition")
-
 # The largest error, as a share of a result's largest magnitude.
 BOUND = {torch.float32: 4e-6, torch.float64: 1e-13}
 ROUGH_IN_TORCH = {"digamma": 1e-10, "hardsigmoid": 1e-7}  # its own float64 gradient is this far off
@@ -30,8 +28,7 @@ def test_values_and_gradients_are_near_float64s_and_use_only_exact_steps(name):
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize("edition", [2], indirect=True)
-def test_edition_2_is_as_accurate_as_plain_float32():
+def test_the_mode_is_as_accurate_as_plain_float32():
     def error(found):
         return max((x - y).abs().max() / y.abs().max() for x, y in zip(found, best, strict=True))
 

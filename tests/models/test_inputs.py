@@ -20,7 +20,7 @@ TOKENS = np.column_stack([RANDOM.integers(5, 40, (200, 7)), LABELS])
 def trained(shop, train, target=None, task=None, **arrays):
     np.savez(shop.root / "data.npz", **arrays)
     dataset = added(shop.root / "data.npz", shop.root / "added", roles=Roles(target), task=task)
-    return run_stages(dataset, shop.root / "out", train={"epochs": 8, "edition": 2} | train)
+    return run_stages(dataset, shop.root / "out", train={"epochs": 8} | train)
 
 
 def test_images_with_no_labels_are_reconstructed(shop):

@@ -81,10 +81,10 @@ def test_the_hooks_train_as_a_plain_loop_does(recipe):
 
 def test_a_run_with_every_hook_resumes_to_the_same_bytes(recipe, monkeypatch, caplog):
     caplog.set_level("INFO")
-    resumed = interrupted_then_finished(recipe, monkeypatch, epochs=4, edition=2)
+    resumed = interrupted_then_finished(recipe, monkeypatch, epochs=4)
     assert "resuming after epoch 2" in caplog.text
     assert not [r for r in caplog.records if r.levelname == "WARNING" and "own.py" in r.message]
-    recipe.train(epochs=4, edition=2)
+    recipe.train(epochs=4)
     assert resumed == recipe.digest()
 
 

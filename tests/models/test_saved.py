@@ -1,5 +1,7 @@
+import copy
 import hashlib
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -10,7 +12,6 @@ import torch
 
 import samebits
 from samebits.commands.export.graph import export_onnx
-from samebits.mlp import network as mlp
 from samebits.nn.saved import RELEASED_SOURCES
 from tests.support.model_files import SMALL
 from tests.support.projects import CHECKOUT
@@ -98,40 +99,28 @@ def test_a_change_in_a_library_is_noticed(shop, monkeypatch):
         outputs(shop.model)
 
 
-def edit_the_projects_mlp(shop, relu):
-    (path := shop.root / "src/samebits/mlp/network.py").parent.mkdir(parents=True)
-    path.write_text(Path(mlp.__file__).read_text().replace("torch.relu(", f"{relu}("))
-    return path
-
-
-def test_an_installed_copy_trusts_the_projects_edited_mlp(shop, monkeypatch):
-    with monkeypatch.context() as stage:
-        stage.setattr(
-            mlp, "__file__", str(path := edit_the_projects_mlp(shop, "torch.Tensor.relu"))
-        )
-        shop.train(model="mlp", members=1, bins=0)
-    assert "torch.Tensor.relu(" in (shop.model / "model.py").read_text()
-    assert torch.equal(outputs(shop.model), outputs(shop.model, trust_code=True))
+def test_a_projects_edited_mlp_is_trained_and_trusted_there_alone(shop):
+    shop.train(model="mlp", members=1, bins=0)
+    unedited, path = outputs(shop.model), shop.root / "src/models/mlp.py"
+    path.write_text((CHECKOUT / "src/models/mlp.py").read_text().replace(".relu(", ".tanh("))
+    shop.train(model="mlp", members=1, bins=0)
+    assert not torch.allclose(outputs(shop.model), unedited)
     path.unlink()
     with pytest.raises(samebits.SamebitsError, match="trust_code"):
         outputs(shop.model)
 
 
-@pytest.mark.parametrize("edited", ["the running copy", "the project's"])
-def test_a_format_1_model_is_never_run_by_an_edited_mlp(shop, monkeypatch, caplog, edited):
-    shop.train(model="mlp", members=1, bins=0)
-    before, about = outputs(shop.model), shop.about() | {"format_version": 1}
-    del about["architecture"], about["settings"]["model"]
-    (shop.model / "model.json").write_text(json.dumps(about))
-    (shop.model / "model.py").unlink()
-    assert torch.equal(outputs(shop.model), before)
-    assert "taken for its unedited MLP" in caplog.text
-    if edited == "the project's":
-        edit_the_projects_mlp(shop, "torch.abs")
-    else:
-        monkeypatch.setattr(mlp.torch, "relu", torch.tanh)
-    with pytest.raises(samebits.SamebitsError, match="no longer gives the outputs"):
-        outputs(shop.model)
+@pytest.mark.parametrize("model", ["mlp", "own"])
+def test_a_model_survives_pickling_and_copying(shop, model):
+    shop.layers(f"Own(), {RELU}", "class Own(nn.Identity): pass")
+    shop.train(model=model, members=2, bins=3, blend=True)
+    loaded = samebits.load_model(shop.model)
+    pickled, copied = pickle.dumps(loaded), copy.deepcopy(loaded)
+    assert b"samebits_model_" not in pickled  # a module that no other process could import
+    for other in (pickle.loads(pickled), copied):
+        assert torch.equal(other(ROWS), outputs(shop.model))
+    copied.network.shares.zero_()
+    assert loaded.network.shares.any() and copied.saved.network is copied.network
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8-sig", "crlf"])
@@ -148,6 +137,6 @@ def test_how_the_file_was_saved_changes_no_byte(shop, saved_as):
     assert {path.name: path.read_bytes() for path in shop.model.iterdir()} == clean
 
 
-@pytest.mark.parametrize("path", [mlp.__file__, *sorted(CHECKOUT.glob("src/models/*.py"))])
+@pytest.mark.parametrize("path", sorted(CHECKOUT.glob("src/models/*.py")))
 def test_every_shipped_source_is_listed_as_released(path):
     assert hashlib.sha256(Path(path).read_bytes()).hexdigest() in RELEASED_SOURCES

@@ -1,5 +1,4 @@
 import copy
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -8,17 +7,14 @@ import torch
 from torch.nn import functional
 
 import samebits
-from samebits.mlp.recipe import Recipe
-from samebits.mode.block import mention_edition_2, quietly_exact
-from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
-from samebits.nn.saved import SavedModel
 from samebits.nn.seeding import seeded
 from samebits.project.settings import Settings
 from samebits.train import checkpoint, loop
 from samebits.train.checkpoint import Checkpoint
-from samebits.train.file_trainer import FileTrainer
+from samebits.train.recipe import Recipe
 from samebits.train.settings import TrainSettings
+from tests.support import training
 from tests.support.training import examples
 
 NORMED = "nn.Linear(n, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Dropout(0.3), nn.Linear(8, outputs)"
@@ -78,11 +74,8 @@ HIDDEN = {
 
 def trainer_of(shop, task="classify", rows=70, options=(), **changes):
     recipe = Recipe(**{"batch_size": 16, "epochs": 3, "lr": 0.02} | changes)
-    used = asdict(recipe) | {"model": "own", "options": dict(options)}
-    del used["lr"]  # as `resolve` leaves it out for a file's own optimizer
-    architecture = FromFile(ModelFile.read(shop.root / "src/models/own.py"), (9,), 3, used)
-    data = examples(task, rows), examples(task, 20, 1)
-    return FileTrainer(architecture, *data, recipe, torch.device("cpu"))
+    code = ModelFile.read(shop.root / "src/models/own.py")
+    return training.trainer_of(code, recipe, task, rows=rows, options=dict(options))
 
 
 @pytest.mark.parametrize("arithmetic", ["exact", "native"])
@@ -94,7 +87,7 @@ def test_an_epoch_agrees_with_a_plain_float64_loop(shop, task, optimizer, arithm
     plain = copy.deepcopy(ours.model).double().train()
     make = partial(torch.optim.SGD, momentum=0.9) if optimizer == "sgd" else torch.optim.AdamW
     stock = make(plain.parameters(), lr=0.02, weight_decay=0.1)
-    for x, y in ours.batches.epoch(0):
+    for x, y in (batch for stack in ours._batches.epoch(0) for batch in zip(*stack, strict=True)):
         stock.zero_grad()
         outputs = plain(x.double())
         if task == "classify":
@@ -205,7 +198,7 @@ def test_assigning_to_a_weights_data_does_not_end_its_training(shop):
 def test_a_last_batch_of_one_row_does_not_stop_batch_norm(shop):
     shop.layers(NORMED)
     trainer = trainer_of(shop, rows=33)
-    assert torch.isfinite(trainer.epoch(0))
+    assert np.isfinite(trainer.epoch(0))
     assert trainer.model[2].num_batches_tracked == 2
 
 
@@ -244,19 +237,3 @@ def test_a_datasets_recipe_for_a_model_lies_between_its_defaults_and_the_users_s
     assert chosen.options == {"width": 8, "hidden": 5}
     usual = TrainSettings.of(Settings(defaults, {}))
     assert (usual.model, usual.lr, usual.options) == ("mlp", 0.1, {})
-
-
-def test_a_saved_model_records_its_edition_and_predicts_in_it(shop, caplog):
-    shop.layers("nn.Linear(n, 300), nn.GELU(), nn.Linear(300, outputs)")
-    mention_edition_2.cache_clear()
-    for edition, version in ((2, 3), (None, 2)):
-        shop.train(edition=edition)
-        assert shop.about()["settings"].get("edition") == edition
-        assert shop.about()["format_version"] == version
-        assert ("train.edition" in caplog.text) == (edition is None)
-        saved = SavedModel.load(shop.model)
-        x = torch.randn(5, *saved.architecture.inputs)
-        found = saved.outputs(x.numpy())
-        for other in (1, 2):
-            with quietly_exact(0, other):
-                assert saved.network(x).equal(found) == (other == (edition or 1))

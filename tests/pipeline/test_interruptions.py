@@ -18,7 +18,7 @@ from tests.support.projects import STAGES, folder_hash, follow, kill, run
 
 pytestmark = pytest.mark.extended
 
-SLOWLY = {"SAMEBITS_ENGINE": "torch"}  # the compiled step would be done before a checkpoint is due
+SLOWLY = {"SAMEBITS_ENGINE": "torch"}  # a replayed run would be done before a checkpoint is due
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 COMMANDS = {"repro": ("repro",), "temp": ("exp", "run", "--temp", "--name", "killed")}
 

@@ -49,7 +49,7 @@ def test_only_what_changed_runs(project):
 
     output = project.dvc("exp", "run", "-S", "train.lr=1e-6", "--name", "slow")
     assert stages_run(output) == ["train", "evaluate"]
-    assert "overrides: train.edition=2 train.lr=1e-06 train.epochs=2" in output
+    assert "overrides: train.lr=1e-06 train.epochs=2" in output
     shown = {
         row["Experiment"]: row
         for row in csv.DictReader(project.dvc("exp", "show", "--csv").splitlines())

@@ -23,7 +23,7 @@ def test_the_script_meets_what_python_would_give_it(folder):
     )
     arguments = ["code/my script.py", "--seed", "$HOME", "--", "-m"]
     printed = folder.run("--seed", 5, *arguments, status=7, feed="typed\n")
-    with exact(5, edition=2):
+    with exact(5):
         assert json.loads(printed) == [
             "__main__",
             arguments,
@@ -34,11 +34,11 @@ def test_the_script_meets_what_python_would_give_it(folder):
 
 
 @pytest.mark.extended
-def test_a_module_in_edition_1(folder):
+def test_a_module_with_its_edition_named(folder):
     folder.write(
         "tool/__main__.py", "import sys, torch\nprint(sys.argv[1:], torch.randn(1).item())"
     )
-    printed = folder.run("--edition", 1, "-m", "tool", "--edition", "x")
+    printed = folder.run("--edition", 2, "-m", "tool", "--edition", "x")
     with exact():
         assert printed == f"['--edition', 'x'] {torch.randn(1).item()}\n"
 
@@ -71,7 +71,8 @@ def test_a_refusal_is_one_message_and_an_error_is_the_scripts_own_traceback(fold
     [
         ([], 2, "name a script"),
         (["missing.py"], 1, "missing.py is not a file"),
-        (["--edition", 3, "a.py"], 2, "invalid choice"),
+        (["--edition", 3, "a.py"], 1, "computes edition 2 alone"),
+        (["--edition", 1, "a.py"], 1, "install samebits 0.3"),
         (["--seed", 2**64, "a.py"], 1, "fits in 64 bits"),
         (["--receipt", "a.py", "a.py"], 1, "is not a receipt"),
         (["--receipt", "a.py/r.json", "a.py"], 1, "cannot be written"),
@@ -149,7 +150,7 @@ def test_workers_of_any_number_and_kind_draw_alike_and_threads_are_covered(folde
                 print(pool.apply(total, [9999]), threads.submit(total, 9999).result())
         """,
     )
-    with exact(edition=2):
+    with exact():
         expected = str(torch.linspace(0, 9, 9999).sin().sum().item())
     assert folder.run("a.py").split() == [expected] * 2
 

@@ -15,7 +15,7 @@ ALL_AT_ONCE = {name: value for found in OTHER_MACHINES.values() for name, value 
 
 
 def lesser(processor):
-    """Edition 2's kernels, compiled with AVX2 at most, or without even a fused multiply-add."""
+    """The kernels, compiled with AVX2 at most, or without even a fused multiply-add."""
     return {"SAMEBITS_CPU": processor} if platform.machine() == "x86_64" else {}
 
 

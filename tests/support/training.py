@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from samebits.data.model_inputs import Examples, PixelScale
-from samebits.mlp.recipe import Recipe
-from samebits.mlp.trainer import MLPTrainer
-from samebits.nn.architecture import FromFile
+from samebits.nn.architecture import Architecture
 from samebits.nn.model_file import ModelFile
-from samebits.train.engine import Engine
+from samebits.train.recipe import Recipe
+from samebits.train.trainer import Trainer
 
-RECIPE = Recipe((13, 7), (0.1, 0.3, 0.2), "sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
+RECIPE = Recipe("sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
+MODELS = Path(__file__).parents[2] / "src/models"
 
 
 def examples(task, rows=70, seed=0):
@@ -25,20 +25,35 @@ def examples(task, rows=70, seed=0):
     return Examples(x, x[:, :3].argmax(1) if task == "classify" else x[:, :3] * x[:, 3:6])
 
 
-def trainer(task="classify", device="cpu", val_rows=20, **changes):
-    recipe = replace(RECIPE, **changes)
-    return MLPTrainer(examples(task), examples(task, val_rows, 1), 3, recipe, torch.device(device))
+def trainer_of(
+    code, recipe, task="classify", device="cpu", rows=70, val_rows=20, group=None, **settings
+):
+    train, val = examples(task, rows), examples(task, val_rows, 1)
+    used = vars(recipe) | {"model": code.path.stem, "options": {}, "edition": 2} | settings
+    del used["lr"]  # as `resolve` leaves it out for a file's own optimizer
+    model = Architecture(code, train.x.shape[1:], 3, used)
+    return Trainer(model, recipe, train, val, torch.device(device), group=group)
 
 
-def file_trainer(name, device, edition, shards=None, group=None, **options):
+def trainer(
+    task="classify", device="cpu", val_rows=20, hidden=(13, 7), dropout=(0.1, 0.3, 0.2), **changes
+):
+    """Of the MLP."""
+    code, recipe = ModelFile.read(MODELS / "mlp.py"), replace(RECIPE, **changes)
+    return trainer_of(code, recipe, task, device, 70, val_rows, hidden=hidden, dropout=dropout)
+
+
+def file_trainer(name, device, shards=1, group=None, **options):
     """Of one of the examples in src/models, on images."""
-    code = ModelFile.read(Path(__file__).parents[2] / f"src/models/{name}.py")
-    settings = {"model": name, "seed": 0, "arithmetic": "exact", "edition": edition}
-    settings |= {"shards": shards} if shards else {}
-    model = FromFile(code, (2, 5, 6), 3, settings | {"options": options, "batch_size": 16})
-    recipe = replace(RECIPE, optimizer="adamw", lr=0.002, epochs=2, dropout=())
-    data = examples("images"), examples("images", 20, 1)
-    return Engine(model, torch.device(device)).trainer(recipe, *data, group=group)
+    recipe = replace(RECIPE, optimizer="adamw", lr=0.002, epochs=2)
+    settings = {"shards": shards, "options": options, "hidden": (13, 7), "dropout": 0.1}
+    return trainer_of(
+        ModelFile.read(MODELS / f"{name}.py"), recipe, "images", device, group=group, **settings
+    )
+
+
+def first_batch(trainer):
+    return [stack[0] for stack in next(trainer._batches.epoch(0))]
 
 
 def weight_bytes(trained):

@@ -13,13 +13,17 @@ from samebits.train.group import joined
 from tests.support.training import file_trainer
 
 # Five shards of 16 rows are uneven, and so is a last batch of 6.
-MODELS = {"cnn": {"width": 4, "hidden": 8}, "transformer": {"width": 8, "depth": 1, "patches": 2}}
+MODELS = {
+    "mlp": {},
+    "cnn": {"width": 4, "hidden": 8},
+    "transformer": {"width": 8, "depth": 1, "patches": 2},
+}
 
 
 def trained(device, group=None):
     found = {}
     for name, options in MODELS.items():
-        trainer = file_trainer(name, device, 2, 5, group, **options)
+        trainer = file_trainer(name, device, 5, group, **options)
         found[name] = [loop.train(trainer).history, trainer.model.state_dict()]
     return digest(found)
 

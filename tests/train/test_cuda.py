@@ -1,5 +1,7 @@
 """What only a card can show. With no conftest, so that scripts/check-gpu runs on a bare host."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -35,17 +37,19 @@ def test_a_cpu_checkpoint_resumes_on_the_gpu(tmp_path):
     assert loop.train(gpu, Checkpoint(tmp_path / "c.npz")) == loop.train(cpu)
 
 
-@pytest.mark.parametrize("arithmetic", ["exact", "native"])
-def test_an_epoch_never_waits_for_the_gpu(arithmetic):
-    gpu = trainer("images", "cuda", arithmetic=arithmetic, epochs=8)
+def test_steps_are_replayed_and_only_an_epochs_end_waits_for_the_gpu():
+    gpu = trainer("images", "cuda", epochs=8)
     for epoch in range(5):
         gpu.epoch(epoch)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = gpu.epoch(5)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+    before = gpu.replay.replayed
+    with warnings.catch_warnings(record=True, action="always") as waits:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            gpu.epoch(5)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert gpu.replay.replayed == before + 5
+    assert sum("synchronizing CUDA operation" in str(wait.message) for wait in waits) == 1
 
 
 def test_the_mode_gives_the_cpus_bits_and_does_not_wait():

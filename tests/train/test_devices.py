@@ -1,8 +1,6 @@
 """What the train stage and `verify` decide about a GPU, with one that misbehaves on purpose."""
 
-import gc
 import logging
-import weakref
 
 import pytest
 import torch
@@ -14,8 +12,7 @@ from samebits.verify import check
 from tests.support.card import NAME, Card
 from tests.support.datasets import CATALOG, run_stages
 
-# Dropout on a CPU draws through numpy, which the imitated graph cannot record.
-QUICK = {"epochs": 5, "hidden": [8], "dropout": 0, "batch_size": 64, "members": 1, "bins": 0}
+QUICK = {"epochs": 5, "hidden": [8], "batch_size": 64, "members": 1, "bins": 0}
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nMore text."
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update."
 FAULTS = [
@@ -23,7 +20,6 @@ FAULTS = [
     ("start_error", OLD_DRIVER, "too old (found version 12020). Update"),
     ("step_error", "CUBLAS_STATUS_NOT_SUPPORTED", f"failed on the {NAME}: CUBLAS"),
     ("rounds", True, f"other bits on the {NAME}"),
-    ("replayed_calls", -4, f"other bits on the {NAME}"),
 ]
 
 
@@ -55,7 +51,7 @@ def test_a_sound_card_is_checked_named_and_used(card, gives_the_cpus_weights, ca
     assert gives_the_cpus_weights()
     assert f"checked the {NAME}" in caplog.text
     assert f"exact, on {NAME}" in caplog.text
-    assert card.replays > 4  # the preflight's
+    assert card.epochs > QUICK["epochs"]
 
 
 @pytest.mark.parametrize(("fault", "value", "said"), FAULTS)
@@ -76,38 +72,9 @@ def test_cuda_refuses_a_faulty_card(card, gives_the_cpus_weights, fault, value, 
 
 
 def test_native_needs_no_equal_bits(card, gives_the_cpus_weights, caplog):
-    card.replayed_calls = -1
+    card.rounds = True
     assert not gives_the_cpus_weights(arithmetic="native")
     assert f"native, on {NAME}" in caplog.text
-
-
-@pytest.mark.parametrize("operation", [0, 150])
-def test_a_failed_capture_loses_no_step(card, gives_the_cpus_weights, caplog, operation):
-    card.capture_fails_at = operation
-    assert gives_the_cpus_weights(device="cuda")
-    assert "no CUDA graph could be captured (operation not permitted" in caplog.text
-    assert not card.replays
-
-
-def test_an_earlier_graph_is_freed_before_a_capture_and_none_within(
-    card, gives_the_cpus_weights, monkeypatch
-):
-    made, alive, new_graph, capturing = [], [], torch.cuda.CUDAGraph, torch.cuda.graph
-
-    def watched():
-        made.append(weakref.ref(graph := new_graph()))
-        return graph
-
-    def counting(graph, stream):
-        alive.append(sum(earlier() is not None for earlier in made))
-        return capturing(graph, stream)
-
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", watched)
-    monkeypatch.setattr(torch.cuda, "graph", counting)
-    assert gives_the_cpus_weights()
-    assert alive == [1, 2, 1, 2]  # two batch sizes in the preflight, and then in the run
-    assert not card.collects_in_capture
-    assert gc.isenabled()
 
 
 @pytest.mark.parametrize("error", [NO_KERNELS, OLD_DRIVER])

@@ -19,10 +19,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 import samebits
 from samebits import SamebitsError
 from samebits.commands.export.graph import export_onnx
-from samebits.mlp.ensemble import PiecewiseLinearEmbedding
-from samebits.mlp.trainer import MLPTrainer
+from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.train import checkpoint, loop
 from samebits.train.checkpoint import Checkpoint
+from samebits.train.trainer import Trainer
 from tests.support import training
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.own_data import added
@@ -83,8 +83,7 @@ def test_robust_scaling_is_scikit_learns_and_then_squashed(tmp_path):
     assert test.x[:, [0, 2]].numpy() == pytest.approx(z / np.sqrt(1 + (z / 3) ** 2), abs=1e-6)
 
 
-def test_test_rows_threads_and_the_engine_change_no_weight(tmp_path, monkeypatch):
-    monkeypatch.setenv("SAMEBITS_ENGINE", "compiled")
+def test_test_rows_threads_and_replay_change_no_weight(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # so members train side by side
     frame = table(classifies=False)
     first, scores = run(frame, tmp_path)
@@ -117,7 +116,7 @@ def test_unpooled_val_rows_change_no_weight(tmp_path, chosen):
     assert (first / WEIGHTS).read_bytes() == (second / WEIGHTS).read_bytes()
 
 
-@pytest.mark.parametrize("engine", ["torch", "compiled"])
+@pytest.mark.parametrize("engine", ["torch", ""])
 def test_a_stopped_run_repeats_no_epoch_and_ends_the_same(tmp_path, monkeypatch, engine):
     monkeypatch.setenv("SAMEBITS_ENGINE", engine)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
@@ -142,7 +141,6 @@ def test_a_stopped_run_repeats_no_epoch_and_ends_the_same(tmp_path, monkeypatch,
 
 
 def test_one_members_failure_stops_those_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("SAMEBITS_ENGINE", "compiled")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     train, calls = loop.train, count()
 
@@ -183,9 +181,9 @@ def test_it_predicts_what_its_stored_arrays_say(tmp_path, classifies, settings):
 
 
 def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, monkeypatch):
-    made, init = [], MLPTrainer.__init__
+    made, init = [], Trainer.__init__
     monkeypatch.setattr(
-        MLPTrainer, "__init__", lambda t, *a, **k: (init(t, *a, **k), made.append(t))[0]
+        Trainer, "__init__", lambda t, *a, **k: (init(t, *a, **k), made.append(t))[0]
     )
     out, scores = run(table(), tmp_path, train={"members": 1, "class_weight": "balanced"})
     labels = (table().y == "usual").to_numpy(int)[rows_of(out, "train")]
@@ -196,7 +194,7 @@ def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, mon
     logits, y = torch.linspace(-3, 3, 12).view(4, 3).requires_grad_(), torch.tensor([0, 2, 1, 2])
     weight = torch.tensor([0.5, 1, 4]).double()
     expected = torch.nn.functional.cross_entropy(logits.double(), y, weight, reduction="none")
-    assert trainer.losses(logits, y).tolist() == pytest.approx(expected.tolist())
+    assert trainer._loss(logits, y, None).item() == pytest.approx(expected.mean().item())
     assert scores["test"]["balanced_accuracy"] > 0.55
 
 
@@ -212,7 +210,9 @@ def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, mon
         ),
         ({"train": {"class_weight": {"c": 2}}}, "names 'c'.*b, g"),
         ({"train": {"class_weight": "balance"}}, "none, balanced"),
-        ({"train": {"model": "resmlp", "members": 2}}, "for the built-in MLP"),
+        ({"train": {"model": "resmlp", "hidden": [2]}}, "is for the MLP"),
+        ({"train": {"options": {"hidden": [2]}}}, "takes train.hidden"),
+        ({"train": {"edition": 1}}, r"install samebits 0\.3"),
     ],
 )
 def test_a_users_setting_that_cannot_apply_is_refused(tmp_path, params, message):

@@ -1,14 +1,13 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from samebits import SamebitsError
-from samebits.mlp import grid
-from samebits.mlp.network import MLP
 from samebits.nn import batches
-from samebits.train import loop
+from samebits.train import loop, optimizers
 from samebits.train.checkpoint import Checkpoint
 from samebits.verify import check
 from tests.support.machines import ALL_AT_ONCE
@@ -62,6 +61,27 @@ def test_a_damaged_checkpoint_is_set_aside(tmp_path, caplog, damage):
     assert weight_bytes(first) == weight_bytes(second)
 
 
+TAMPERINGS = {
+    "shape": lambda state: state | {"weights": state["weights"][:1]},
+    "type": lambda state: state | {"velocity": state["velocity"].astype(float)},
+    "missing": lambda state: {k: v for k, v in state.items() if k != "best.layers.0.bias"},
+    "best": lambda state: state | {"best.layers.0.bias": state["best.layers.0.bias"][:1]},
+    "extra": lambda state: state | {"other": state["weights"]},
+}
+
+
+@pytest.mark.parametrize("tampering", TAMPERINGS)
+def test_a_checkpoint_with_other_tensors_is_set_aside(tmp_path, caplog, tampering):
+    path, first, second = tmp_path / "c.npz", trainer(patience=9), trainer(patience=9)
+    loop.train(first, Checkpoint(path, 0))
+    with np.load(path) as stored:
+        state = dict(stored)
+    np.savez(path, **TAMPERINGS[tampering](state))
+    loop.train(second, Checkpoint(path, 0))
+    assert "set aside" in caplog.text
+    assert weight_bytes(first) == weight_bytes(second)
+
+
 def test_training_goes_on_where_no_checkpoint_can_be_saved(tmp_path, caplog):
     first, second = trainer(), trainer()
     (tmp_path / "folder").symlink_to(tmp_path / "gone")
@@ -75,20 +95,10 @@ def test_decaying_state_reaches_zero_and_never_turns_denormal():
     ours = trainer(weight_decay=0, schedule="constant")
     with torch.no_grad():
         ours.model.layers[0].bias[0] = -1e4  # a dead unit: no gradient feeds its velocity
-    ours.optimizer.velocity.fill_(1e-20)
+    ours.optimizer.tensors["velocity"].fill_(1e-20)
     for epoch in range(30):
         ours.epoch(epoch)
-    assert (ours.optimizer.velocity[:9] == 0).all()
-
-
-@pytest.mark.parametrize("arithmetic", ["exact", "native"])
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-def test_an_epoch_reads_no_value_on_the_host(arithmetic, optimizer):
-    """Tensors on the meta device have no values, so any read of one raises."""
-    ours = trainer("images", "meta", arithmetic=arithmetic, optimizer=optimizer, shift=1)
-    loss = ours.epoch(0)
-    with pytest.raises(RuntimeError, match="meta"):
-        loss.item()
+    assert (ours.optimizer.tensors["velocity"][:9] == 0).all()
 
 
 @pytest.mark.parametrize("fits", [True, False])
@@ -113,9 +123,11 @@ def test_a_changed_forward_is_what_gets_trained(monkeypatch, arithmetic):
         first, middle, last = layers
         return last(middle(middle(first(x).relu()).relu()).relu())
 
-    monkeypatch.setattr(MLP, "forward", lambda self, x: twice_through_the_middle(self.layers, x))
     whole_batch = {"batch_size": 70, "epochs": 1, "weight_decay": 0, "lr": 1.0}
     ours, data = trainer(hidden=(8, 8), arithmetic=arithmetic, **whole_batch), examples("classify")
+    monkeypatch.setattr(
+        type(ours.model), "forward", lambda self, x: twice_through_the_middle(self.layers, x)
+    )
     wide = torch.nn.ModuleList(torch.nn.Linear(*shape) for shape in [(9, 8), (8, 8), (8, 3)])
     wide.double().load_state_dict(ours.model.layers.state_dict())
     outputs = twice_through_the_middle(wide, torch.from_numpy(data.x).double())
@@ -126,8 +138,9 @@ def test_a_changed_forward_is_what_gets_trained(monkeypatch, arithmetic):
 
 
 @pytest.mark.extended
-def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_and_tqdm():
+def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_llvmlite_and_tqdm():
     absent = ["pydantic", "yaml", "PIL", "pyarrow", "psutil", "scipy", "sklearn", "typer", "dvc"]
+    absent += ["numba"]
     code = (
         f"import sys, runpy; sys.modules.update(dict.fromkeys({json.dumps(absent)}));"
         "import benchmarks.contenders; runpy.run_module('samebits.verify')"
@@ -136,6 +149,8 @@ def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_and_tqdm():
 
 
 def test_verify_names_the_first_operation_that_differs(monkeypatch):
-    monkeypatch.setattr(grid, "product", lambda a, b: a.float() @ b.float())
-    with pytest.raises(SamebitsError, match="first operation that differs is: matrix product"):
+    monkeypatch.setattr(
+        optimizers, "_sgd_", lambda lr, floor, gradient, w, *_: w.sub_(gradient * lr)
+    )
+    with pytest.raises(SamebitsError, match="first operation that differs is: SGD update"):
         check.verify()

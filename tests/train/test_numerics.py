@@ -5,22 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from samebits.mlp.layers import Dropout, Shift
-from samebits.mlp.optimizers import OPTIMIZERS
-from samebits.mlp.recipe import Recipe
-from samebits.train import loop
-from tests.support import numpy_mlp
+from samebits.nn.batches import shifted
+from samebits.train.optimizers import RecipeOptimizer
+from samebits.train.recipe import Recipe
 from tests.support.training import examples, trainer
-
-
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-@pytest.mark.parametrize("task", ["classify", "regress"])
-def test_training_equals_the_numpy_implementation_bit_for_bit(task, optimizer):
-    ours, data = trainer(task, optimizer=optimizer, seed=3), examples(task)
-    loop.train(ours)
-    theirs = numpy_mlp.train(data.x, data.y, 3, ours.recipe)
-    for found, expected in zip(ours.model.parameters(), theirs, strict=True):
-        assert found.detach().numpy().tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("arithmetic", ["exact", "native"])
@@ -28,9 +16,13 @@ def test_training_equals_the_numpy_implementation_bit_for_bit(task, optimizer):
     ("task", "smoothing"), [("classify", 0), ("classify", 0.2), ("regress", 0)]
 )
 def test_loss_and_gradients_agree_with_float64_autograd(arithmetic, task, smoothing):
-    ours, data = trainer(task, arithmetic=arithmetic, dropout=(0, 0, 0)), examples(task)
+    ours, data = (
+        trainer(task, arithmetic=arithmetic, dropout=0, label_smoothing=smoothing),
+        examples(task),
+    )
     x, y = torch.from_numpy(data.x), torch.from_numpy(data.y)
-    loss = ours.arithmetic.mean(ours.losses(ours.model(x), y, smoothing))
+    ours.model.train()
+    loss, *gradients = ours._gradients(0, x, y)
 
     wide = [p.detach().double().requires_grad_() for p in ours.parameters]
     hidden = functional.linear(functional.linear(x.double(), *wide[:2]).relu(), *wide[2:4]).relu()
@@ -42,19 +34,17 @@ def test_loss_and_gradients_agree_with_float64_autograd(arithmetic, task, smooth
         expected = functional.mse_loss(outputs, y.double())
 
     assert loss.item() == pytest.approx(expected.item(), rel=1e-6)
-    gradients = torch.autograd.grad(loss, ours.parameters), torch.autograd.grad(expected, wide)
-    for found, true in zip(*gradients, strict=True):
+    for found, true in zip(gradients, torch.autograd.grad(expected, wide), strict=True):
         assert (found - true).abs().max() < 1e-5 * true.abs().max()
 
 
-@pytest.mark.parametrize("arithmetic", ["exact", "native"])
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
-def test_optimizers_follow_torch_optim(name, arithmetic):
+def test_optimizers_follow_torch_optim(name):
     torch.manual_seed(0)
     ours = torch.nn.Parameter(torch.randn(5, 4))
     theirs = torch.nn.Parameter(ours.detach().double())
-    recipe = Recipe((), (0,), name, 0.1, 1, 1, 0.8, 0.05, arithmetic=arithmetic)
-    optimizer = OPTIMIZERS[name]([ours], recipe)
+    recipe = Recipe(name, 0.1, 1, 1, 0.8, 0.05)
+    optimizer = RecipeOptimizer([ours], recipe)
     if name == "sgd":
         reference = torch.optim.SGD([theirs], momentum=0.8, weight_decay=0.05)
     else:
@@ -63,13 +53,12 @@ def test_optimizers_follow_torch_optim(name, arithmetic):
         gradient = torch.randn(5, 4)
         theirs.grad, reference.param_groups[0]["lr"] = gradient.double(), 0.1 / step
         reference.step()
-        optimizer.set_lr(0.1 / step)
-        optimizer.step([gradient])
+        optimizer.step([gradient], torch.tensor([0.1 / step, -1]))
     assert torch.allclose(ours.double(), theirs, atol=1e-5)
 
 
 def test_cosine_schedule_follows_torch():
-    recipe = Recipe((), (0,), "sgd", 0.3, 1, 7, schedule="cosine")
+    recipe = Recipe("sgd", 0.3, 1, 7, schedule="cosine")
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 7)
     for epoch in range(7):
@@ -78,21 +67,13 @@ def test_cosine_schedule_follows_torch():
         schedule.step()
 
 
-def test_dropout_drops_its_rate_keeps_the_mean_and_never_repeats():
-    dropout, ones = Dropout(0.3, 0, 0), torch.ones(301, 333)
-    first, second = dropout(ones), dropout(ones)
-    assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.005)
-    assert torch.equal(dropout.eval()(ones), ones)
-
-
 def test_shift_moves_whole_images_evenly_over_its_range():
     images = torch.zeros(900, 2, 7, 9)
     images[:, :, 3, 4] = 1
-    shifted = Shift(1, 0)(images)
-    assert torch.equal(shifted[:, 0], shifted[:, 1])
-    places, counts = np.unique(shifted[:, 0].nonzero()[:, 1:], axis=0, return_counts=True)
+    moved, again = shifted(torch.stack([images] * 2), 1, 0, 7)
+    assert torch.equal(moved[:, 0], moved[:, 1]) and not torch.equal(moved, again)
+    assert torch.equal(again, shifted(images[None], 1, 0, 8)[0])
+    places, counts = np.unique(moved[:, 0].nonzero()[:, 1:], axis=0, return_counts=True)
     assert places.tolist() == [[y, x] for y in (2, 3, 4) for x in (3, 4, 5)]
     assert counts.sum() == 900
     assert counts.min() > 70

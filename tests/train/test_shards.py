@@ -14,7 +14,7 @@ from samebits.train.group import branches
 from tests.support.machines import MACHINES
 from tests.support.projects import CHECKOUT
 from tests.support.torchrun import LOOPBACK, free_port
-from tests.support.training import file_trainer
+from tests.support.training import file_trainer, first_batch
 from tests.train.on_processes import trained
 
 
@@ -25,9 +25,17 @@ def test_any_runs_of_terms_are_whole_branches_that_cover_them(count, cuts):
     assert [term for span in spans for term in range(*span)] == list(range(count))
 
 
+def sharded_gradients(trainer, x, y):
+    def of_part(*arguments):
+        loss, *gradients = trainer._gradients(*arguments)
+        return loss, gradients
+
+    return trainer._shards.gradients(of_part, 0, x, y)
+
+
 def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
-    ours = file_trainer("cnn", "cpu", 2, 3, width=4, hidden=8, dropout=0)
-    start, (x, y) = copy.deepcopy(ours.model).double().train(), next(ours.steps(0))
+    ours = file_trainer("cnn", "cpu", 3, width=4, hidden=8, dropout=0)
+    start, (x, y) = copy.deepcopy(ours.model).double().train(), first_batch(ours)
     parts = []
     for rows in (slice(6), slice(6, 11), slice(11, 16)):
         part = copy.deepcopy(start)
@@ -35,7 +43,7 @@ def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
         values = [loss, *torch.autograd.grad(loss, part.parameters()), *part.buffers()]
         parts.append([value.detach().double() * len(y[rows]) / 16 for value in values])
     ours.model.train()
-    loss, gradients = ours.gradients(x, y)
+    loss, gradients = sharded_gradients(ours, x, y)
     found = [value.double() for value in (loss, *gradients, *ours.model.buffers())]
     torch.testing.assert_close(found, [*map(sum, zip(*parts, strict=True))], atol=1e-6, rtol=1e-4)
 
@@ -65,7 +73,7 @@ def test_any_number_of_processes_on_different_machines_gives_one_result(count):
 
 
 def test_buffers_far_from_their_new_values_are_averaged_and_constants_stay():
-    ours = file_trainer("cnn", "cpu", 2, 3, width=4, hidden=8)
+    ours = file_trainer("cnn", "cpu", 3, width=4, hidden=8)
     for name, start in (("peak", -torch.inf), ("low", 1e9), ("constant", 0.7)):
         ours.model.register_buffer(name, torch.tensor(start))
 
@@ -73,5 +81,5 @@ def test_buffers_far_from_their_new_values_are_averaged_and_constants_stay():
         model.peak, model.low = model.peak.clamp(min=2), model.low.clamp(max=1.5)
 
     ours.model.register_forward_pre_hook(observe)
-    ours.gradients(*next(ours.steps(0)))
+    sharded_gradients(ours, *first_batch(ours))
     assert (ours.model.peak, ours.model.low, ours.model.constant) == (2, 1.5, torch.tensor(0.7))

@@ -13,7 +13,7 @@ build = runtime._machine_code
 runtime._machine_code = lambda source: print("built") or build({changed})
 x = torch.linspace(0, 3, 900).view(3, 300)
 try:
-    with samebits.exact(edition=2):
+    with samebits.exact():
         print(samebits.digest({call}))
 except samebits.SamebitsError as error:
     print(error)

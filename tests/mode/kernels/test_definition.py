@@ -66,7 +66,7 @@ def test_a_fused_multiply_add_rounds_once(a, b, c):
 
 def test_products_and_sums_are_as_documented():
     a, b, x = numbers("a", (2, 600)), numbers("b", (600,)), numbers("x", (3, 2, 7, 41))
-    with exact(edition=2):
+    with exact():
         products, whole, by_channel = a @ b, a.sum(), x.sum((0, 2, 3))
     assert products.tolist() == [product(row, b.tolist()) for row in a.tolist()]
     assert whole.item() == total(a.flatten().tolist())
@@ -77,7 +77,7 @@ def test_products_and_sums_are_as_documented():
 def test_a_convolution_and_its_gradients_are_products_in_the_documented_order():
     x, w = numbers("x", (12, 30, 9, 9)), numbers("w", (70, 30, 3, 3))
     grad = numbers("grad", (12, 70, 5, 5))
-    with exact(edition=2):
+    with exact():
         y = f.conv2d(x.requires_grad_(), w.requires_grad_(), stride=2, padding=1)
         y.backward(grad)
     windows = f.unfold(x.detach(), 3, stride=2, padding=1)
@@ -104,7 +104,7 @@ def ulps(found, function, *arguments):
 def test_an_angle_may_have_any_size(name):
     sizes = torch.logspace(-3, 38, 600).float()
     x = torch.cat([numbers(name, (600,)) * sizes, torch.arange(1, 200) * (math.pi / 2)])
-    with exact(edition=2):
+    with exact():
         found = getattr(torch, name)(x)
     assert ulps(found, getattr(mpmath, name), x) < 2
 
@@ -114,7 +114,7 @@ def test_a_power_is_within_a_unit_and_exact_where_it_can_be():
     y = numbers("y", (900,)) * 43 / x.log().abs().clamp(min=1e-4)
     bases, exponents = torch.arange(1.0, 60)[:, None], torch.arange(9.0)
     tens = torch.tensor([float(10**k) for k in range(11)])
-    with exact(edition=2):
+    with exact():
         found, whole, roots = x**y, bases**exponents, (bases * bases) ** torch.tensor(0.5)
         assert tens.log10().tolist() == list(range(11))
     assert ulps(found, mpmath.power, x, y) < 1
@@ -126,7 +126,7 @@ def test_a_power_is_within_a_unit_and_exact_where_it_can_be():
 def test_a_powers_special_cases_are_cs():
     values = [0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, -3.0, 1e-40, 1e30, -1e30, math.inf, -math.inf]
     x, y = torch.cartesian_prod(*[torch.tensor([*values, math.nan])] * 2).T
-    with exact(edition=2):
+    with exact():
         found = x**y
     expected = (x.double() ** y.double()).float()
     torch.testing.assert_close(found, expected, rtol=2e-7, atol=0, equal_nan=True)

@@ -12,10 +12,12 @@ from torch.nn import functional as f
 from torch.utils._pytree import tree_map
 
 from samebits import exact
-from samebits.mode import kernels
+from samebits.mode import definition, kernels
 from samebits.mode.calls import pairwise
+from samebits.mode.definition import Axis, Contraction
 from samebits.mode.kernels import contractions
 from samebits.mode.kernels.cpu import runtime, tiling
+from samebits.mode.numerics.products import product
 from samebits.mode.rules import pairwise as pairwise_rules
 from samebits.mode.rules.table import RULES
 from tests.mode import pretend
@@ -71,7 +73,7 @@ def check(request):
     is_cuda = request.param == "cuda" and request.getfixturevalue("card")
 
     def compare(threads, rule, *args):
-        with exact(edition=2), torch._C.DisableTorchFunction(), pretend.below_the_mode():
+        with exact(), torch._C.DisableTorchFunction(), pretend.below_the_mode():
             with kernels.by_definition():
                 expected = rule(*args)
             torch.manual_seed(0)
@@ -107,6 +109,44 @@ def test_products_of_many_tasks(check, height, terms, width, data, threads):
     check(threads, RULES["mm"], data.draw(tensors(height, terms)), data.draw(tensors(terms, width)))
 
 
+@settings(max_examples=40)
+@given(st.data(), LONG, st.sampled_from([8, 9, 16, 23, 70, 2100]), st.booleans(), THREADS)
+def test_products_of_one_row(data, terms, width, is_transposed, threads):
+    a, b = data.draw(tensors(1, terms)).contiguous(), data.draw(tensors(terms, width))
+    b = b.T.contiguous().T if is_transposed else b.contiguous()
+    expected = definition.product(a, b)
+    with on_threads(threads):
+        assert_same_bits((product(a, b), product(b.T, a.T).T), (expected, expected))
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@settings(max_examples=12)
+@given(
+    st.sampled_from([1, 7, 130, 390]),
+    st.sampled_from([1, 63, 64, 65, 256, 530]),
+    st.sampled_from([1, 64, 77, 270]),
+    st.sampled_from([0.0, 0.1, 0.44, 0.6]),
+    st.sampled_from([1.0, torch.inf, torch.nan]),
+    THREADS,
+)
+def test_skipping_zeros_changes_no_bit(vector_bytes, height, terms, width, share, wild, threads):
+    torch.manual_seed(height + terms)
+    a = torch.randn(height, terms) * (torch.rand(height, terms) < share)  # with zeros of both signs
+    b, out = torch.randn(terms, width), torch.empty(height, width)
+    a[0] *= 1e-44  # whose chains round to zeros of both signs
+    b[terms // 2, -1] *= wild
+    how = Contraction(
+        (), (Axis(height, terms, 0, width),), (Axis(width, 0, 1, 1),), (Axis(terms, 1, width),)
+    )
+    with pytest.MonkeyPatch.context() as patch, on_threads(threads):
+        patch.setattr(runtime, "VECTOR_BYTES", vector_bytes)
+        dense, *_, wide = tiling.tiles.__wrapped__(torch.float32)
+        tile = dense._replace(sparse_columns=wide.columns)
+        plan = tiling.product(how, a.dtype, a.device, may_split=False, has_slack=False, kernel=tile)
+        plan.launch(a.data_ptr(), b.data_ptr(), out.data_ptr())
+    assert_same_bits(out, product(a, b))
+
+
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_every_processors_tiles(vector_bytes, monkeypatch):
     """LLVM splits or joins the vectors, so any machine can run them."""
@@ -118,7 +158,7 @@ def test_every_processors_tiles(vector_bytes, monkeypatch):
         torch.randn(2, 70, 5, 5),
         torch.randn(70, 1, 3, 3),
     )
-    with exact(edition=2):
+    with exact():
         with kernels.by_definition():
             expected = a @ b, f.conv2d(x, w, groups=70)
         for tile in tiling.tiles.__wrapped__(torch.float32):
@@ -163,7 +203,7 @@ def test_convolutions_read_the_windows_that_torch_does(convolution):
     x, w = (torch.randint(-9, 9, shape).float().requires_grad_() for shape in shapes)
     y = torch.convolution(x.double(), w.double(), None, *options)
     grad = torch.randint_like(y, -9, 9).float()
-    with exact(edition=2):
+    with exact():
         ours = torch.convolution(x, w, None, *options)
         found = ours, *torch.autograd.grad(ours, (x, w), grad)
     assert all(map(torch.equal, found, (y.float(), *torch.autograd.grad(y, (x, w), grad.double()))))
@@ -233,7 +273,7 @@ def test_attention_in_parts_has_the_bits_of_the_whole(
     mask = {None: None, bool: bias > 0, float: bias}[mask]
 
     def attended():
-        with exact(edition=2):
+        with exact():
             y = f.scaled_dot_product_attention(
                 *(x.requires_grad_() for x in given), mask, p, causal
             )
@@ -248,7 +288,7 @@ def test_attention_in_parts_has_the_bits_of_the_whole(
 @pytest.mark.extended
 def test_the_whole_table():
     for name in TABLE:
-        with exact(edition=2):
+        with exact():
             found = values_and_gradients(name, inputs(name))
             with kernels.by_definition():
                 assert_same_bits(found, values_and_gradients(name, inputs(name)))

@@ -109,8 +109,9 @@ _ROWS, _COLUMNS, _TERMS = 9, 19, BLOCK + 11
 @cache
 def _product_case(dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     a, b = _numbers(0, dtype, _ROWS, _TERMS), _numbers(1, dtype, _TERMS, _COLUMNS)
+    a[a.abs() < 1.6] = 0.0  # so that a kernel that can skip zeros does, where `b` is finite
     a[0] *= torch.finfo(dtype).tiny / 64
-    a[1], a[2, 5], a[3, ::2], b[BLOCK, 3], b[BLOCK + 1, 9] = -0.0, math.inf, 0, math.nan, -math.inf
+    a[1], a[2, 5], b[BLOCK, 3], b[BLOCK + 1, 9] = -0.0, math.inf, math.nan, -math.inf
     return a, b, definition.product(a, b)
 
 

@@ -8,6 +8,7 @@ import builtins
 import dis
 import gc
 import operator
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Container, Mapping
 from enum import Enum
@@ -128,6 +129,8 @@ class PythonState:
             note((kind, len(held)))
             for value in held:
                 self._visit(value)
+        elif kind is weakref.ref:  # as a recurrent layer has
+            self._visit(obj())
         elif kind is FunctionType:
             self._function(obj)
         elif isinstance(obj, type):
@@ -209,7 +212,8 @@ def _read_through(code: CodeType) -> tuple[set[CodeType], list[tuple[str, ...]]]
         is_attribute = step.opname.endswith(("_ATTR", "_METHOD")) and isinstance(name, str)
         is_hidden = is_attribute and name.startswith("__") and name not in _PLAIN_DUNDERS
         if step.opname == "IMPORT_NAME" or is_hidden or (is_attribute and name in _UNSEEN):
-            raise NotReplayableError(f"`{code.co_qualname}` uses `{name}`")
+            verb = "imports" if step.opname == "IMPORT_NAME" else "uses"
+            raise NotReplayableError(f"`{code.co_qualname}` {verb} `{name}`")
         if step.opname.endswith(("_GLOBAL", "_NAME")):
             paths.append(path := [name])
         elif path and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -258,4 +262,4 @@ def _has_only_attributes(kind: type) -> bool:
 
 def _named(obj: Any) -> str:
     name = getattr(obj, "__qualname__", getattr(obj, "__name__", None))
-    return f"`{name}`" if isinstance(name, str) else f"a {type(obj).__name__}"
+    return f"`{name}`" if isinstance(name, str) else f"an object of type {type(obj).__name__}"

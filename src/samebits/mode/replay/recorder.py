@@ -163,7 +163,8 @@ class Recorder(TorchDispatchMode):
         writes, reads = _tensors(changed), _tensors((args, kwargs))
         is_blind = name.endswith("_like") or name.startswith(("new_", "_new_"))
         views = self._operands([] if is_blind else reads, writes)
-        result = op._op(*args, **kwargs)
+        with self._paused():
+            result = op._op(*args, **kwargs)
         made = [] if writes else _tensors(result)
         if not views:
             self._constants |= dict.fromkeys(map(self._storage, made))
@@ -171,7 +172,7 @@ class Recorder(TorchDispatchMode):
         elif any(isinstance(x, bool | int | float | complex) for x in tree_leaves(result)):
             self._refuse(_READS_VALUES)
         elif is_view or _has_shape_from_values(op, reads) or op.namespace != "aten":
-            self._refuse(f"the shape or the effect of `{name}` depends on more than its arguments'")
+            self._refuse(f"it calls `{name}`, whose result has no fixed shape, or is not torch's")
         elif [x.shape for x in writes] != [view.shape for view in views[1]]:
             self._refuse(f"`{name}` resizes a tensor")
         else:

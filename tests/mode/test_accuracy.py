@@ -1,8 +1,4 @@
-"""What edition 2 gives beyond edition 1: accuracy, one value for a token, and lean memory."""
-
-import logging
-import warnings
-from concurrent.futures import ThreadPoolExecutor
+"""What edition 2 gives: accuracy, one value for a token, and lean memory."""
 
 import pytest
 import torch
@@ -11,51 +7,31 @@ from torch.nn import functional as f
 from torch.profiler import ProfilerActivity, profile
 
 from samebits import SamebitsError, digest, exact
-from samebits.mode import block
-from samebits.mode.numerics.grid import products
 from tests.mode.table import numbers
 
 X = numbers("x", (9, 700))
 
 
-def test_the_innermost_block_decides_and_threads_follow_it():
-    def square():
-        return digest(X @ X.T)
-
-    with exact():
-        first = square()
-        with exact(edition=2), ThreadPoolExecutor(1) as pool:
-            second = square()
-            assert pool.submit(square).result() == second != first
-            with exact(edition=1):
-                assert square() == first
-        assert square() == first
-
-
-def test_with_no_edition_the_example_of_release_0_2_gives_its_published_digest():
-    with exact(seed=0):
+@pytest.mark.parametrize("named", [{}, {"edition": 2}])
+def test_the_example_of_release_0_3_gives_its_published_digest(named):
+    with exact(seed=0, **named):
         model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.Flatten(), nn.Linear(288, 10))
         optimizer = torch.optim.AdamW(model.parameters())
         images, labels = torch.rand(4, 3, 8, 8), torch.randint(10, (4,))
         f.cross_entropy(model(images), labels).backward()
         optimizer.step()
-    assert digest(model)[:16] == "5b87b76c34643ab9"
+    assert digest(model)[:16] == "6d297765e7b7b2ed"
 
 
 @pytest.mark.parametrize("edition", [0, 3, "2", 2.0, None, True])
 def test_an_edition_must_exist(edition):
-    with pytest.raises(SamebitsError, match="`edition` is"), exact(edition=edition):
+    with pytest.raises(SamebitsError, match="computes edition 2 alone"), exact(edition=edition):
         pass
 
 
-def test_edition_1_says_once_that_there_is_another(caplog):
-    block.mention_edition_2.cache_clear()
-    with caplog.at_level(logging.WARNING):
-        with exact(edition=2):
-            assert not caplog.records
-        with exact(), exact():
-            assert len(caplog.records) == 1
-    assert "edition=2" in caplog.text
+def test_edition_1_is_one_error_that_names_the_release_that_has_it():
+    with pytest.raises(SamebitsError, match=r"install samebits 0\.3"), exact(edition=1):
+        pass
 
 
 def shares(dtype):
@@ -77,19 +53,10 @@ def head_gradient(dtype):
 
 
 @pytest.mark.parametrize("compute", [shares, keypoint_gradient, head_gradient])
-def test_a_long_product_keeps_its_small_terms_or_is_warned_of(compute):
+def test_a_long_product_keeps_its_small_terms(compute):
     best = compute(torch.float64)
-    with exact(edition=2), warnings.catch_warnings(action="error"):
+    with exact():
         assert (compute(torch.float32) - best).norm() < 3e-5 * best.norm()
-    products._WARNED.clear()
-    with exact(), pytest.warns(RuntimeWarning, match="lost over 0.1% of a sum"):
-        compute(torch.float32)
-
-
-def test_an_even_long_product_gets_no_warning():
-    products._WARNED.clear()
-    with exact(), warnings.catch_warnings(action="error"):
-        assert (torch.randn(5, 50_000) @ torch.randn(50_000, 5)).isfinite().all()
 
 
 class Decoder(nn.Module):
@@ -126,7 +93,7 @@ class Decoder(nn.Module):
 
 @pytest.mark.parametrize("is_eager", [False, True])
 def test_a_token_has_one_value(is_eager):
-    with exact(edition=2), torch.no_grad():
+    with exact(), torch.no_grad():
         model, tokens, cache = Decoder(is_eager), torch.randint(50, (3, 530)), {}
         together = model(tokens, {})
         for length in (1, 17, 256, 257):
@@ -137,7 +104,7 @@ def test_a_token_has_one_value(is_eager):
 
 def largest_allocation(function, *shape):
     x = torch.randn(shape, requires_grad=True)
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen, exact(edition=2):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen, exact():
         function(x).sum().backward()
     return max(event.self_cpu_memory_usage for event in seen.events())
 
@@ -174,7 +141,7 @@ def test_attention_and_distances_have_every_kind_of_derivative(function):
             torch.func.vmap(function)(torch.stack([x, x * 2])),
         )
 
-    with exact(edition=2):
+    with exact():
         found = derivatives(torch.float32)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         for ours, best in zip(found, derivatives(torch.float64), strict=True):
@@ -183,7 +150,7 @@ def test_attention_and_distances_have_every_kind_of_derivative(function):
 
 def test_attentions_dropout_is_the_same_in_a_gradient_that_keeps_its_graph():
     x = numbers("x", (2, 3, 5, 4)).requires_grad_()
-    with exact(edition=2):
+    with exact():
         y = f.scaled_dot_product_attention(x, x, x, dropout_p=0.5).square().sum()
         found = [torch.autograd.grad(y, x, None, True, keeps)[0] for keeps in (False, True)]
     torch.testing.assert_close(*found)
@@ -191,7 +158,7 @@ def test_attentions_dropout_is_the_same_in_a_gradient_that_keeps_its_graph():
 
 def test_moments_survive_huge_tiny_and_equal_values():
     x = torch.tensor([1.0, 2.0, 4.0])
-    with exact(edition=2):
+    with exact():
         found = [(x * scale).std().item() / scale for scale in (1e20, 1e-25)]
         assert not f.layer_norm(torch.full((1000,), 1000.1), [1000]).any()
     assert found == pytest.approx([(7 / 3) ** 0.5] * 2, 1e-6)
@@ -205,6 +172,6 @@ def test_results_have_torchs_layouts_and_types():
         lambda: X.clone().add_(X.double() / 3, alpha=2),
         lambda: torch.softmax(X, 1, out=torch.empty(0)),
     ):
-        with exact(edition=2):
+        with exact():
             found = call()
         torch.testing.assert_close(found, call(), check_stride=True)

@@ -1,0 +1,1 @@
+from tests.mode.conftest import card, emulator  # noqa: F401
