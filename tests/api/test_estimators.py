@@ -1,5 +1,7 @@
 """`Classifier` and `Regressor` are scikit-learn's kind, and the pipeline's models."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +17,7 @@ from samebits.base.yaml12 import read_yaml
 from samebits.commands.predict.output import predict
 from samebits.ingest.recipes import table_recipe
 from tests.support.datasets import CATALOG, run_stages
+from tests.support.model_files import Workshop
 from tests.support.own_data import added
 
 SMALL = {"hidden": [16], "dropout": 0.0, "members": 2, "bins": 3, "epochs": 8, "lr": 0.03}
@@ -174,6 +177,31 @@ def test_weights_move_a_prediction_to_the_weighted_mean_or_share(monkeypatch, en
     model = Classifier(label_smoothing=0, class_weight={1: 2}, **plain)
     found = model.fit(x, y, sample_weight=weights).predict_proba(x[1:3])[:, 1]
     assert found == pytest.approx([6 / 7, 2 / 6], abs=2e-3)
+
+
+OWN_LOSS = """
+def build(inputs, outputs): return nn.Linear(inputs[0], outputs)
+def loss(outputs, targets, reduction):
+    return nn.functional.mse_loss(outputs, targets, reduction=reduction)
+"""
+
+
+def test_weights_reach_a_model_files_own_loss(tmp_path, monkeypatch):
+    Workshop(tmp_path).write(OWN_LOSS)
+    monkeypatch.chdir(tmp_path)
+    x, y = np.tile([[0.0], [0.0], [1.0], [1.0]], (20, 1)), np.tile([0, 1], 40)
+    weights = np.tile([1, 3, 4, 1], 20)
+    own = partial(Regressor, model="own", val=0, patience=0, weight_decay=0, batch_size=80, lr=0.1)
+    model = own(options={"reduction": "none"}, epochs=150).fit(x, y, sample_weight=weights)
+    assert model.predict(x[1:3]) == pytest.approx([3 / 4, 1 / 5], abs=2e-3)
+    with pytest.raises(ValueError, match="Return each row's loss"):
+        own(options={"reduction": "mean"}).fit(x, y, sample_weight=weights)
+
+
+def test_the_mlp_leaves_the_global_generators_alone(monkeypatch):
+    monkeypatch.setattr("samebits.nn.seeding.seeded", None)  # as other threads may be using them
+    x, y = table()
+    assert np.isfinite(Regressor(**SMALL).fit(x, y).predict(x)).all()
 
 
 def test_equal_weights_change_nothing_and_a_weight_of_zero_removes_a_row():

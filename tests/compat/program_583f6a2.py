@@ -17,6 +17,10 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+import samebits
 
 FILES = Path(sys.argv[1])
 RAW = FILES / "raw"

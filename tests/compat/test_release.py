@@ -19,7 +19,7 @@ from samebits import SamebitsError
 from samebits.base.yaml12 import read_yaml
 from samebits.project.settings import Settings
 from samebits.train.stage import train
-from tests.compat.record import PLAIN_MODEL, RUNS
+from tests.compat.record import DRAWN_MODEL, PLAIN_MODEL, RUNS
 from tests.support.datasets import run_stages
 from tests.support.model_files import Workshop
 from tests.support.projects import CHECKOUT, run
@@ -59,6 +59,7 @@ def test_a_catalog_folder_trains(stored_run, tmp_path, release, name):
     """A model file in edition 2 ends as it did. The others have the same tensors, of new values."""
     stored, dataset, params = stored_run
     if name == "drawn":
+        (tmp_path / "src/models/drawn.py").write_text(DRAWN_MODEL)
         with pytest.raises(SamebitsError, match=r"install samebits 0\.3"):
             run_stages(dataset, tmp_path, **params)
         return
@@ -129,7 +130,7 @@ def test_a_model_of_0_1_is_never_taken_for_an_edited_mlp(files_of, tmp_path, mon
     plain = samebits.load_model(folder)(x)
     assert "taken for its unedited MLP" in caplog.text
     shop.write((CHECKOUT / "src/models/mlp.py").read_text().replace("relu", "abs"), "mlp")
-    with pytest.raises(SamebitsError, match="Copy src/samebits/train/model.py"):
+    with pytest.raises(SamebitsError, match="Copy src/samebits/train/model"):
         samebits.load_model(folder, trust_code=True)
 
     source = (files_of("b688904") / "runs/mlp/results/model/model.py").read_text()

@@ -135,6 +135,6 @@ def test_multivariatenormal_follows_its_formula(tmp_path):
 def test_a_later_format_version_asks_for_an_upgrade(tmp_path):
     folder = decoded(CATALOG / "digits", tmp_path).folder
     meta = (folder / "meta.json").read_text()
-    (folder / "meta.json").write_text(meta.replace('"format_version": 2', '"format_version": 4'))
+    (folder / "meta.json").write_text(meta.replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(SamebitsError, match="Upgrade samebits"):
         datasets.Decoded(folder)

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as f
 
 import samebits
-from samebits import SamebitsError, digest
+from samebits import digest
 from samebits.mode import mixed_precision
 from tests.mode.table import numbers
 
@@ -156,8 +156,6 @@ def test_values_and_gradients_are_near_float64s(name):
             found = computed(dtype)
         for ours, best in zip(found, expected, strict=True):
             assert ours.dtype == dtype and (ours - best).abs().max() < bound * best.abs().max()
-    with pytest.raises(SamebitsError, match=r"[Ee]dition 2"), samebits.exact():
-        computed(torch.float32)
 
 
 @given(

@@ -80,7 +80,7 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
             loading,
             "_PASSES",
             lambda: type("Forgetful", (dict,), {"get": lambda *_: None})(),
-            "keys",
+            "DataLoader",
         ),
         (workers, "callers", lambda: lambda frame: (), "DataLoader"),
         (workers, "open_block", lambda: lambda: None, "DataLoader"),

@@ -32,7 +32,7 @@ def forward(*lines, init="pass"):
         (forward("return y.T"), r"returned shape \(2, 8\) for 8 rows"),
         (forward("return y.argmax(1)"), "returned torch.int64"),
         (forward("return y + 1 / 0"), r"ZeroDivisionError.*\n  line 10: return y \+ 1 / 0"),
-        (forward("return torch.fft.fft(y).real"), r"refuses .*\n.*own.py:10"),
+        (forward("return torch.poisson(y.abs()) + y"), r"refuses .*\n.*own.py:10"),
         (forward("return y * np.random.default_rng().random()"), "gave different weights"),
         (
             forward("self.n += self.training", "return y * self.n", init="self.n = 1"),
@@ -58,12 +58,12 @@ def test_a_fault_in_the_file_is_named_and_nothing_is_saved(shop, source, message
     ("settings", "message"),
     [
         ({"model": "onw"}, "no src/models/onw.py.*own"),
-        ({"model": "../samebits/mlp/network"}, "there is no"),
+        ({"model": "../samebits/nn/losses"}, "there is no"),
         ({"options": {"widht": 2}}, "takes no such option.*width"),
         ({"options": 3}, "train.options"),
-        ({"model": "mlp", "options": {"width": 2}}, "are for a model in src/models"),
-        ({"hidden": [4]}, "train.hidden is for the built-in MLP"),
-        ({"dropout": 0.5}, "train.dropout is for the built-in MLP"),
+        ({"model": "mlp", "options": {"width": 2}}, "takes no such option"),
+        ({"hidden": [4]}, "train.hidden is for the MLP"),
+        ({"dropout": 0.5}, "train.dropout is for the MLP"),
         ({"label_smoothing": 0.1}, "has its own loss"),
         ({"model": "cnn"}, "cnn needs images"),
     ],
@@ -74,9 +74,9 @@ def test_a_setting_that_cannot_apply_is_refused(shop, settings, message):
         shop.train(**settings)
 
 
-def test_a_file_named_as_the_built_in_model_is_refused(shop):
+def test_the_mlps_file_must_take_its_settings(shop):
     shop.write(LINEAR, "mlp")
-    with pytest.raises(SamebitsError, match="Rename it"):
+    with pytest.raises(SamebitsError, match="must take `hidden` and `dropout`"):
         shop.train(model="mlp")
 
 

@@ -14,6 +14,7 @@ from samebits import SamebitsError
 from samebits.data.history import read_history
 from tests.models.test_training import interrupted_then_finished, trainer_of
 from tests.support.datasets import CATALOG, run_stages
+from tests.support.training import batches_of
 
 BLOCKS = """
     from .parts.sizes import WIDTH
@@ -67,7 +68,7 @@ def test_the_hooks_train_as_a_plain_loop_does(recipe):
     rates = torch.optim.lr_scheduler.LambdaLR(stock, lambda k: min((k + 1) / 3, 1 - k / 15))
     for epoch in range(2):
         assert ours.learning_rate(epoch) == pytest.approx(rates.get_last_lr()[0])
-        for x, y in ours.batches.epoch(epoch):
+        for x, y in batches_of(ours, epoch):
             stock.zero_grad()
             functional.cross_entropy(plain(x.double() + 0.5), y).backward()
             stock.step()

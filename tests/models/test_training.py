@@ -87,7 +87,7 @@ def test_an_epoch_agrees_with_a_plain_float64_loop(shop, task, optimizer, arithm
     plain = copy.deepcopy(ours.model).double().train()
     make = partial(torch.optim.SGD, momentum=0.9) if optimizer == "sgd" else torch.optim.AdamW
     stock = make(plain.parameters(), lr=0.02, weight_decay=0.1)
-    for x, y in (batch for stack in ours._batches.epoch(0) for batch in zip(*stack, strict=True)):
+    for x, y in training.batches_of(ours):
         stock.zero_grad()
         outputs = plain(x.double())
         if task == "classify":

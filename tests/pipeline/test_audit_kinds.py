@@ -67,6 +67,24 @@ def test_a_forged_stretch_is_the_only_one_that_differs(snapshotted):
     )
 
 
+def test_an_ensembles_snapshots_are_checked_network_by_network(project):
+    settings = {"model": "resmlp", "members": 2, "epochs": 4, "patience": 0, "snapshots": 2}
+    project.set({f"train.{key}": value for key, value in settings.items()})
+    project.set({"train.options": {"width": 8}})
+    line = "        epoch = len(history)\n"
+    forgery = "        weights += epoch == 3 and snapshots.member == 'plain 2/2'\n"
+    edit(project / "src/samebits/train/loop.py", line, line + forgery)
+    project.dvc("repro")
+    project.git("checkout", "src")
+    record(project)
+    code, found = audit(project, "--spot", "4")
+    assert found["spot"]["networks"] == ["plain_1", "plain_1", "plain_2", "plain_2"]
+    assert (code, [entry["file"] for entry in found["differences"]]) == (
+        1,
+        ["results/snapshots/plain_2.4.npz"],
+    )
+
+
 def test_a_match_names_an_edited_library_and_repeats_warnings(project, tmp_path):
     line = '    write_json(results / "metrics.json"'
     cheat = '    metrics["test"]["accuracy"] = 1.0\n'
@@ -76,7 +94,7 @@ def test_a_match_names_an_edited_library_and_repeats_warnings(project, tmp_path)
     project.commit()
     printed = project.samebits("audit")
     assert "\nmatch: " in printed
-    assert "differs from release 0.3.0: src/samebits/evaluate/stage.py\n" in printed
+    assert "differs from release 0.4.0: src/samebits/evaluate/stage.py\n" in printed
     assert "notice: train.arithmetic is native" in printed
     assert "the run warned: evaluate: " in printed
     assert "read outside" not in printed

@@ -109,6 +109,6 @@ def test_dvc_and_git_ignore_the_clutter_that_digests_do():
 def test_params_yaml_and_the_docs_list_every_key():
     keys = {f"{section.name}.{key}" for section in SECTIONS for key in section.model_fields}
     listed = set(flatten(read_yaml(CHECKOUT / "params.yaml")))
-    assert listed == keys - {"decode.table"} | {"dataset", "target"}
+    assert listed == keys - {"decode.table", "train.edition"} | {"dataset", "target"}
     manual = (CHECKOUT / "docs/settings.md").read_text(encoding="utf-8")
     assert [key for key in keys | listed if f"`{key}`" not in manual] == []

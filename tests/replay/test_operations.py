@@ -10,7 +10,7 @@ import torch
 
 from samebits import digest, exact
 from samebits.mode import safe
-from samebits.mode.replay import Recordings, Replay, python_state, runners
+from samebits.mode.replay import Recordings, Replay, python_state, recorder, runners
 from tests.mode import pretend
 from tests.mode.table import TABLE, inputs, numbers, values_and_gradients
 
@@ -88,6 +88,7 @@ def test_on_a_card_a_step_is_captured_once_and_never_waits(card, monkeypatch):
     weight = numbers("w", (7, 9))
     expected = Replay("a step", step, [weight], Recordings(), is_on=False)(range(STEPS), x)
     monkeypatch.setattr(runners, "_captured", captured)
+    monkeypatch.setattr(recorder, "_OURS", (*recorder._OURS, pretend.__file__))
     monkeypatch.setattr(safe, "PLAIN_CLASSES", {*safe.PLAIN_CLASSES, pretend.OnGpu})
     monkeypatch.setattr(python_state, "_TRUSTED", (*python_state._TRUSTED, pretend.__name__))
     with pretend.Gpu() as gpu:

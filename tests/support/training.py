@@ -52,8 +52,8 @@ def file_trainer(name, device, shards=1, group=None, **options):
     )
 
 
-def first_batch(trainer):
-    return [stack[0] for stack in next(trainer._batches.epoch(0))]
+def batches_of(trainer, epoch=0):
+    return [batch for stack in trainer._batches.epoch(epoch) for batch in zip(*stack, strict=True)]
 
 
 def weight_bytes(trained):

@@ -19,6 +19,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import samebits
 from samebits import SamebitsError
 from samebits.commands.export.graph import export_onnx
+from samebits.mode.replay import Replay
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.train import checkpoint, loop
 from samebits.train.checkpoint import Checkpoint
@@ -178,6 +179,31 @@ def test_it_predicts_what_its_stored_arrays_say(tmp_path, classifies, settings):
         (exported,) = onnxruntime.InferenceSession(out / "model.onnx").run(None, {"input": raw})
         ours = model.predict_proba(frame) if classifies else model.predict(frame)[:, None]
         assert exported == pytest.approx(ours, abs=1e-4)
+
+
+def test_a_model_file_is_single_unless_it_is_given_members(tmp_path):
+    own = {"model": "resmlp", "options": {"width": 8}, "epochs": 3}
+    stages = partial(run_stages, CATALOG / "ionosphere")
+    stages(tmp_path / "one", train=own)
+    assert "1.weight" in np.load(tmp_path / "one" / WEIGHTS)
+    stages(tmp_path / "many", train=own | {"members": 2, "bins": 3, "blend": True, "shards": 2})
+    model, x = samebits.load_model(tmp_path / "many/results/model"), torch.randn(5, 34)
+    ensemble = model.network
+    plain, ramped = (
+        sum(network(inputs) for network in networks) / 2
+        for networks, inputs in ((ensemble.plain, x), (ensemble.ramped, ensemble.ramps(x)))
+    )
+    torch.testing.assert_close(model(x), plain * ensemble.shares[0] + ramped * ensemble.shares[1])
+    assert not torch.equal(ensemble.plain[0][1].weight, ensemble.plain[1][1].weight)
+
+
+def test_members_record_each_step_once(tmp_path, monkeypatch):
+    recorded, record = [], Replay._record
+    monkeypatch.setattr(
+        Replay, "_record", lambda r, shapes, *a: recorded.append(shapes) or record(r, shapes, *a)
+    )
+    run(table(), tmp_path, train={"epochs": 9, "bins": 0, "blend": False, "members": 5})
+    assert len(recorded) == len(set(recorded)) >= 3
 
 
 def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from samebits.train.group import branches
 from tests.support.machines import MACHINES
 from tests.support.projects import CHECKOUT
 from tests.support.torchrun import LOOPBACK, free_port
-from tests.support.training import file_trainer, first_batch
+from tests.support.training import batches_of, file_trainer
 from tests.train.on_processes import trained
 
 
@@ -35,7 +35,7 @@ def sharded_gradients(trainer, x, y):
 
 def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
     ours = file_trainer("cnn", "cpu", 3, width=4, hidden=8, dropout=0)
-    start, (x, y) = copy.deepcopy(ours.model).double().train(), first_batch(ours)
+    start, (x, y) = copy.deepcopy(ours.model).double().train(), batches_of(ours)[0]
     parts = []
     for rows in (slice(6), slice(6, 11), slice(11, 16)):
         part = copy.deepcopy(start)
@@ -81,5 +81,5 @@ def test_buffers_far_from_their_new_values_are_averaged_and_constants_stay():
         model.peak, model.low = model.peak.clamp(min=2), model.low.clamp(max=1.5)
 
     ours.model.register_forward_pre_hook(observe)
-    sharded_gradients(ours, *first_batch(ours))
+    sharded_gradients(ours, *batches_of(ours)[0])
     assert (ours.model.peak, ours.model.low, ours.model.constant) == (2, 1.5, torch.tensor(0.7))

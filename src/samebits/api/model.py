@@ -109,8 +109,8 @@ class TrainedModel(nn.Module):
         vars(copy).update(deepcopy(vars(self), memo))
         return copy
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if not args and not kwargs:  # a pickle of 0.2 or 0.3 is being opened
+    def __new__(cls, saved: SavedModel | None = None) -> Self:
+        if saved is None:  # a pickle of 0.2 or 0.3 is being opened
             migration.provide_former_names()
         return super().__new__(cls)
 

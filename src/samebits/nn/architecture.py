@@ -100,6 +100,12 @@ class Architecture:
         with self.running("build"):
             modules = self.code.run()
             found = find_hooks(self.code, modules[0])[0]
+            taken = set(parameters("build", found["build"]))
+            if self.name == MLP and "**" not in taken and not {"hidden", "dropout"} <= taken:
+                raise SamebitsError(
+                    f"`build` in {self.code.shown} must take `hidden` and `dropout`, which are "
+                    "train settings. Or give the file another name, and set train.model to that."
+                )
             hooks = with_options(self.code, found, options)
             build = hooks.pop("build")
             if self.vocabulary and "vocabulary" in parameters("build", build):

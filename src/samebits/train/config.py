@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -105,7 +106,7 @@ def _model_file(path: Path) -> tuple[ModelFile, Hooks]:
     code = replace(ModelFile.read(path), pinned=pinned_for(path))
     code.require_self_contained(path.parents[len(MODELS.parts)])
     code.require_no_set_order()
-    with seeded(0):
+    with nullcontext() if code.uses_only_torch else seeded(0):
         hooks, notices = find_hooks(code, code.run()[0])
     for notice in notices:
         log.warning("%s", notice)

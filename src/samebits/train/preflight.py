@@ -139,7 +139,7 @@ def _warn_of_mistakes(trainer: Trainer, few: Examples) -> None:
     if trainer.optimizer.left_out:
         names = ", ".join(trainer.optimizer.left_out[:6])
         log.warning("the optimizer does not hold %s, which will not be trained", names)
-    x, y = next(iter(example_loader(few, _FEW_ROWS)))
+    x, y, *_ = next(iter(example_loader(few, _FEW_ROWS)))
     outputs = architecture.predict(trainer.model, x)
     trials = {
         "encode": (trainer.model, x),

@@ -29,6 +29,7 @@ from samebits.mode.kernels.lowering import LOWERED
 from samebits.mode.kernels.tracing import STATE, Trace
 from samebits.mode.replay.program import Buffer, Call, Map, Program, View, copy, storage_of
 from samebits.mode.replay.python_state import NotReplayableError, PythonState
+from samebits.mode.replay.runners import without_collection
 from samebits.mode.safe import plain_name
 from samebits.mode.scope import THREAD
 
@@ -76,7 +77,8 @@ class Recorder(TorchDispatchMode):
 
             return read
 
-        with _PATCHING, ExitStack() as stack, beneath_the_mode(self):
+        # A collection would run other people's callbacks, as if the step had called them.
+        with _PATCHING, without_collection(), ExitStack() as stack, beneath_the_mode(self):
             for name in _READERS:
                 stack.enter_context(patch.object(Tensor, name, reading(getattr(Tensor, name))))
             stack.callback(setattr, THREAD, "recorder", None)

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from samebits.base.errors import SamebitsError
 from samebits.base.streams import seed_of
-from samebits.mode.digests import digest
 from samebits.mode.dispatch import in_plain_torch
 from samebits.mode.generator import stream_keys
 from samebits.mode.replay.fusion import fuse
@@ -184,10 +183,11 @@ def _check(
     for home, (_, before) in zip(homes, written, strict=True):
         home.copy_(before)
     try:
-        found = replay()[1]
-        is_same = all(map(torch.equal, homes, after)) and digest({"": found}) == digest(
-            {"": outputs}
+        found, expected = (
+            [x.reshape(-1).view(torch.uint8) for x in tensors if x is not None]
+            for tensors in (replay()[1], outputs)
         )
+        is_same = all(map(torch.equal, homes + found, after + expected))
     finally:
         for home, values in zip(homes, after, strict=True):
             home.copy_(values)

@@ -1,7 +1,8 @@
 """Run a program for many steps: in a native loop on a CPU, and as a CUDA graph on a card."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -63,14 +64,20 @@ def _bound(step: Instruction, memory: Memory) -> Callable[[], object]:
 
 def _captured(steps: Sequence[Callable[[], object]]) -> "torch.cuda.CUDAGraph":
     """Capturing runs nothing."""
-    graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
-    gc.disable()  # an earlier graph that is freed within a capture would break it
+    graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    # Freeing an earlier graph would break the capture, and a failed one leaves its stream current.
+    with without_collection(), torch.cuda.stream(usual), torch.cuda.graph(graph):
+        for step in steps:
+            step()
+    return graph
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
-        # A failed capture leaves its own stream current. The outer context puts ours back.
-        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
-            for step in steps:
-                step()
+        yield
     finally:
         if was_collecting:
             gc.enable()
-    return graph
