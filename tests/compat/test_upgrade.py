@@ -79,7 +79,7 @@ def test_a_project_is_upgraded_and_trains(made_by, release, settings, tmp_path):
     project.commit()
     weights, locked = (project / WEIGHTS).read_bytes(), project.locked()
     if release == "23fa9ac":
-        assert "library: release 0.3.0, unmodified" in project.samebits("audit")
+        assert "from release 0.3.0: dvc.yaml, stages/size.py\n" in project.samebits("audit")
 
     assert "Upgraded from samebits 0." in project.samebits("upgrade")
     assert set(stages_run(project.dvc("repro", "--force"))) >= set(STAGES)

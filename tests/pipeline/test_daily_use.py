@@ -48,7 +48,7 @@ def test_a_setting_left_over_is_named_with_a_fix_that_works(project):
     ],
 )
 def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old, new, named):
-    stage, line = project / "src/samebits/train/stage.py", "    config, group = resolve("
+    stage, line = project / "src/samebits/train/stage.py", "    config = resolve("
     editing = f"p = Path({name!r}); p.write_text(p.read_text().replace({old!r}, {new!r}))"
     stage.write_text(stage.read_text().replace(line, f"    {editing}\n{line}"))
     project.set({"train.epochs": 3})
@@ -69,7 +69,7 @@ def test_clutter_makes_no_stage_stale(project):
 
 def test_a_new_train_key_reruns_only_training(project):
     schema = project / "src/samebits/train/settings.py"
-    recipe = project / "src/samebits/mlp/recipe.py"
+    recipe = project / "src/samebits/train/recipe.py"
     for path in (schema, recipe):
         path.write_text(
             path.read_text().replace("    patience:", "    novel: int = 0\n    patience:")
@@ -89,4 +89,4 @@ def test_piped_training_prints_about_ten_lines(capsys, epochs, stop):
 
 
 def test_the_version(project):
-    assert project.samebits("--version") == "samebits 0.3.0\n"
+    assert project.samebits("--version") == "samebits 0.4.0\n"

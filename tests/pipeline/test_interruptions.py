@@ -112,7 +112,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch, capsys, cha
     run_stages(CATALOG / "ionosphere", tmp_path, train={"epochs": 3})
     capsys.readouterr()
     if change is None:
-        (copy / "mlp/layers.py").write_text("edited")
+        (copy / "nn/losses.py").write_text("edited")
     run_stages(CATALOG / "ionosphere", tmp_path, **{"train": {"epochs": 3}} | (change or {}))
     assert ("epoch 3/3" not in capsys.readouterr().out) == resumes
 

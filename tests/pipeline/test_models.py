@@ -1,4 +1,4 @@
-"""Model files, and edits to the built-in MLP, through real DVC."""
+"""Model files, and edits to the MLP, through real DVC."""
 
 import shutil
 import sys
@@ -43,16 +43,10 @@ def test_a_sweep_sets_a_models_options(project):
     assert len(models) == 2
 
 
-@pytest.mark.parametrize(
-    ("new", "message"),
-    [
-        ("nn.functional.gelu(nn.functional.layer_norm(x, x.shape[1:]))", "layer_norm"),
-        ("x.tanh()", "tanh"),
-        ("torch.relu(x).detach()", "no gradient reaches layers.0.weight"),
-    ],
-)
-def test_an_edit_to_the_mlp_cannot_break_the_promise_unseen(project, new, message):
-    edit(project / "src/samebits/mlp/network.py", "torch.relu(x)", new)
+def test_an_edit_to_the_mlp_that_has_no_exact_form_is_refused_with_its_line(project):
+    edit(project / "src/models/mlp.py", "torch.relu(x)", "x + torch.poisson(x.detach().abs())")
     before = (project / "results/model/weights.npz").read_bytes()
-    assert message in run(project.root, sys.executable, "-m", "stages.train", fails=True)
+    output = run(project.root, sys.executable, "-m", "stages.train", fails=True)
+    assert "refuses aten.poisson" in output
+    assert "mlp.py:22" in output
     assert (project / "results/model/weights.npz").read_bytes() == before

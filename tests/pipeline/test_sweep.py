@@ -210,7 +210,7 @@ def test_a_cluster_gives_the_local_digests_though_a_worker_is_killed(project, tm
     project.dvc("remote", "add", "-d", "gone", tmp_path / "gone")
     project.dvc("remote", "add", "--local", "shelf", tmp_path / "shelf")
     project.dvc("remote", "add", "--local", "-d", "Our lab", "remote://shelf/runs")
-    model = project / "src/samebits/mlp/network.py"  # uncommitted, so only a snapshot has it
+    model = project / "src/models/mlp.py"  # uncommitted, so only a snapshot has it
     model.write_text(model.read_text().replace("torch.relu(x)", "torch.abs(x)"))
     with ExitStack() as stack:
         start("scheduler", "distributed.cli.dask_scheduler", "--port", "0")
