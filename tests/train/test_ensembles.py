@@ -95,6 +95,14 @@ def test_test_rows_threads_and_replay_change_no_weight(tmp_path, monkeypatch):
     assert scores["val"] == others["val"] and scores["test"] != others["test"]
 
 
+def test_members_side_by_side_do_not_disturb_each_others_recording(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+    with caplog.at_level("INFO"):
+        run(table(classifies=True), tmp_path, None, {"members": 5, "batch_size": 8})
+    assert "replaying the step" in caplog.text
+    assert "not replayed" not in caplog.text
+
+
 @pytest.mark.parametrize("copies", [1, 3])
 def test_val_comes_only_from_members_that_never_saw_the_row_or_its_group(tmp_path, copies):
     random, who = np.random.default_rng(0), np.arange(ROWS) // copies

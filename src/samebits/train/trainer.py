@@ -19,7 +19,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.portable import ordered_mean
 from samebits.data.model_inputs import Examples
 from samebits.mode import digest
-from samebits.mode.replay import Recordings, Replay
+from samebits.mode.replay import PYTHON_LOCK, Recordings, Replay
 from samebits.nn.architecture import Architecture, Built
 from samebits.nn.batches import StackedBatches, shifted
 from samebits.nn.hooks import ARGUMENTS, parameters
@@ -50,8 +50,8 @@ class Trainer:
     ) -> None:
         """`rows` are those of the real run, if this one is a trial on a few."""
         self.architecture, self.device, self._code = architecture, device, architecture.code
-        self._group, self._recordings = group or Group(), recordings or Recordings()
-        with self._recordings.lock:
+        self._group = group or Group()
+        with PYTHON_LOCK:
             self.built = architecture.build_all()
         self.model, self._hooks = self.built.network.to(device), self.built.hooks
         self.recipe = replace(recipe, lr=1.0) if "optimizer" in self._hooks else recipe
@@ -69,7 +69,7 @@ class Trainer:
         is_whole = shards == 1 and "optimizer" not in self._hooks
         used = [self._hooks.get(name) for name in ("loss", "augment")]
         roots = self.model, used, self.optimizer.tensors, self._class_weights
-        replay = partial(Replay, roots=roots, recordings=self._recordings)
+        replay = partial(Replay, roots=roots, recordings=recordings or Recordings())
         is_exact = recipe.arithmetic == "exact"
         self.replay = replay(
             "the step", self._step if is_whole else self._gradients, is_on=is_exact
@@ -283,7 +283,7 @@ class Trainer:
 
     @contextmanager
     def _running(self, purpose: str | int, device: torch.device | None = None) -> Iterator[None]:
-        with self._recordings.lock, self.architecture.running(purpose, device or self.device):
+        with PYTHON_LOCK, self.architecture.running(purpose, device or self.device):
             yield
 
     def _new_optimizer(self) -> RecipeOptimizer | OwnOptimizer:

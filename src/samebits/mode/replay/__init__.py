@@ -12,6 +12,6 @@ reads no tensor's value, can reach nothing that changes by itself, and leaves wh
 it found it.
 """
 
-from samebits.mode.replay.replay import Recordings, Replay, can_replay
+from samebits.mode.replay.replay import PYTHON_LOCK, Recordings, Replay, can_replay
 
-__all__ = ["Recordings", "Replay", "can_replay"]
+__all__ = ["PYTHON_LOCK", "Recordings", "Replay", "can_replay"]

@@ -5,7 +5,6 @@ What it computes from constants alone, such as a mask, is kept as a value.
 
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -37,7 +36,6 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _MOST_DRAWS, _MOST_INSTRUCTIONS, _MOST_BYTES = 1024, 20_000, 1 << 29
 # These take a tensor's values into Python with no operation that a mode would see.
 _READERS = ("tolist", "numpy", "__float__", "__int__", "__index__", "__complex__", "__repr__")
-_PATCHING = threading.Lock()
 _READS_VALUES = "it reads a tensor's value in Python"
 _CALLERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1] / "calls"))
 _OURS = (_CALLERS[0], str(Path(__file__).parents[2]), "<")
@@ -78,7 +76,7 @@ class Recorder(TorchDispatchMode):
             return read
 
         # A collection would run other people's callbacks, as if the step had called them.
-        with _PATCHING, without_collection(), ExitStack() as stack, beneath_the_mode(self):
+        with without_collection(), ExitStack() as stack, beneath_the_mode(self):
             for name in _READERS:
                 stack.enter_context(patch.object(Tensor, name, reading(getattr(Tensor, name))))
             stack.callback(setattr, THREAD, "recorder", None)

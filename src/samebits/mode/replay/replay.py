@@ -28,12 +28,16 @@ Outputs = Sequence[Tensor | None]
 Step = Callable[..., Outputs]  # takes a stream's key and tensors, and opens `exact(seed_of(key))`
 _USUAL_CALLS = 3  # of one shape, before it is recorded. The first may fill caches
 _MOST_RECORDINGS = 12  # of one step
+# Held while a model's Python runs, since it may use the global generators, and while its state is
+# read, since a recorder changes torch's classes.
+PYTHON_LOCK = threading.RLock()
 
 
 def can_replay(roots: object) -> bool:
     """Whether nothing that `roots` lead to rules it out. The step itself still may."""
     try:
-        PythonState(roots)
+        with PYTHON_LOCK:
+            PythonState(roots)
     except NotReplayableError:
         return False
     return _is_switched_on()
@@ -52,8 +56,6 @@ class Recordings:
     programs: list[tuple[list[Any], Program]] = field(default_factory=list)  # by their outline
     calls: dict[object, int] = field(default_factory=dict)
     logged: set[str] = field(default_factory=set)
-    # Held while a model's Python runs, since it may use the global generators.
-    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class Replay:
@@ -89,7 +91,8 @@ class Replay:
         if self._is_on and self._has_run and calls > 1 and calls + len(seeds) > _USUAL_CALLS:
             with self._giving_up():
                 with in_plain_torch():
-                    state, runner = self._runner(shapes, inputs[0])
+                    with PYTHON_LOCK:
+                        state, runner = self._runner(shapes, inputs[0])
                     found = runner and runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
                 if not found:
                     return 1, self._record(shapes, state, seeds[0], inputs)
@@ -100,7 +103,7 @@ class Replay:
         return 1, self._as_usual(seeds[0], [x[0].clone() for x in inputs])
 
     def _as_usual(self, seed: int, inputs: list[Tensor]) -> Outputs:
-        with self._shared.lock:
+        with PYTHON_LOCK:
             return [None if x is None else x.detach()[None] for x in self._step(seed, *inputs)]
 
     def _runner(self, shapes: object, like: Tensor) -> tuple[PythonState, Runner | None]:
@@ -132,7 +135,7 @@ class Replay:
     ) -> Outputs:
         """Take one step as usual. A replay of it must then give the same bits."""
         own = [x[0].clone(memory_format=torch.contiguous_format) for x in inputs]
-        with self._shared.lock:
+        with PYTHON_LOCK:
             with in_plain_torch():
                 recorder = Recorder(state, seed_of(seed), own)
             with recorder.recording():
