@@ -3,6 +3,7 @@
 python -m tests.replay.generated EXAMPLES. It needs only torch, numpy, llvmlite and Hypothesis.
 """
 
+import logging
 import math
 import os
 import sys
@@ -197,6 +198,7 @@ def check(pure, impure, at, width, task, optimizer, shards):
 
 
 if __name__ == "__main__":
+    logging.disable()  # each model leaves some of its layers unused
     limits = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
     settings(max_examples=int(sys.argv[1]), derandomize=True, **limits)(given(**CASES)(check))()
     print(f"ok: {sys.argv[1]} generated models give the same bits with replay and without")
