@@ -211,7 +211,7 @@ def test_members_record_each_step_once(tmp_path, monkeypatch):
         Replay, "_record", lambda r, shapes, *a: recorded.append(shapes) or record(r, shapes, *a)
     )
     run(table(), tmp_path, train={"epochs": 9, "bins": 0, "blend": False, "members": 5})
-    assert len(recorded) == len(set(recorded)) >= 3
+    assert len(recorded) == len(set(recorded)) == 2  # the step, and validation
 
 
 def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, monkeypatch):

@@ -90,15 +90,16 @@ class Replay:
         calls = self._shared.calls[shapes] = self._shared.calls.get(shapes, 0) + 1
         if self._is_on and self._has_run and calls > 1 and calls + len(seeds) > _USUAL_CALLS:
             with self._giving_up():
-                with in_plain_torch():
-                    with PYTHON_LOCK:
+                with PYTHON_LOCK:
+                    with in_plain_torch():
                         state, runner = self._runner(shapes, inputs[0])
-                    found = runner and runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
-                if not found:
-                    return 1, self._record(shapes, state, seeds[0], inputs)
-                self.replayed += found[0]
-                if found[0]:
-                    return found
+                    if not runner:
+                        return 1, self._record(shapes, state, seeds[0], inputs)
+                with in_plain_torch():
+                    count, outputs = runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
+                self.replayed += count
+                if count:
+                    return count, outputs
         self._has_run = True  # a step whose replay has failed now raises its own error
         return 1, self._as_usual(seeds[0], [x[0].clone() for x in inputs])
 
@@ -135,24 +136,23 @@ class Replay:
     ) -> Outputs:
         """Take one step as usual. A replay of it must then give the same bits."""
         own = [x[0].clone(memory_format=torch.contiguous_format) for x in inputs]
-        with PYTHON_LOCK:
-            with in_plain_torch():
-                recorder = Recorder(state, seed_of(seed), own)
-            with recorder.recording():
-                outputs = self._as_usual(seed, own)
-                outputs = [None if x is None else x.contiguous() for x in outputs]
-            with self._giving_up(), in_plain_torch():
-                program = recorder.program([None if x is None else x[0] for x in outputs])
-                if not PythonState((shapes, self._roots)).is_like(state):
-                    raise NotReplayableError("it changes a counter, a cache or an attribute")
-                fuse(program)
-                add_undo(program)
-                runner = self._bind(shapes, state, program, own[0])
-                first = [*(x[:1] for x in inputs), _keys([seed], runner.draws, own[0])]
-                written = [(state.tensors[b.place or 0], x) for b, x in recorder.before.items()]
-                _check(lambda: runner(first), outputs, written)
-                self._shared.programs.append((state.outline, program))
-                self._log(f"replaying {self._name}")
+        with in_plain_torch():
+            recorder = Recorder(state, seed_of(seed), own)
+        with recorder.recording():
+            outputs = self._as_usual(seed, own)
+            outputs = [None if x is None else x.contiguous() for x in outputs]
+        with self._giving_up(), in_plain_torch():
+            program = recorder.program([None if x is None else x[0] for x in outputs])
+            if not PythonState((shapes, self._roots)).is_like(state):
+                raise NotReplayableError("it changes a counter, a cache or an attribute")
+            fuse(program)
+            add_undo(program)
+            runner = self._bind(shapes, state, program, own[0])
+            first = [*(x[:1] for x in inputs), _keys([seed], runner.draws, own[0])]
+            written = [(state.tensors[b.place or 0], x) for b, x in recorder.before.items()]
+            _check(lambda: runner(first), outputs, written)
+            self._shared.programs.append((state.outline, program))
+            self._log(f"replaying {self._name}")
         return outputs
 
     @contextmanager
