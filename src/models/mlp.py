@@ -30,6 +30,6 @@ def build(
     hidden: Sequence[int] = (128, 128),
     dropout: float | Sequence[float] = 0.0,
 ) -> nn.Module:
-    """`dropout` is one rate, or one to go before each layer."""
+    """`dropout` is one rate, or one to go before each layer. The settings always give both."""
     rates = dropout if isinstance(dropout, Sequence) else [dropout] * (len(hidden) + 1)
     return MLP([math.prod(inputs), *hidden, outputs], rates)

@@ -122,6 +122,7 @@ def test_edits_are_kept_and_named(old):
     edit(old / "src/models/cnn.py", "= 16", "= 24")
     edit(old / "README.md", "# samebits", "# Mine")
     edit(old / "docs/tables.md", "# Tables", "# My notes")
+    edit(old / "params.yaml", "train:\n", "train:\n  edition: 1\n")
     (old / "tests/test_mine.py").write_text("from samebits.project.calls import git\n")
     (old / "tests/test_more.py").write_text("from tests.support import projects\n")
     (old / "Makefile").write_text((old / "Makefile").read_text() + "\npaper:\n\tlatexmk\n")
@@ -132,6 +133,7 @@ def test_edits_are_kept_and_named(old):
     assert [line.split()[4].strip(",") for line in printed.splitlines() if "kept your" in line] == [
         f"src/samebits/{name}.py" for name in ("base/storage", "nn/mlp", "readers/formats/idx")
     ]
+    assert "params.yaml asks for edition 1" in printed
     assert "tests/test_mine.py uses samebits.project.calls" in printed
     assert "tests/test_more.py uses tests.support" in printed
     assert "left out your deleted src/samebits/readers/formats/norb.py" in printed

@@ -122,6 +122,8 @@ BETWEEN_STEPS = {
     "validation": "self.n += not self.training; x = x * (1 + (self.n > AT // 5))",
     "train()": "x = x * self.scale",
     "the schedule": "x = x * SCALE[0]",
+    "a metaclass": "x = x * Held.factor",
+    "a function of torch's": "x = Hardened()(x)",
     "the short batch": "self.n += len(x) == 6; x = x * (1 + (self.n > AT // 5))",
 }
 ABOVE = """
@@ -142,16 +144,29 @@ def noted(calls=[]):
 def scaled(gradient):
     return gradient * (1 + (noted() > AT))
 
+class Holding(type):
+    factor = 1.0
+
+class Held(metaclass=Holding):
+    pass
+
+Hardened = nn.Hardswish
 tick, noted.n, Patched = counter(), 0, nn.Softshrink
 """
-SCHEDULE = "def schedule(step, steps):\n    SCALE[0] = 1.0 + (step > AT)\n    return 1.0"
+SCHEDULE = """
+def schedule(step, steps):
+    SCALE[0] = Holding.factor = 1.0 + (step > AT)
+    f.hardswish = f.silu if step > AT else f.mish
+    return 1.0
+"""
 PATCH = "Patched.forward = lambda self, x: x * (1 + (next(TICKS) > AT))"
 TRAIN = "def train(self, mode=True):\n    self.scale += mode\n    return super().train(mode)"
 
 
 def model(lines, at=17, width=5, more=""):
     body = "\n".join(lines)
-    above = [ABOVE, more, SCHEDULE * ("SCALE" in body), PATCH * ("Patched" in body)]
+    is_scheduled = any(name in body for name in ("SCALE", "Held", "Hardened"))
+    above = [ABOVE, more, SCHEDULE * is_scheduled, PATCH * ("Patched" in body)]
     source = SOURCE.format(
         at=at,
         width=width,
@@ -170,6 +185,7 @@ def replayed_steps(code, task="classify", shards=1, **changes):
         with (
             patch.dict(os.environ, SAMEBITS_ENGINE=engine),
             patch.object(nn.Softshrink, "forward", nn.Softshrink.forward),
+            patch.object(nn.functional, "hardswish", nn.functional.hardswish),
             patch.object(nn.GRU, "n", 0, create=True),
             patch.object(math, "n", 0, create=True),
         ):

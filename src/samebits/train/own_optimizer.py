@@ -17,6 +17,7 @@ Gradients = tuple[Tensor, Sequence[Tensor | None]]  # with the loss
 
 OPTIMIZER_KEYS = ("lr", "momentum", "weight_decay")  # of `train`, for a function that names them
 _LAYOUT = "optimizer.layout"
+_FACTOR = "schedule_factor"  # kept in each group, and so saved with it
 
 
 class OwnOptimizer(Optimizer):
@@ -26,6 +27,7 @@ class OwnOptimizer(Optimizer):
                 f"`optimizer` in {file} returned {type(own).__name__}. Return one optimizer of "
                 "torch.optim. For a scheduler, write `def schedule(step, steps)`."
             )
+        self._file = file
         self._own, self._held = own, [p for group in own.param_groups for p in group["params"]]
         if not set(map(id, self._held)) <= set(map(id, model.parameters())):
             raise SamebitsError(
@@ -54,9 +56,7 @@ class OwnOptimizer(Optimizer):
         within: Callable[[], AbstractContextManager[None]],
     ) -> Tensor:
         """Step inside `within`, at `factor` times each group's first rate. Returns the loss."""
-        for group, rate in zip(self._own.param_groups, self._rates, strict=True):
-            if rate:
-                group["lr"] = rate * to_float32(factor)
+        self._scale_rates(to_float32(factor))
         losses = []
 
         def closure() -> Any:
@@ -70,8 +70,29 @@ class OwnOptimizer(Optimizer):
             closure()
         with within():
             self._own.step(*([closure] if self._needs_closure else []))
+            if type(self._own).zero_grad is not torch.optim.Optimizer.zero_grad:
+                self._require_cleared()
         self._hand_over([None] * len(self.parameters))
         return losses[0]
+
+    def _scale_rates(self, factor: float) -> None:
+        """While the factor stays, the optimizer may change a rate by itself."""
+        for group, rate in zip(self._own.param_groups, self._rates, strict=True):
+            if rate and factor != (last := group.get(_FACTOR, 1.0)):
+                if group["lr"] != rate * last:
+                    raise SamebitsError(
+                        f"the optimizer in {self._file} changes its own learning rate, which the "
+                        "schedule would undo. Set train.schedule=constant, with no `schedule`."
+                    )
+                group["lr"], group[_FACTOR] = rate * factor, factor
+
+    def _require_cleared(self) -> None:
+        self._own.zero_grad()
+        if any(p.grad is not None and p.grad.any() for p in self._held):
+            raise SamebitsError(
+                f"`zero_grad` of the optimizer in {self._file} keeps gradients, but each step "
+                "starts from none. For a larger batch in the same memory, set train.shards."
+            )
 
     def _hand_over(self, gradients: Sequence[Tensor | None]) -> None:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):

@@ -109,7 +109,7 @@ class TrainSettings(Section):
             if self.model != MLP and key in given:
                 raise SamebitsError(
                     f"train.{key} is for the MLP, and train.model is {self.model}. Set "
-                    f"train.{key}=null. Set a model's options with -S ++train.options.NAME=VALUE."
+                    f"train.{key}=null. A model's own settings go in train.options."
                 )
             if self.model == MLP and key in self.options:
                 raise SamebitsError(

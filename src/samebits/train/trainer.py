@@ -25,6 +25,7 @@ from samebits.nn.batches import StackedBatches, shifted
 from samebits.nn.hooks import ARGUMENTS, parameters
 from samebits.nn.losses import TINY, row_losses
 from samebits.nn.seeding import CPU
+from samebits.train.aliases import require_no_aliases
 from samebits.train.group import Group
 from samebits.train.hidden_state import hidden_state
 from samebits.train.optimizers import RecipeOptimizer, to_float32
@@ -53,6 +54,7 @@ class Trainer:
         self._group = group or Group()
         with PYTHON_LOCK:
             self.built = architecture.build_all()
+        require_no_aliases(self.built.network, self._code.shown)
         self.model, self._hooks = self.built.network.to(device), self.built.hooks
         self.recipe = replace(recipe, lr=1.0) if "optimizer" in self._hooks else recipe
         self.optimizer = self._new_optimizer()

@@ -52,6 +52,7 @@ def merged(
 
 def with_new_keys(mine: bytes, theirs: bytes) -> bytes:
     """params.yaml with a blank for each new key, so that `-S` can set it. No value changes."""
+    mine = mine.replace(b", for a file in src/models; blank means 1", b"")  # a comment of 0.3's
     known = parse_yaml(mine, "params.yaml")
     params = _yaml().load(mine)
     for section, keys in parse_yaml(theirs, "params.yaml").items():

@@ -59,6 +59,7 @@ def upgrade(project: Path) -> list[str]:
         f"Upgraded from samebits {release} to {__version__}. The changes are staged in git.",
         *_edits(record, mine, theirs),
         *_broken_references(project, [path for path in changes if changes[path] is None], theirs),
+        *_retired_settings(project),
         "Run `make repro`, which installs what is new and refreshes dvc.lock, and then commit.",
     ]
 
@@ -158,6 +159,12 @@ def _broken_references(project: Path, removed: list[str], theirs: Files) -> Iter
         text = "" if content == theirs.get(path) else content.decode(errors="replace")
         if found := re.search(rf"\b({'|'.join(map(re.escape, names))})\b", text):
             yield f"{path} uses {found[0]}, which has moved or gone. Update it."
+
+
+def _retired_settings(project: Path) -> Iterator[str]:
+    for file in [project / "params.yaml", *project.glob("data/catalog/*/defaults.yaml")]:
+        if re.search(rb"\bedition: *1\b", _read(file) or b""):
+            yield f"{file.relative_to(project)} asks for edition 1, which has gone. Remove it."
 
 
 def _name(project: Path) -> str:

@@ -9,9 +9,10 @@ import dis
 import gc
 import operator
 import weakref
+from abc import ABCMeta
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Container, Mapping
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cache, partial
 from itertools import chain
 from types import (
@@ -61,6 +62,7 @@ _UNSEEN = {
 _UNSEEN |= {"tolist", "numpy", "apply_", "map_", "map2_", "attrgetter", "gi_frame", "from_file"}
 _PLAIN_DUNDERS = {"__init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
 _HEAP_TYPE = 1 << 9  # a flag of the classes that Python code makes
+_TORCHS_FUNCTIONS = vars(nn.functional), vars(torch), vars(Tensor)
 _GLOBAL_HOOKS = [v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")]
 
 
@@ -83,6 +85,9 @@ class PythonState:
         self._mappings: list[Mapping[Any, Any]] = []
         self._lookups: list[tuple[Mapping[str, Any], str]] = []  # of globals
         self._visit((roots, _GLOBAL_HOOKS))
+        for names in _TORCHS_FUNCTIONS:  # which its layers call, and a user's code may replace
+            self._mappings.append(names)
+            self.outline += map(id, filter(callable, names.values()))
         self._holders = [x for _, x in self._seen.values() if type(x) not in _MAPPINGS]
         self._sized: list[Any] = [x for x in self._holders if type(x) in (list, set, deque)]
         self._sized += self._mappings
@@ -171,6 +176,8 @@ class PythonState:
         if not kind.__flags__ & _HEAP_TYPE or kind.__module__.startswith("torch._C"):
             raise NotReplayableError(f"it can reach {_named(kind)}, which may differ between steps")
         self.outline.append(kind.__qualname__)
+        if type(kind) not in (type, ABCMeta, EnumType):
+            self._visit(type(kind), is_called=False)
         for base in kind.__bases__:
             self._visit(base, is_called=is_called)
         own = vars(kind)

@@ -1,0 +1,47 @@
+"""Refuse a model that keeps a second view of a parameter's memory.
+
+Training moves the parameters, into one vector and perhaps to a card. The view would stay behind.
+"""
+
+from collections import defaultdict
+from itertools import permutations
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from samebits.base.errors import SamebitsError
+
+
+def require_no_aliases(model: nn.Module, file: Path) -> None:
+    by_storage = defaultdict[int, dict[int, tuple[str, Tensor]]](dict)
+    for prefix, module in model.named_modules():
+        for name, value in (vars(module) | module._parameters | module._buffers).items():
+            # spectral_norm computes `weight` anew from `weight_orig`, before each use.
+            if name in ("_parameters", "_buffers") or f"{name}_orig" in module._parameters:
+                continue
+            for x in tree_leaves(value):
+                is_tensor = isinstance(x, Tensor) and not nn.parameter.is_lazy(x)
+                if is_tensor and x.layout is torch.strided and x.numel():
+                    held = by_storage[x.untyped_storage()._cdata]
+                    held.setdefault(id(x), (f"{prefix}.{name}".lstrip("."), x))
+    for held in by_storage.values():
+        for (name, parameter), (other, view) in permutations(held.values(), 2):
+            is_learned = isinstance(parameter, nn.Parameter) and parameter.requires_grad
+            if is_learned and _overlap(parameter, view):
+                raise SamebitsError(
+                    f"in {file}, {other} shares the memory of {name}, and would not follow it in "
+                    "training. Keep the parameter itself, and take the view in `forward`. For a "
+                    "copy, use .clone()."
+                )
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Of their spans. Slices of one loaded tensor lie side by side."""
+
+    def end(x: Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr() + (last + 1) * x.element_size()
+
+    return first.data_ptr() < end(second) and second.data_ptr() < end(first)
