@@ -16,6 +16,7 @@ import samebits
 from samebits.base.yaml12 import read_yaml
 from tests.support.datasets import noise
 from tests.support.projects import STAGES, run, stages_run
+from tests.support.server import answer
 
 pytestmark = pytest.mark.extended
 
@@ -107,6 +108,24 @@ def test_a_url_is_pinned_and_openml_names_its_target(project, server):
     project.samebits("add", "listed", "openml:61")
     defaults = read_yaml(project / "data/catalog/listed/defaults.yaml")
     assert (defaults["target"], defaults["decode"]["table"]["columns"]["serial"]) == ("y", "ignore")
+
+
+@pytest.mark.parametrize(("user", "query"), [("ada:s3cr3t@", ""), ("", "?X-Amz-Signature=s3cr3t")])
+def test_a_urls_credentials_reach_no_file_and_no_message(project, server, user, query):
+    url = server.url.replace("://", f"://{user}") + "/t.csv" + query
+    said = project.samebits("add", "web", url, "--target", "y", fails=True)
+    assert "404" in said
+    rows = "".join(f"{k % 7},{k * 1.5}\n" for k in range(30))
+    server.files[f"/t.csv{query}"] = f"x,y\n{rows}".encode()
+    server.faults[f"/t.csv{query}"] = [answer(503)]
+    said += project.samebits("add", "web", url, "--target", "y")
+    assert "s3cr3t" not in said
+    files = [path for path in project.root.parent.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"s3cr3t" in path.read_bytes() + bytes(path)]
+    server.files.clear()
+    project.set({"dataset": "web"})
+    project.dvc("repro", "fetch")
+    assert (project / "data/raw/web.csv").read_text() == f"x,y\n{rows}"
 
 
 def test_groups_stay_together(project, tmp_path):

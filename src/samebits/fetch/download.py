@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import requests
 import urllib3
 from tqdm import tqdm
 
+from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic
 
@@ -95,7 +97,7 @@ def with_retries(url: str, attempt: Callable[[], T], progress: Callable[[], int]
             if failures == ATTEMPTS:
                 raise UnavailableError(f"{error} ({ATTEMPTS} tries)") from None
             wait = max(error.wait, backoff(failures - 1))
-            log.warning("%s: %s; trying again in %.1f s", url, error, wait)
+            log.warning("%s: %s; trying again in %.1f s", without_credentials(url), error, wait)
             time.sleep(wait)
 
 
@@ -147,7 +149,9 @@ def _connection_problem(error: BaseException) -> str:
     if "NameResolutionError" in text:
         return "the host's name was not found; is there a network?"
     reason = re.search(r"\[Errno -?\d+\] ([\w ]+)", text)
-    return f"cannot connect ({reason[1] if reason else text})"
+    if not reason:  # the text may quote the address, with its credentials
+        reason = re.search(r"\[SSL: (\w+)\]", text)
+    return f"cannot connect ({reason[1] if reason else type(error).__name__})"
 
 
 def _save_body(reply: requests.Response, part: Path, start: int) -> None:
@@ -161,7 +165,7 @@ def _save_body(reply: requests.Response, part: Path, start: int) -> None:
         raise UnavailableError(status_of(reply))
     size = start if reply.status_code == 206 else 0  # 200 means that Range was ignored
     total = size + reply.raw.length_remaining if reply.raw.length_remaining else None
-    name = reply.url.rsplit("/", 1)[-1][:40]
+    name = urlsplit(reply.url).path.rsplit("/", 1)[-1][:40]
     with (
         part.open("ab" if size else "wb") as file,
         tqdm(desc=name, total=total, initial=size, unit="B", unit_scale=True, disable=None) as bar,

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import pyarrow.parquet
 
+from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic, file_digest
 from samebits.fetch.description import PrivateError, describe, server_url
@@ -39,7 +40,10 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
         return _from_url(origin, name, scratch)
     path = Path(origin).expanduser()
     if not path.exists():
-        raise SamebitsError(f"{origin} does not exist. Give a file, a folder, a URL or openml:ID.")
+        raise SamebitsError(
+            f"{without_credentials(origin)} does not exist. "
+            "Give a file, a folder, a URL or openml:ID."
+        )
     kind, ending = format_of(path), path.suffix.lower()
     if path.is_dir():
         folder, path = path, scratch / (path.resolve().name or name)
@@ -59,11 +63,14 @@ def keep_in_store(path: Path, checksum: Checksum) -> None:
 
 
 def _from_url(url: str, name: str, scratch: Path) -> Acquired:
-    path = scratch / Path(unquote(urlsplit(url).path)).name
+    path, shown = scratch / Path(unquote(urlsplit(url).path)).name, without_credentials(url)
     if path.is_dir():
-        raise SamebitsError(f"{url} names no file. Give an address that ends like data.csv.")
+        raise SamebitsError(f"{shown} names no file. Give an address that ends like data.csv.")
     kind = format_of(path)
     _download(url, path, lambda file: "it is a web page" if is_web_page(file) else None)
+    if shown != url:
+        log.warning("the address may hold a credential, so the data is kept in its place")
+        return Acquired(path, {"format": kind, "files": [{"name": name + path.suffix.lower()}]})
     digest = file_digest(path)
     entry = {"name": name + path.suffix.lower(), "sha256": digest, "urls": [url]}
     return Acquired(path, {"format": kind, "files": [entry]}, Checksum("sha256", digest))
@@ -90,12 +97,13 @@ def _from_openml(number: str, name: str, scratch: Path) -> Acquired:
 
 
 def _download(url: str, path: Path, check: Check) -> None:
+    shown = without_credentials(url)
     if is_offline():
-        raise SamebitsError(f"SAMEBITS_OFFLINE is set, so {url} was not tried. Unset it.")
+        raise SamebitsError(f"SAMEBITS_OFFLINE is set, so {shown} was not tried. Unset it.")
     try:
         download(url, path, check)
     except UnavailableError as error:
-        raise SamebitsError(f"{url}: {error}. Check the address, or add a local copy.") from None
+        raise SamebitsError(f"{shown}: {error}. Check the address, or add a local copy.") from None
 
 
 def _pack_images(folder: Path, archive_path: Path) -> None:
