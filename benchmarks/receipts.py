@@ -1,4 +1,4 @@
-"""`samebits run` with a receipt and without, on a script that reads files, trains and saves.
+"""`samebits run` with a receipt and without, on scripts that read files, train, log and save.
 
 python -m benchmarks.receipts [--rounds 5]
 """
@@ -28,6 +28,20 @@ for x, y in torch.utils.data.DataLoader(pictures, 32, shuffle=True):
     optimizer.step()
 torch.save(model.state_dict(), "resnet.pt")
 """
+LOGGED = """
+import logging, time, torch
+logging.basicConfig(filename="train.log", format="%(asctime)s %(message)s")
+model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+optimizer = torch.optim.AdamW(model.parameters())
+for step in range(5000):
+    began = time.time()
+    optimizer.zero_grad()
+    (loss := model(torch.randn(32, 32)).square().mean()).backward()
+    optimizer.step()
+    logging.warning("step %d: %f in %f s", step, loss.item(), time.time() - began)
+    print(step, loss.item())
+"""
+SCRIPTS = {"empty.py": "", "resnet.py": RESNET, "logged.py": LOGGED}
 
 
 def write_pictures(folder: Path) -> None:
@@ -49,8 +63,9 @@ def main() -> None:
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
         write_pictures(Path(folder, "pictures"))
-        Path(folder, "resnet.py").write_text(RESNET)
-        for script in (REPOSITORY / "examples/small_gpt.py", Path("resnet.py")):
+        for name, text in SCRIPTS.items():
+            Path(folder, name).write_text(text)
+        for script in (REPOSITORY / "examples/small_gpt.py", *map(Path, SCRIPTS)):
             run(script)  # compiles its kernels
             contenders = {
                 "without": partial(run, script),

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from samebits.run.guard import guard_command
 from tests.pipeline.test_audit import METRICS, WEIGHTS, audit, edit, record
 from tests.support.machines import ALL_AT_ONCE
 from tests.support.projects import Project, run
@@ -99,6 +100,21 @@ def test_a_match_names_an_edited_library_and_repeats_warnings(project, tmp_path)
     assert "the run warned: evaluate: " in printed
     assert "read outside" not in printed
     assert "--spot needs a run with train.snapshots" in audit(project, "--spot", "1")[1]["reason"]
+
+
+@pytest.mark.skipif(not guard_command([]), reason="this system has no sandbox")
+def test_a_stage_cannot_write_to_the_auditors_files(tmp_path):
+    theirs, mine = Project(tmp_path / "theirs"), tmp_path / "mine"
+    theirs.root.mkdir()
+    theirs.git("init", "-q")
+    theirs.dvc("init")
+    stage = {"cmd": f"echo 1 > score && echo theirs > {mine}", "outs": ["score"]}
+    (theirs / "dvc.yaml").write_text(json.dumps({"stages": {"fit": stage}}))
+    theirs.dvc("repro")
+    theirs.commit()
+    mine.write_text("precious")
+    code, found = audit(theirs)
+    assert (code, found["stage"], mine.read_text()) == (3, "fit", "precious")
 
 
 def test_any_dvc_project_is_audited(tmp_path):

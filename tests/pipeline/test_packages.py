@@ -72,7 +72,7 @@ def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, t
     assert "install samebits itself" in advice
     (tmp_path / "a.py").write_text("import torch; torch.save(torch.randn(3), 'a.pt')")
     python("-m", "samebits", "run", "--receipt", "a.json", "a.py")
-    assert "and 1 of its 1 outputs" in python("-m", "samebits", "run", "--check", "a.json")
+    assert "its files (1)" in python("-m", "samebits", "run", "--check", "a.json")
     assert "install samebits itself" in python("-m", "samebits", "init", "new", fails=True)
     assert python("-m", "samebits", "--version") == f"samebits {samebits.__version__}\n"
 

@@ -163,4 +163,4 @@ def test_an_example_passes_its_check_on_another_machine(folder, name):
     script = CHECKOUT / f"examples/{name}.py"
     assert "samebits" not in script.read_text()
     folder.run("--receipt", "receipt.json", script)
-    assert "and 1 of its 1 outputs" in folder.run("--check", "receipt.json", env=MACHINES[2])
+    assert "its files (1)" in folder.run("--check", "receipt.json", env=MACHINES[2])

@@ -1,6 +1,9 @@
 """Environments in which this machine computes as other machines would."""
 
+import ctypes
+import errno
 import platform
+import struct
 
 OTHER_MACHINES = {
     "one thread": {"OMP_NUM_THREADS": "1"},
@@ -27,3 +30,14 @@ MACHINES = [
     | {"ONEDNN_MAX_CPU_ISA": "SSE41"}
     | lesser("haswell"),
 ]
+
+
+def without_sandbox():
+    """As `preexec_fn`: a Linux that has neither Landlock nor seccomp(2)."""
+    hidden, libc = (444, 277 if platform.machine() == "aarch64" else 317), ctypes.CDLL(None)
+    load, if_equal, give, allow, fail = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | errno.ENOSYS
+    program = [(load, 0, 0, 0), (if_equal, 2, 0, hidden[0]), (if_equal, 1, 0, hidden[1])]
+    program += [(give, 0, 0, allow), (give, 0, 0, fail)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    assert libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0  # no new privileges
+    assert libc.prctl(22, 2, struct.pack("HP", len(program), ctypes.addressof(code))) == 0

@@ -44,7 +44,7 @@ def _dispatch() -> None:
 
 def main() -> None:
     if sys.argv[1:2] == ["run"]:  # with no typer, and with the environment as it came
-        return import_module("samebits.commands.run.launch").main(sys.argv[2:])
+        return import_module("samebits.commands.run").main(sys.argv[2:])
     gc.set_threshold(200_000)  # as the stages do, and for the same reason: torch's import
     atexit.register(gc.freeze)
     for name in REPOSITORY_VARIABLES:

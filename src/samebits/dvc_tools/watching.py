@@ -4,6 +4,7 @@ It imports only the standard library, since an audit puts this file into any pro
 """
 
 import builtins
+import copy
 import inspect
 import io
 import os
@@ -21,9 +22,12 @@ from importlib.machinery import SourceFileLoader
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-from weakref import WeakSet
 
-Use = Literal["look", "read", "write", "append", "update", "touch", "make", "move", "remove"]
+# To `write` empties a file, and follows a link. To `replace` puts another entry in its place.
+Use = Literal[
+    "look", "list", "read", "write", "append", "update", "make", "move", "replace", "remove"
+]
+READING, THROUGH_LINKS = ("look", "list", "read"), ("write", "append", "update")
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/share", "/usr/lib", "/System", "/Library")
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
@@ -40,13 +44,13 @@ class Argument(NamedTuple):
     use: Use | None = None
 
 
-_RENAMING = [Argument(0, "src", "move"), Argument(1, "dst", "write")]
+_RENAMING = [Argument(0, "src", "move"), Argument(1, "dst", "replace")]
 _PYTHONS: dict[str, list[Argument]] = {
     "mkdir": [Argument(0, "path", "make")],
     "rename": _RENAMING,
     "replace": _RENAMING,
-    "link": [Argument(0, "src", "touch"), Argument(1, "dst", "write")],
-    "symlink": [Argument(1, "dst", "write")],
+    "link": [Argument(0, "src", "update"), Argument(1, "dst", "replace")],
+    "symlink": [Argument(0, "src", "look"), Argument(1, "dst", "replace")],
     "open": [Argument(0, "path")],
 }
 # These open files in compiled code, which Python does not see. By the module that defines them.
@@ -88,7 +92,6 @@ _OTHERS: dict[str, dict[str, Argument]] = {
     "sqlite3": {"connect": Argument(0, "database", "update")},
 }
 
-OPEN_FOR_WRITING: WeakSet[Any] = WeakSet()
 _THREAD = threading.local()
 
 
@@ -106,6 +109,42 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         if original in able:
             able.add(call)
     setattr(owner, name, staticmethod(call) if isinstance(stored, staticmethod) else call)
+
+
+class _Importing:
+    """A finder that finds nothing of its own. It has the others' loaders run what is waiting."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[Any], object]]] = {}
+
+    def find_spec(self, name: str, *where: Any) -> Any:
+        if name not in self.waiting:
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
+        if spec and spec.loader:
+            spec.loader = copy.copy(spec.loader)
+            wrap(spec.loader, "exec_module", partial(self._execute, name, spec.loader))
+        return spec
+
+    def _execute(self, name: str, loader: Any, execute: Any, module: Any) -> None:
+        del loader.exec_module
+        execute(module)
+        for change in self.waiting.pop(name, []):
+            change(sys.modules.get(name, module))
+
+
+_IMPORTING = _Importing()
+
+
+def when_imported(name: str, change: Callable[[Any], object]) -> None:
+    """`change` gets the module before its importer does, or now if it has been imported."""
+    if name in sys.modules:
+        change(sys.modules[name])
+        return
+    _IMPORTING.waiting.setdefault(name, []).append(change)
+    if _IMPORTING not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTING)
 
 
 @contextmanager
@@ -181,7 +220,12 @@ class Watcher(ABC):
             wrap(os, name, partial(self.through, arguments))
         wrap(io, "open", self._open)
         builtins.open = io.open
-        wrap(SourceFileLoader, "exec_module", self._import)
+        wrap(SourceFileLoader, "get_code", self._import)
+        for name, functions in _OTHERS.items():
+            when_imported(name, partial(self._watch_library, functions))
+        self.listen()
+
+    def listen(self) -> None:
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -194,7 +238,7 @@ class Watcher(ABC):
             return
         with unwatched():
             if not os.path.isdir(given):
-                self.observe(given, _use_of(arguments[1]))
+                self.observe(given, use_of(arguments[1]))
 
     def through(self, arguments: list[Argument], call: Any, *args: Any, **kwargs: Any) -> Any:
         """`call`, with each of its paths passed through `access`."""
@@ -219,7 +263,7 @@ class Watcher(ABC):
             if is_temporary and tempfile.tempdir in (None, os.path.dirname(text)):
                 self._temporary.add(text)
             with unwatched():
-                found = self.access(text, use or _use_of(mode))
+                found = self.access(text, use or use_of(mode))
                 # A library that is given a folder to read, as pyarrow can be, reads all of it.
                 for file in Path(text).rglob("*") if use == "read" and os.path.isdir(text) else ():
                     self.access(str(file), "read")
@@ -234,22 +278,20 @@ class Watcher(ABC):
 
     def _open(self, call: Any, *args: Any, **kwargs: Any) -> Any:
         paths = [] if kwargs.get("opener") else [Argument(0, "file")]  # an opener calls os.open
-        file = self.through(paths, call, *args, **kwargs)
-        if file.writable():
-            OPEN_FOR_WRITING.add(file)
-        return file
+        return self.through(paths, call, *args, **kwargs)
 
-    def _import(self, execute: Any, loader: SourceFileLoader, module: Any) -> None:
+    def _import(self, get_code: Any, loader: SourceFileLoader, name: str) -> Any:
         if is_watched():
             with unwatched():
                 if not within(loader.path, *self._libraries):
                     self.access(loader.path, "read")
-        execute(loader, module)
-        for path, argument in _OTHERS.get(loader.name, {}).items():
-            *owners, name = path.split(".")
+        return get_code(loader, name)
+
+    def _watch_library(self, functions: dict[str, Argument], module: Any) -> None:
+        for path, argument in functions.items():
+            *owners, function = path.split(".")
             with suppress(AttributeError):  # another version of the library
-                owner = reduce(getattr, owners, sys.modules[loader.name])
-                wrap(owner, name, partial(self.through, [argument]))
+                wrap(reduce(getattr, owners, module), function, partial(self.through, [argument]))
 
 
 @dataclass
@@ -261,7 +303,7 @@ class Reads(Watcher):
 
     def access(self, given: str, use: Use) -> str:
         path = os.path.abspath(given)
-        if path in self._known or use not in ("read", "update", "write", "append"):
+        if path in self._known or use not in ("read", "update", "write", "append", "replace"):
             return given
         self._known.add(path)
         if self.is_weights(path):
@@ -273,7 +315,7 @@ class Reads(Watcher):
         return given
 
 
-def _use_of(mode: str | int | None) -> Use:
+def use_of(mode: str | int | None) -> Use:
     if isinstance(mode, int):  # the flags of os.open
         if mode & os.O_DIRECTORY:  # as in O_TMPFILE too, which makes a file with no name
             return "look"

@@ -61,7 +61,7 @@ def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) ->
                 "To audit those results, commit them or name their experiment."
             )
         with tempfile.TemporaryDirectory(prefix="samebits-audit-") as name:
-            scratch = Path(name).resolve()
+            (scratch := Path(name).resolve() / "work").mkdir()
             copy = fresh_copy(project, finding.commit, scratch / "copy")
             with (
                 Repo(str(project)) as repo,

@@ -16,15 +16,12 @@ from samebits.base.yaml12 import read_yaml
 from samebits.commands.audit.pipeline import Stage
 from samebits.commands.audit.stores import Stores
 from samebits.project.catalog import CATALOG
+from samebits.run.machine import describe_machine
 
 
 def this_machine() -> dict[str, str]:
-    cpu = None
-    with suppress(OSError):
-        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
-        "processor": cpu[1] if cpu else platform.processor() or "unknown processor",
-        "system": f"{platform.system()} {platform.machine()}",
+        **describe_machine(),
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in ("torch", "numpy")},
     }

@@ -1,6 +1,5 @@
 """Say how a claimed file differs from the recomputed one: which values, and by how much."""
 
-import json
 from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
@@ -10,15 +9,15 @@ import numpy as np
 from dvc.utils.serialize import PARSERS
 
 from samebits.base.storage import file_digest
-from samebits.commands.audit.finding import Difference, leaves
+from samebits.commands.audit.finding import Difference
 from samebits.commands.audit.pipeline import Output
 from samebits.commands.audit.stores import Stores, UnavailableError
 from samebits.data.history import DIGEST, SNAPSHOT_DIGEST, History, read_history
+from samebits.run.differences import array_differences, leaves, value_differences
 
 HISTORY = "results/history.csv"
 _MOST_OPENED = 20
 _BLOCK = 1 << 20
-_ABSENT = object()
 
 
 def differences(output: Output, stores: Stores) -> list[Difference]:
@@ -57,9 +56,11 @@ def describe(name: str, claimed: Path, made: Path) -> list[str]:
         if name == HISTORY:
             found = _epochs(read_history(claimed), read_history(made))
         elif name.endswith((".json", ".yaml", ".yml", ".toml")):
-            found = _values(*(dict(leaves(read_values(name, p))) for p in (claimed, made)))
+            found = value_differences(
+                *(dict(leaves(read_values(name, p))) for p in (claimed, made))
+            )
         elif name.endswith(".npy"):
-            found = _array(*(np.load(path, mmap_mode="r") for path in (claimed, made)))
+            found = array_differences(*(np.load(path, mmap_mode="r") for path in (claimed, made)))
         elif name.endswith(".npz"):
             with np.load(claimed) as first, np.load(made) as second:
                 found = _arrays(first, second)
@@ -94,46 +95,19 @@ def _epochs(claimed: History, made: History) -> list[str]:
         }
         for history in (claimed, made)
     )
-    return [f"epoch {epoch} is the first that differs", *_values(*rows)]
-
-
-def _values(claimed: Mapping[str, Any], made: Mapping[str, Any]) -> list[str]:
-    def shown(value: object) -> str:
-        return "nothing" if value is _ABSENT else json.dumps(value, ensure_ascii=False)[:80]
-
-    lines = []
-    for key in dict.fromkeys([*made, *claimed]):
-        first, second = claimed.get(key, _ABSENT), made.get(key, _ABSENT)
-        if first != second:
-            kinds = {type(first), type(second)}
-            by = f" ({first - second:+.3g})" if float in kinds and kinds <= {int, float} else ""
-            lines.append(f"{key}: claimed {shown(first)}, recomputed {shown(second)}{by}")
-    return lines
+    return [f"epoch {epoch} is the first that differs", *value_differences(*rows)]
 
 
 def _arrays(claimed: Mapping[str, np.ndarray], made: Mapping[str, np.ndarray]) -> list[str]:
     lines = [f"{name}: claimed, but not made" for name in claimed if name not in made]
     for name in made:
-        found = _array(claimed[name], made[name]) if name in claimed else ["made, but not claimed"]
+        found = (
+            array_differences(claimed[name], made[name])
+            if name in claimed
+            else ["made, but not claimed"]
+        )
         lines += [f"{name}: {line}" for line in found]
     return lines
-
-
-def _array(claimed: np.ndarray, made: np.ndarray) -> list[str]:
-    if (claimed.shape, claimed.dtype) != (made.shape, made.dtype):
-        return [f"claimed {claimed.dtype} {claimed.shape}, recomputed {made.dtype} {made.shape}"]
-    count, first, gaps, flat = 0, None, [], (claimed.reshape(-1), made.reshape(-1))
-    for start in range(0, made.size, _BLOCK):
-        a, b = (values[start : start + _BLOCK] for values in flat)
-        if len(places := np.flatnonzero((a != b) & ((a == a) | (b == b)))):
-            count, first = count + len(places), start + places[0] if first is None else first
-            gaps.append(np.abs(a[places].astype(np.float64) - b[places]).max())
-    if first is None:
-        return []
-    place = list(map(int, np.unravel_index(first, made.shape)))
-    return [
-        f"{count:,} of {made.size:,} values differ, by up to {np.max(gaps):.3g}; first at {place}"
-    ]
 
 
 def _first_byte(claimed: Path, made: Path) -> str:

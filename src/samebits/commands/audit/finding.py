@@ -1,11 +1,11 @@
 """What an audit found, for people and for programs."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from samebits.evaluate.svg import figures
+from samebits.run.differences import leaves
 
 # 2 is a mistyped command.
 _EXIT_CODES = {"match": 0, "spot check passed": 0, "mismatch": 1, "could not check": 3}
@@ -130,14 +130,6 @@ class Finding:
         if self.verdict == "mismatch":
             return f"mismatch: {commit} first differs in stage {self.stage}, at {self.file}"
         return f"could not check: {self.reason}"
-
-
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list) and value:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, f"{path}.{key}" if path else str(key))
-    else:
-        yield path, value
 
 
 def _few(lines: list[str], most: int = _MOST_SHOWN) -> list[str]:

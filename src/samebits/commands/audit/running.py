@@ -21,6 +21,8 @@ from samebits.dvc_tools.calls import own_library_first, python_first
 from samebits.dvc_tools.inputs import AUDITS_OWN
 from samebits.dvc_tools.processes import kill_with_children
 from samebits.project.catalog import PACKAGE
+from samebits.run.guard import guard_command
+from samebits.run.mirrors import mirror_caches
 
 
 class StageError(SamebitsError):
@@ -64,6 +66,7 @@ def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):  # a relative one lies in the project
         if (place := variables.get(name)) and "://" not in place:
             variables[name] = str(project / Path(place).expanduser())
+    variables |= _own_caches(variables, scratch)
     (site := scratch / "site").mkdir()
     shutil.copy(Path(__file__).with_name("site.py"), site / "sitecustomize.py")
     shutil.copy(watching.__file__, site / "samebits_watching.py")
@@ -81,6 +84,15 @@ def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     path = os.pathsep.join(filter(None, [str(site), first.get("PYTHONPATH")]))
     variables[AUDITS_OWN] = os.pathsep.join([str(site), str(scratch / "spot")])
     return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
+
+
+def _own_caches(variables: dict[str, str], scratch: Path) -> dict[str, str]:
+    """In place of the real ones. They lie beside `scratch`, so that reads from them are seen."""
+    usual = {"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config"}
+    usual["SAMEBITS_CACHE"] = str(cache_folder())
+    (temp := scratch / "tmp").mkdir()
+    given = usual | {name: value for name, value in variables.items() if value}
+    return mirror_caches(str(scratch.with_name("caches")), given) | {"TMPDIR": str(temp)}
 
 
 def outside_reads(scratch: Path) -> list[str]:
@@ -110,7 +122,7 @@ def run_stage(
     ):
         for command in stage.commands:
             process = subprocess.Popen(
-                command,
+                [*guard_command([str(scratch.parent)]), *command],
                 cwd=stage.folder,
                 env=variables | {"DVC_STAGE": stage.name, LIVE_DIGESTS: str(live)},
                 stdin=subprocess.DEVNULL,

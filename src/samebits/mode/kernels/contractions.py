@@ -25,7 +25,7 @@ def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor, has_slack: boo
         return definition.contract(how, a, b, out)
     size = out.numel() if out.is_contiguous() else 0
     nonzero = THREAD.recorder.nonzero(a, b) if THREAD.recorder else (1, 1)
-    plan = _plan(how, size, has_slack, nonzero, out.dtype, device, torch.get_num_threads())
+    plan = _plan(how, size, has_slack, nonzero, out.dtype, device, torch._C.get_num_threads())
     parts = out if plan.parts == 1 else out.new_empty(plan.parts, size)
     reads = [a, b] if extent(how.batch + how.rows + how.columns) == out.numel() else [a, b, parts]
     launch(

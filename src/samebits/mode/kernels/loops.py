@@ -120,7 +120,9 @@ def _launched(
     found = traced(function, args, kwargs)
     if found is None or (device is not _CPU and not _gather(operands, found, device)):
         return None
-    plan = _plan(found.graph, found.targets, tuple(layouts), span, device, torch.get_num_threads())
+    plan = _plan(
+        found.graph, found.targets, tuple(layouts), span, device, torch._C.get_num_threads()
+    )
     if plan is None:
         return None
     if (plan.kernel, device) not in checks.PASSED:
@@ -160,7 +162,7 @@ def bound(
     plan = _plan(
         graph(inputs + others, moved(whole.outputs)),
         tuple(range(len(reads), len(operands))),
-        *(layouts, None, writes[0].device, torch.get_num_threads()),
+        *(layouts, None, writes[0].device, torch._C.get_num_threads()),
     )
     if plan is None:
         raise RuntimeError("it writes to a tensor whose elements share memory")

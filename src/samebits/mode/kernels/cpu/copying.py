@@ -52,7 +52,7 @@ def _scatter(dtype: torch.dtype) -> runtime.Kernel:
 
 def copy(source: Tensor, target: Tensor) -> None:
     layout = source.shape, source.stride(), target.stride()
-    _copier(*layout, target.dtype, torch.get_num_threads())(source.data_ptr(), target.data_ptr())
+    _copier(*layout, target.dtype, torch._C.get_num_threads())(source.data_ptr(), target.data_ptr())
 
 
 @lru_cache(1024)

@@ -99,7 +99,7 @@ if ON_TEAM:
 
 def team(cycles: float) -> int:
     """How many threads to use for so much work. OpenMP is slow to change a team's size."""
-    return torch.get_num_threads() if ON_TEAM and cycles > 20_000 else 1
+    return torch._C.get_num_threads() if ON_TEAM and cycles > 20_000 else 1
 
 
 class _Local(threading.local):

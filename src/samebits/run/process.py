@@ -15,11 +15,12 @@ from types import TracebackType
 from typing import Any
 
 from samebits.base.errors import SamebitsError, explained
-from samebits.commands.run import listings
-from samebits.commands.run.journal import Journal
-from samebits.commands.run.launch import Job
-from samebits.commands.run.receipt import Recording, new_journal
 from samebits.dvc_tools.watching import wrap
+from samebits.run import listings, tape
+from samebits.run.calls import Calls
+from samebits.run.job import Job
+from samebits.run.places import Places
+from samebits.run.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -32,30 +33,26 @@ _LIMITS = (
 
 def main() -> None:
     job = Job(**json.loads(sys.argv[1]))
-    is_module = job.command[0] == "-m"
-    sys.argv = ["-m", *job.command[2:]] if is_module else list(job.command)
+    is_module, command = job.command[0] == "-m", job.command
     notices = logging.StreamHandler()
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
-        journal = new_journal(job) if job.receipt else None
-        closing = _enter(job.seed, journal)
-        recording = closing.enter_context(Recording(job, journal)) if journal else None
+        closing, calls = _enter(job, job.seed, str(job.rank))
+        if calls:
+            calls.trace()
+            closing.callback(Steps(job, calls.places).finish)
+            command = list(map(calls.relocated_in, command))
+            sys.path[:0] = [x for x in map(calls.relocated_in, sys.path) if x not in sys.path]
     log.warning(_LIMITS)
-    sys.path.insert(0, os.getcwd() if is_module else str(Path(job.command[0]).resolve().parent))
+    sys.argv = ["-m", *command[2:]] if is_module else list(command)
+    sys.path.insert(0, os.getcwd() if is_module else str(Path(command[0]).resolve().parent))
     sys.excepthook = _report
-    try:
-        if is_module:
-            runpy._run_module_as_main(job.command[1])  # type: ignore[attr-defined]
-        else:
-            _run_script(os.path.abspath(job.command[0]))
-    except SystemExit as end:
-        if recording:
-            recording.has_succeeded = end.code in (None, 0)
-        raise
-    if recording:
-        recording.has_succeeded = True
+    if is_module:
+        runpy._run_module_as_main(command[1])  # type: ignore[attr-defined]
+    else:
+        _run_script(os.path.abspath(command[0]))
 
 
 def _run_script(path: str) -> None:
@@ -76,16 +73,20 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
-def _enter(seed: int, journal: Journal | None) -> ExitStack:
-    """Returns what is closed at exit, after the script's own threads and exit handlers."""
-    closing, owner = ExitStack(), os.getpid()
+def _enter(
+    job: Job, seed: int, process: str, is_traced: bool = False
+) -> tuple[ExitStack, Calls | None]:
+    """The stack is closed at exit, after the script's own threads and exit handlers."""
+    closing, owner, calls = ExitStack(), os.getpid(), None
     atexit.register(lambda: closing.close() if os.getpid() == owner else None)
     # Before numpy and torch are imported, since they keep their own names for `open`.
-    if journal:
-        journal.install()
+    if job.shared:
+        tape.install(job.shared, process)
+        calls = Calls(os.getcwd(), [], job, Places(**job.places), is_traced)
+        calls.install()
     listings.sort_listings()
-    from samebits.commands.run import entropy
     from samebits.mode import exact, loading, scope, workers
+    from samebits.run import entropy
 
     closing.enter_context(exact(seed))
     workers.SPAWNED_IN.extend(filter(None, [scope.own_block()]))
@@ -95,10 +96,11 @@ def _enter(seed: int, journal: Journal | None) -> ExitStack:
 
     def prepared(original: Any, name: str) -> dict[str, Any]:
         own_seed = entropy.derived(seed, "process", next(spawned))
-        return {**original(name), "samebits": _Entry(own_seed, journal)}
+        recorded = (tape.current.next_child(), calls.is_traced) if calls else ("",)
+        return {**original(name), "samebits": _Entry(job, own_seed, *recorded)}
 
     wrap(multiprocessing.spawn, "get_preparation_data", prepared)
-    return closing
+    return closing, calls
 
 
 def _enter_spawned(*settings: Any) -> None:

@@ -1,0 +1,112 @@
+"""`samebits run`: its flags. It needs no typer, and passes the script's own through untouched."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from samebits.base.credentials import find_credential
+from samebits.base.edition import EDITION, require_edition
+from samebits.base.errors import SamebitsError, explained
+from samebits.run.job import Job, environment
+
+
+def command() -> None:
+    """Run any training script with the same bytes everywhere, or check its receipt."""
+    main(["--help"])  # `samebits run` itself never passes through typer
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "samebits run",
+        "%(prog)s [--seed N] [--edition N] [--receipt FILE] (SCRIPT | -m MODULE) [ARGS]\n"
+        "       %(prog)s --check FILE [--ignore PATTERN] [--unguarded]",
+        "Run a Python script within samebits.exact, with `random` and numpy seeded.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="of every generator; 0 by default")
+    add("--edition", type=int, metavar="N", help="refuse to run in any other edition than this")
+    add("--receipt", metavar="FILE", help="record the run's files, steps and clock here")
+    add("--check", metavar="FILE", help="run this receipt again: 0 is a match, 1 a mismatch")
+    ignoring = "let these files, or `stdout`, differ; the verdict names them"
+    add("--ignore", action="append", default=[], metavar="PATTERN", help=ignoring)
+    add("--unguarded", action="store_true", help="with no sandbox here, let it start programs")
+    add("-m", action="store_true", help="run a module, as `python -m` does")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def main(arguments: list[str]) -> NoReturn:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    words = given.command[1:] if given.command[:1] == ["--"] else given.command
+    if given.check is not None:
+        if words or (given.seed, given.edition, given.receipt) != (None, None, None):
+            parser.error("--check takes the command and its settings from the receipt")
+        from samebits.run.check import check
+
+        with explained():
+            status, verdict = check(Path(given.check), given.ignore, unguarded=given.unguarded)
+            print(verdict)
+        sys.exit(status)
+    if given.ignore or given.unguarded:
+        parser.error("--ignore and --unguarded are for the person who runs --check")
+    if not words:
+        parser.error("name a script, or a module with -m")
+    with explained():
+        require_edition(EDITION if given.edition is None else given.edition)
+        if not given.m and not os.path.isfile(words[0]):
+            raise SamebitsError(
+                f"{words[0]} is not a file. Give the script in place of `python SCRIPT`, or a "
+                "module with -m."
+            )
+        if not -(2**63) <= (seed := given.seed or 0) < 2**64:
+            raise SamebitsError(f"--seed is {seed}. Give a whole number that fits in 64 bits.")
+        job = Job(["-m", *words] if given.m else words, seed)
+        if given.receipt is None:  # signals and the exit status then need no help
+            os.execve(sys.executable, job.arguments(), environment())
+        status = _record(job, _writable(Path(given.receipt)))
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status)
+
+
+def _record(job: Job, receipt: Path) -> int:
+    from samebits.run.record import record
+
+    if where := find_credential(job.command):
+        raise SamebitsError(
+            f"{where} looks like a credential, and a receipt stores the command line. Have the "
+            "script take it from an environment variable, such as HF_TOKEN."
+        )
+    if job.command[:2] == ["-m", "torch.distributed.run"]:
+        raise SamebitsError(
+            "torchrun's processes would not be in the exact mode. Write it first: "
+            "`torchrun --nproc-per-node N -m samebits run --receipt FILE SCRIPT`."
+        )
+    ranks = os.environ.get("WORLD_SIZE", "0") if "LOCAL_RANK" in os.environ else "0"
+    if os.environ.get("WORLD_SIZE", "1") not in ("1", os.environ.get("LOCAL_WORLD_SIZE")):
+        raise SamebitsError(
+            "a receipt covers the processes of one torchrun on one host, and WORLD_SIZE counts "
+            "others. Leave out --receipt, and check the run as a DVC stage, with `samebits audit`."
+        )
+    if int(ranks) and os.environ["LOCAL_RANK"] != "0":
+        return 0  # the first starts every rank anew, so that one supervisor sees them all
+    logging.basicConfig(format="notice: %(message)s")
+    return record(job, receipt, int(ranks))
+
+
+def _writable(receipt: Path) -> Path:
+    """Found out now, and not after a day of training."""
+    folder = next(parent for parent in receipt.absolute().parents if parent.exists())
+    if receipt.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SamebitsError(f"the receipt {receipt} cannot be written. Name another file.")
+    if receipt.exists() and receipt.stat().st_size and b'"steps"' not in receipt.read_bytes():
+        raise SamebitsError(f"{receipt} exists, and is not a receipt. Name another file.")
+    return Path(os.path.abspath(receipt))

@@ -1,0 +1,21 @@
+"""`samebits run`: any script in the exact mode, its receipt, and the check. See docs/run.md.
+
+In the script's process:
+    process.py     enters the mode and runs the script; entropy.py seeds, listings.py sorts
+    tape.py        records or plays back the clock, the host's name and the like
+    steps.py       digests the optimizers' parameters
+    calls.py       reports Python's use of paths, and in a check leads them to the scratch folder
+
+In the process that started it, where there is a receipt:
+    supervisor.py  starts the ranks, and takes their output; job.py is what it tells them
+    printed.py     digests that output; machine.py describes the machine and its time zone
+    tracer.py      hears from Linux of each file that any program opens
+    journal.py     makes inputs and outputs of those; places.py knows a cache from a user's file
+    content.py     an output's digest, by its content; pickles.py and events.py read two formats
+    record.py      writes the receipt; receipt.py is its format
+
+In a check:
+    scratch.py     rebuilds what the run found; guard.py forbids writes elsewhere
+    mirrors.py     stands in for the checker's caches, and repository.py for git's folder
+    check.py       compares, and gives the verdict; differences.py says how two files differ
+"""

@@ -1,0 +1,285 @@
+"""`samebits run --check`: run a receipt again, in a scratch folder, and compare everything."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from samebits.base.errors import SamebitsError
+from samebits.base.storage import file_digest
+from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
+from samebits.dvc_tools.watching import within
+from samebits.run import tape
+from samebits.run.content import Content
+from samebits.run.differences import part_differences
+from samebits.run.guard import guard_command
+from samebits.run.job import Job, environment, short_temporary_folder
+from samebits.run.journal import LINK, Journal
+from samebits.run.machine import describe_machine, zone_variable
+from samebits.run.places import Places
+from samebits.run.printed import printed_difference
+from samebits.run.receipt import Receipt, originals_folder, read_receipt
+from samebits.run.scratch import Scratch
+from samebits.run.steps import CLAIMED_STEPS
+from samebits.run.supervisor import STDOUT, Outcome, supervise, torchrun_variables
+
+MATCH, MISMATCH, UNCHECKED = 0, 1, 3  # as `samebits audit` exits
+_LISTED = 50
+
+
+def check(path: Path, ignored: Sequence[str] = (), *, unguarded: bool = False) -> tuple[int, str]:
+    """The exit status, and the verdict. `unguarded` lets a script start programs with no guard."""
+    try:
+        receipt = read_receipt(path)
+        with short_temporary_folder() as root, short_temporary_folder() as shared:
+            start, home, temp = (receipt.paths[key] for key in ("folder", "home", "temp"))
+            places = Places.find(start, home, temp, shared)
+            places.root, places.here = root, os.path.realpath(path.parent / receipt.folder)
+            status, lines = _Check(receipt, places, ignored).run(path, shared, unguarded)
+    except (SamebitsError, OSError) as error:
+        status, lines = UNCHECKED, [f"could not check: {error}"]
+    except KeyboardInterrupt:
+        status, lines = UNCHECKED, ["could not check: interrupted"]
+    except Exception as error:  # status 1 must always mean a mismatch
+        status, lines = UNCHECKED, [f"could not check: {error!r}. The receipt may be damaged."]
+    return status, "\n".join(map(_printable, lines))
+
+
+@dataclass
+class _Check:
+    claimed: Receipt
+    places: Places
+    patterns: Sequence[str]
+    set_aside: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.scratch, self.journal = Scratch(self.claimed, self.places), Journal(self.places)
+        self.content = Content(self.places.root)
+
+    def run(self, path: Path, shared: str, unguarded: bool) -> tuple[int, list[str]]:
+        if changed := self.scratch.find_inputs(originals_folder(path), self._is_ignored):
+            return MISMATCH, [
+                "mismatch: an input is not the one that was recorded",
+                *_some(changed),
+            ]
+        outcome = self._rerun(shared, unguarded)
+        written = {self.places.name(file): file for file in self.journal.finish()}
+        if outcome.was_signalled:
+            raise KeyboardInterrupt
+        self._require_unhindered(outcome)
+        if outcome.reports["stopped"]:
+            return MISMATCH, [f"mismatch: {self._step_difference(outcome)}", *self._causes(outcome)]
+        if outcome.status:
+            failure = f"could not check: the script ended with status {outcome.status}; see above."
+            return UNCHECKED, [failure, *_some([*self._other_inputs()])]
+        differences = [
+            *self._other_inputs(),
+            *filter(None, [self._step_difference(outcome)]),
+            *self._other_outputs(written),
+            *self._other_printing(outcome),
+        ]
+        if differences:
+            head = "mismatch: the run, the receipt and the files beside it do not agree"
+            is_repeated = all(line.startswith(("your ", " ")) for line in differences)
+            causes = ["likely cause: the run repeats, so the file was changed after it."]
+            return MISMATCH, [
+                head,
+                *_some(differences),
+                *(causes if is_repeated else self._causes(outcome)),
+            ]
+        return MATCH, self._match(written, outcome)
+
+    def _rerun(self, shared: str, unguarded: bool) -> Outcome:
+        claimed, places = self.claimed, self.places
+        guard = guard_command([places.root, shared])
+        variables = {k: v for k, v in environment().items() if k not in REPOSITORY_VARIABLES}
+        variables |= self.scratch.build(may_link=bool(guard)) | zone_variable(claimed.zone)
+        variables |= torchrun_variables(claimed.ranks) if claimed.ranks else {}
+        job = Job(
+            claimed.command, claimed.seed, shared, asdict(places), 0, bool(guard) or unguarded
+        )
+        Path(job.path(tape.PLAYED)).write_text(json.dumps(claimed.tape))
+        Path(job.path(CLAIMED_STEPS)).write_text(json.dumps(claimed.steps))
+        self.journal.scan()
+        return supervise(job, claimed.ranks or 1, self.journal, variables, guard)
+
+    def _require_unhindered(self, outcome: Outcome) -> None:
+        for program in outcome.reports["programs"]:
+            raise SamebitsError(
+                f"the script starts {program}, and this system cannot keep a program from your "
+                "files. Check it on Linux 5.19 or newer, or read it and pass --unguarded."
+            )
+        for path in self.journal.refused:
+            if not self._is_ignored(self.places.name(path)):
+                raise SamebitsError(
+                    f"compiled code or another program tried to write {path}, which a check "
+                    "forbids. Give the script that path on its command line, or a relative one."
+                )
+
+    def _is_ignored(self, name: str) -> bool:
+        """Asked only of what differs, so that the verdict names what was set aside."""
+        folders = [name, *map(str, Path(name).parents[:-1]), name.partition(" of rank ")[0]]
+        if any(fnmatchcase(x, os.path.normpath(p)) for x in folders for p in self.patterns):
+            self.set_aside[name] = None
+        return name in self.set_aside
+
+    def _other_inputs(self) -> Iterator[str]:
+        """What the run read from outside the scratch folder."""
+        known = {os.path.realpath(x) for x in self.scratch.sources.values()}
+        for key, sha256 in self.journal.inputs.items():
+            if key in known or within(key, self.places.root) or not sha256:
+                continue
+            name = key if key.startswith("cache:") else self.places.name(key)
+            # A library may keep its downloads' small files in another way.
+            recorded = self.claimed.inputs.get(name, sha256 if key.startswith("cache:") else None)
+            if recorded != sha256 and not self._is_ignored(name):
+                yield f"{name} is read, and " + (
+                    "has changed" if recorded else "the receipt lacks it"
+                )
+
+    def _step_difference(self, outcome: Outcome) -> str | None:
+        claimed, found, agreed = self.claimed.steps, outcome.reports["steps"], ""
+        for step, digest in found.items():
+            where = step.replace("end", "the end") if step.startswith("end") else f"step {step}"
+            if step not in claimed:
+                return f"the receipt leaves out the parameters at {where}"
+            if claimed[step] != digest:
+                return f"the parameters first differ at {where}{agreed}"
+            agreed = f", and agree at {where}"
+        count = sum(outcome.reports["counts"].values())
+        if count != self.claimed.step_count:
+            return f"the receipt has {self.claimed.step_count:,} steps, and this run {count:,}"
+        if extra := [step for step in claimed if step not in found]:
+            return f"the receipt has parameters for step {extra[0]}, and this run has none"
+        return None
+
+    def _other_outputs(self, written: dict[str, str]) -> Iterator[str]:
+        for name in sorted(self.claimed.outputs.keys() | written.keys()):
+            lines = list(self._output_differences(name, written.get(name)))
+            if lines and not self._is_ignored(name):
+                yield from lines
+
+    def _output_differences(self, name: str, made: str | None) -> Iterator[str]:
+        recorded = self.claimed.outputs.get(name)
+        if made is None:
+            yield f"{name} is in the receipt, and is not written"
+            return
+        beside = self.scratch.beside(name)
+        if recorded is None:
+            yield f"{name} is written, and the receipt lacks it"
+        elif not _is_recorded(made, recorded, self.content):
+            yield f"{name} is not what the receipt records"
+        elif edited := [x for x in beside if not self._is_authors(x, name, recorded)]:
+            beside = edited
+            yield f"your {os.path.relpath(edited[0], self.places.here)} is not the recorded one"
+        else:
+            return
+        if os.path.islink(made):
+            yield f"  it is a {LINK}{self.places.original(os.readlink(made))}"
+        elif beside and os.path.isfile(beside[0]):
+            parts = (
+                Content("", True).parts(Path(beside[0])),
+                Content(self.places.root, True).parts(Path(made)),
+            )
+            yield from (f"  {line}" for line in part_differences(*parts))
+
+    def _is_authors(self, file: str, name: str, recorded: str) -> bool:
+        """Or else the input that it was made from, as a fresh checkout has it."""
+        if recorded.startswith(LINK):  # a copy may have followed it; `beside` then finds the files
+            return not os.path.islink(file) or LINK + os.readlink(file) == recorded
+        if not os.path.isfile(file):
+            return not os.path.exists(file)
+        if _is_recorded(os.path.realpath(file), recorded, Content()):
+            return True
+        was_read = self.places.root + self.places.path(name) in self.journal.inputs
+        return was_read and file_digest(Path(file)) == self.claimed.inputs.get(name)
+
+    def _other_printing(self, outcome: Outcome) -> Iterator[str]:
+        if (claimed := self.claimed.printed) is None:
+            return
+        for name in {**claimed, **outcome.printed}:
+            if name not in claimed or name not in outcome.printed:
+                difference: str | None = "the receipt and the run do not both have it"
+            else:
+                difference = printed_difference(claimed[name], outcome.printed[name], self.content)
+            if difference and not self._is_ignored(name):
+                yield f"{name}: {difference}"
+
+    def _match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
+        claimed = self.claimed
+        has_printed = any(file.stat().st_size for file in outcome.printed.values())
+        if claimed.printed is None and has_printed and not self._is_ignored(STDOUT):
+            raise SamebitsError(
+                "the files and steps agree, but a receipt of version 1 does not record what is "
+                f"printed. Pass --ignore {STDOUT}, or make the receipt again."
+            )
+        files = [name for name in written if name not in self.set_aside]
+        agreeing = {
+            f"its parameters (steps: {claimed.step_count:,})": claimed.steps,
+            f"its files ({len(files):,})": files,
+            "what it printed": has_printed and not outcome.printed.keys() <= self.set_aside.keys(),
+        }
+        if not (found := [text for text, is_there in agreeing.items() if is_there]):
+            raise SamebitsError("the run leaves no step, file or printed text to compare.")
+        verdict = "match, apart from what --ignore set aside" if self.set_aside else "match"
+        present = [name for name in files if self.scratch.beside(name)]
+        changed = [name for name in files if name in claimed.inputs]
+        lists = {
+            "set aside, and different": list(self.set_aside),
+            f"as recorded in {self.places.here}": present,
+            "recomputed, with no copy here": sorted({*files} - {*present}),
+            "changed by the run, from the author's earlier content": changed,
+        }
+        return [
+            f"{verdict}: {shlex.join(claimed.command)} repeats {', '.join(found)}",
+            *(f"{title}: {_in_a_line(names)}" for title, names in lists.items() if names),
+        ]
+
+    def _causes(self, outcome: Outcome) -> list[str]:
+        then = self.claimed.machine | self.claimed.versions
+        now = describe_machine() | outcome.reports["machine"] | outcome.reports["versions"]
+        others = [
+            f"{k} is {v} here, and was {then[k]}" for k, v in now.items() if then.get(k, v) != v
+        ]
+        recorded = {self.places.root + self.places.path(name) for name in self.scratch.sources}
+        unknown = [
+            x for x in self.journal.inputs if within(x, self.places.root) and x not in recorded
+        ]
+        causes = [
+            f"it read {self.places.name(x)}, which is no input of the receipt" for x in unknown
+        ]
+        if self.claimed.printed is None:
+            causes.append("a receipt of version 1 records neither the clock nor a file's content")
+        causes.append(
+            "the script uses what a receipt does not record (an environment variable, os.urandom, "
+            "numpy's own arithmetic, the order of threads), or the receipt was edited"
+        )
+        return [f"note: {x}." for x in others[:_LISTED]] + [
+            f"likely cause: {x}." for x in causes[-5:]
+        ]
+
+
+def _is_recorded(file: str, recorded: str, content: Content) -> bool:
+    if os.path.islink(file):
+        return recorded == LINK + os.fsdecode(content.clean(os.fsencode(os.readlink(file))))
+    # Version 1 has every file's SHA-256.
+    return recorded == content.digest(Path(file)) or recorded == file_digest(Path(file))
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = [f"and {len(lines) - _LISTED:,} more lines"] if lines[_LISTED:] else []
+    return [f"  {line}" for line in lines[:_LISTED] + more]
+
+
+def _in_a_line(names: list[str]) -> str:
+    more = f", and {len(names) - _LISTED:,} more" if names[_LISTED:] else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _printable(line: str) -> str:
+    """A stranger's file name must not move the cursor, or begin a line of its own."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda x: ascii(x[0])[1:-1], line)

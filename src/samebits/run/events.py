@@ -1,0 +1,59 @@
+"""Edit the texts in TensorBoard's event files: protocol buffers, each with a length and a CRC."""
+
+from collections.abc import Callable, Iterator
+from typing import IO
+
+Edit = Callable[[bytes], bytes]
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+
+
+def edited_records(file: IO[bytes], edit: Edit) -> Iterator[bytes]:
+    """The file, as it would be had its texts been written as `edit` leaves them."""
+    while header := file.read(12):
+        data, end = file.read(int.from_bytes(header[:8], "little")), file.read(4)
+        if edit(data) != data:
+            data = _edited(data, edit)
+            length = len(data).to_bytes(8, "little")
+            header, end = length + _checksum(length), _checksum(data)
+        yield header + data + end
+
+
+def _edited(message: bytes, edit: Edit) -> bytes:
+    """What does not parse as a message is a text."""
+    fields, at = [], 0
+    try:
+        while (start := at) < len(message):
+            key, at = _read_number(message, at)
+            if key & 7 == 2:
+                size, first = _read_number(message, at)
+                value = message[first : first + size]
+                value = value if edit(value) == value else _edited(value, edit)
+                fields.append(message[start:at] + _number(len(value)) + value)
+                at = first + size
+            else:
+                at = at + _FIXED_SIZES[key & 7] if key & 7 else _read_number(message, at)[1]
+                fields.append(message[start:at])
+    except LookupError:
+        return edit(message)
+    found = b"".join(fields)
+    return found if at == len(message) and edit(found) == found else edit(message)
+
+
+def _read_number(data: bytes, at: int) -> tuple[int, int]:
+    end = next((n for n in range(at, at + 10) if data[n] < 128), len(data)) + 1
+    return sum((data[n] & 127) << 7 * (n - at) for n in range(at, end)), end
+
+
+def _number(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, masked as TFRecord does."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")

@@ -1,0 +1,45 @@
+"""What the script's process is told, and how it is started."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+# It leaves no name behind in `__main__`.
+_START = "__import__('importlib').import_module('samebits.run.process').main()"
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]  # what would follow `python`
+    seed: int
+    shared: str = ""  # with a receipt: the folder for what the run and its supervisor exchange
+    places: dict[str, Any] = field(default_factory=dict)  # the fields of a `Places`
+    rank: int = 0
+    may_start_programs: bool = True
+
+    def arguments(self) -> list[str]:
+        return [sys.executable, "-P", "-c", _START, json.dumps(asdict(self))]
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.shared, name)
+
+    def label(self, name: str) -> str:
+        """For a step or a stream, of which each rank has its own."""
+        return f"{name} of rank {self.rank}" if self.rank else name
+
+
+def environment() -> dict[str, str]:
+    return os.environ | {"PYTHONHASHSEED": "0"}
+
+
+@contextmanager
+def short_temporary_folder() -> Iterator[str]:
+    """With a path that leaves room for a socket's."""
+    parent = None if len(os.path.realpath(tempfile.gettempdir())) < 60 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="sb-", dir=parent, ignore_cleanup_errors=True) as name:
+        yield os.path.realpath(name)

@@ -1,0 +1,104 @@
+"""`samebits run --receipt`: run a script, and write what it read, wrote and printed."""
+
+import logging
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import threading
+from dataclasses import asdict, replace
+from importlib import import_module
+from pathlib import Path
+
+from samebits.base.edition import EDITION
+from samebits.base.storage import atomic_folder, remove
+from samebits.dvc_tools.watching import within
+from samebits.run import tape
+from samebits.run.job import Job, environment, short_temporary_folder
+from samebits.run.journal import FOLDER, LINK, Journal
+from samebits.run.machine import describe_machine, describe_zone
+from samebits.run.places import Places
+from samebits.run.receipt import Receipt, originals_folder
+from samebits.run.supervisor import Outcome, supervise
+
+log = logging.getLogger(__name__)
+
+
+def record(job: Job, path: Path, ranks: int) -> int:
+    """Returns the script's status, which is negative for a signal."""
+    home, temp = os.path.abspath(Path.home()), tempfile.gettempdir()
+    with short_temporary_folder() as shared:
+        places = Places.find(
+            os.getcwd(), home, temp, shared, str(path), str(originals_folder(path))
+        )
+        (originals := Path(shared, "originals")).mkdir()
+        journal = Journal(places, originals)
+        job = replace(job, shared=shared, places=asdict(places))
+        # With numpy, which neither the script nor the receipt need then wait for.
+        threading.Timer(0.1, import_module, ["samebits.run.printed"]).start()
+        outcome = supervise(job, ranks or 1, journal, environment())
+        if outcome.status:
+            log.warning("the script failed, so %s was not written", path)
+            return outcome.status
+        receipt = _receipt(job, path, ranks, journal, outcome)
+        _keep_originals(journal, originals, originals_folder(path))
+        receipt.write(path)
+    return 0
+
+
+def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcome) -> Receipt:
+    from samebits.run.content import Content
+    from samebits.run.printed import describe_printed
+
+    places, content, reports = journal.places, Content(), outcome.reports
+    written = [file for file in journal.finish() if not _is_redirected_to(file)]
+    inputs = {key: sha256 for key, sha256 in journal.inputs.items() if sha256}
+    folders = {x for x, found in journal.present.items() if found == FOLDER}
+    evident = {x for x in folders if within(places.start, x) or places.holds_libraries(x)}
+    present = journal.present.keys() - inputs - evident
+    return Receipt(
+        command=job.command,
+        folder=os.path.relpath(places.start, os.path.realpath(path.parent)),
+        seed=job.seed,
+        edition=EDITION,
+        ranks=ranks,
+        paths={"folder": places.start, "home": places.home, "temp": places.temp},
+        zone=describe_zone(),
+        machine=describe_machine() | reports["machine"],
+        versions=dict(sorted(reports["versions"].items())),
+        repository=journal.repository,
+        inputs={places.name(key): inputs[key] for key in sorted(inputs)},
+        present={places.name(x): journal.present[x] for x in sorted(present)},
+        outputs={
+            places.name(x): LINK + os.readlink(x) if os.path.islink(x) else content.digest(Path(x))
+            for x in written
+        },
+        printed={name: describe_printed(x, content) for name, x in outcome.printed.items()},
+        step_count=sum(reports["counts"].values()),
+        steps=reports["steps"],
+        tape=tape.collect(job.shared),
+    )
+
+
+def _is_redirected_to(file: str) -> bool:
+    """By the shell, as in `> train.log`."""
+    streams = (os.fstat(stream.fileno()) for stream in (sys.stdout, sys.stderr))
+    own = os.lstat(file)
+    return stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, x) for x in streams)
+
+
+def _keep_originals(journal: Journal, originals: Path, target: Path) -> None:
+    changed = {x: journal.inputs[x] for x in journal.kept if not journal.is_unchanged_input(x)}
+    if not changed:
+        return remove(target)
+    with atomic_folder(target) as folder:
+        for file, sha256 in changed.items():
+            name = journal.places.name(file)
+            if sha256 and (originals / sha256).exists():
+                shutil.copyfile(originals / sha256, folder / sha256)
+                log.warning(
+                    "the run changed its input %s, so %s keeps it as it was", name, target.name
+                )
+            else:
+                log.warning("the run changed its input %s. A check needs it as it was", name)

@@ -1,0 +1,54 @@
+"""Scripts ask git for their commit, and trackers write to it. A check gives them a clone."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from samebits.base.errors import SamebitsError
+from samebits.dvc_tools.calls import git, git_line
+from samebits.dvc_tools.watching import within
+
+
+def describe_repository(touched: str, start: str) -> dict[str, str]:
+    """Empty unless `touched` lies in the `.git` of a folder that holds `start`."""
+    top, is_git, _ = f"{touched}/".partition("/.git/")
+    if not is_git or not within(start, top) or not os.path.exists(f"{top}/.git"):
+        return {}
+    found = {"folder": os.path.relpath(top, start)}
+    with suppress(SamebitsError):  # it may have no commit, or no branch
+        found["commit"] = git_line(Path(top), "rev-parse", "--verify", "HEAD")
+        found["branch"] = git_line(Path(top), "symbolic-ref", "HEAD")
+    return found
+
+
+def clone_repository(described: dict[str, str], source: Path, target: Path) -> None:
+    """At the recorded commit, if `source` has it."""
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        git(target, "clone", "--quiet", "--shared", "--no-checkout", "--", str(source), ".")
+    except SamebitsError:
+        git(target, "init", "--quiet")
+        git(target, "commit", "--quiet", "--allow-empty", "-m", "Check", variables=_NOBODY)
+    with suppress(SamebitsError):
+        commit = git_line(target, "rev-parse", "--verify", "--end-of-options", "HEAD^{commit}")
+        with suppress(SamebitsError):
+            wanted = f"{described.get('commit')}^{{commit}}"
+            commit = git_line(target, "rev-parse", "--verify", "--end-of-options", wanted)
+        if branch := described.get("branch"):
+            git(target, "symbolic-ref", "--", "HEAD", branch)
+        git(target, "update-ref", *([] if branch else ["--no-deref"]), "HEAD", commit)
+        git(target, "read-tree", "HEAD")
+
+
+def assume_unchanged(target: Path, but: set[str]) -> None:
+    """So that the tracked files which the run did not read do not count as deleted."""
+    tracked = filter(None, git(target, "ls-files", "-z").split(b"\0"))
+    others = [name for name in tracked if str(target / os.fsdecode(name)) not in but]
+    git(target, "update-index", "-z", "--assume-unchanged", "--stdin", feed=b"\0".join(others))
+
+
+_NOBODY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "samebits"), ("EMAIL", "samebits@example.invalid"))
+}

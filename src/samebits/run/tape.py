@@ -1,0 +1,302 @@
+"""The clock is an input: a run records what it reads, and a check plays that back.
+
+The host's name, the process id, the number of cores and the like are recorded once a process.
+"""
+
+import array
+import base64
+import ctypes
+import datetime
+import gc
+import getpass
+import hashlib
+import itertools
+import json
+import logging
+import multiprocessing
+import os
+import platform
+import socket
+import struct
+import sys
+import tempfile
+import threading
+import time
+import uuid
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from samebits.dvc_tools.watching import when_imported, wrap
+
+# These wait, lock, signal or sign requests. They get the truth, which reaches no result.
+_LIVE = (
+    *("samebits", "threading", "queue", "selectors", "subprocess", "multiprocessing", "concurrent"),
+    *("asyncio", "importlib", "platform", "socket", "ssl", "http", "urllib", "urllib3", "requests"),
+    *("httpx", "httpx2", "httpcore", "httpcore2", "huggingface_hub", "anyio"),
+    *("aiohttp", "botocore", "google.auth", "azure", "filelock", "flufl"),
+    *("zc.lockfile", "diskcache", "psutil", "joblib", "torch.distributed", "torch.multiprocessing"),
+    *("torch.utils.data", "torch._dynamo", "torch._inductor", "torch._C", "torch.cuda"),
+)
+_HELPERS = (__name__, "logging", "tempfile", "uuid", "datetime", "contextlib")  # read for another
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+_FACTS = (
+    *((socket, "gethostname"), (socket, "getfqdn"), (platform, "node"), (platform, "platform")),
+    *((os, "getpid"), (os, "getlogin"), (getpass, "getuser"), (os, "cpu_count")),
+    *((os, "process_cpu_count"), (multiprocessing, "cpu_count")),
+)
+_READING = struct.Struct("<qq")  # a track's number, and microseconds
+_REAL = {name: getattr(time, f"{name}_ns") for name in _CLOCKS}
+_real_pid = os.getpid
+PLAYED = "tape.json"  # in a check's shared folder
+
+Recording = dict[str, dict[str, Any]]  # by process: its "facts" and its "clock"
+
+
+class Tape:
+    """One process's. Each thread and function has its own track, so that one library's extra
+    reading moves no other's. In a check, a track that has run out goes on at the true pace."""
+
+    def __init__(self, folder: str, process: str) -> None:
+        self.folder, self.process, self._children = folder, process, itertools.count()
+        played = _played(folder)
+        self._played = None if played is None else played.get(process, {})
+        self._facts: dict[str, Any] = dict((self._played or {}).get("facts", {}))
+        self._tracks: dict[str, Any] = {}
+        self._files: dict[str, int] = {}
+        self._lag, self._draws, self._numbers = Counter[str](), Counter[str](), itertools.count()
+
+    def next_child(self) -> str:
+        return f"{self.process}.{next(self._children)}"
+
+    def read(self, clock: str) -> int:
+        """In nanoseconds."""
+        if not (caller := _caller()):
+            return _REAL[clock]()
+        name, now = f"{clock} {caller}", _REAL[clock]() // 1000
+        if name not in self._tracks:
+            self._tracks[name] = self._open_track(name)
+        if self._played is None:
+            self._append("readings", _READING.pack(self._tracks[name], now))
+        elif (recorded := next(self._tracks[name], None)) is not None:
+            self._lag[clock] = now - recorded
+        return (now - self._lag[clock]) * 1000
+
+    def fact(self, name: str, real: Callable[[], Any]) -> Any:
+        if name not in self._facts:
+            self._facts[name] = real()
+            self._append("notes", json.dumps(["facts", name, self._facts[name]]).encode() + b"\n")
+        return self._facts[name]
+
+    def own_pid(self, pid: Any) -> Any:
+        """So that a process which looks for itself by a recorded id finds no stranger."""
+        return _real_pid() if pid == self._facts.get("getpid") else pid
+
+    def random_bytes(self) -> bytes:
+        """Sixteen, for a name that must be unique to a run, and the same in its check."""
+        if not (caller := _caller()):
+            return os.urandom(16)
+        self._draws[caller] += 1
+        salt = self.fact("salt", lambda: os.urandom(16).hex())
+        return hashlib.sha256(f"{salt} {caller} {self._draws[caller]}".encode()).digest()[:16]
+
+    def _open_track(self, name: str) -> int | Iterator[int]:
+        if self._played is not None:
+            return unpack(self._played.get("clock", {}).get(name, ""))
+        number = next(self._numbers)
+        self._append("notes", json.dumps(["clock", name, number]).encode() + b"\n")
+        return number
+
+    def _append(self, kind: str, record: bytes) -> None:
+        """At once, since a forked process ends with no warning."""
+        if kind not in self._files:
+            path = f"{self.folder}/{self.process}.{kind}"
+            self._files[kind] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.write(self._files[kind], record)
+
+
+@cache
+def _played(folder: str) -> Recording | None:
+    with suppress(FileNotFoundError):
+        return json.loads(Path(folder, PLAYED).read_bytes())
+    return None
+
+
+@cache
+def _is_among(module: str, packages: tuple[str, ...]) -> bool:
+    return f"{module}.".startswith(tuple(f"{name}." for name in packages))
+
+
+def _caller() -> str | None:
+    """The thread and the function that asks. None if it must have the truth."""
+    frame = sys._getframe(2)
+    while frame.f_back and _is_among(frame.f_globals.get("__name__") or "", _HELPERS):
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__") or ""
+    if _is_among(module, _LIVE):
+        return None
+    thread = vars(threading)["_active"].get(threading.get_ident())
+    return f"{module}.{frame.f_code.co_name} in {getattr(thread, '_name', '')}"
+
+
+def pack(readings: list[int]) -> str:
+    """Their differences, byte plane by byte plane, deflated."""
+    steps = (b - a for a, b in itertools.pairwise([0, *readings]))
+    data = array.array("q", steps).tobytes()
+    return base64.b64encode(zlib.compress(b"".join(data[n::8] for n in range(8)))).decode()
+
+
+def unpack(text: str) -> Iterator[int]:
+    planes = zlib.decompress(base64.b64decode(text)) if text else b""
+    data, count = bytearray(len(planes)), len(planes) // 8
+    for n in range(8):
+        data[n::8] = planes[n * count : (n + 1) * count]
+    return itertools.accumulate(array.array("q", data))
+
+
+def collect(folder: str) -> Recording:
+    """What the processes of a finished run have recorded there."""
+    found: Recording = {}
+    for notes in sorted(Path(folder).glob("*.notes")):
+        tracks = defaultdict[int, list[int]](list)
+        with suppress(FileNotFoundError):
+            for number, value in _READING.iter_unpack(notes.with_suffix(".readings").read_bytes()):
+                tracks[number].append(value)
+        own = found[notes.stem] = {}
+        for kind, name, value in map(json.loads, notes.read_bytes().splitlines()):
+            own.setdefault(kind, {})[name] = pack(tracks[value]) if kind == "clock" else value
+    return found
+
+
+class _Builtin:
+    """Stands in for a function in C: a class that holds it does not make it a method."""
+
+    def __init__(self, module: Any, name: str, function: Callable[..., Any]) -> None:
+        self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
+        self._function = function
+        setattr(module, name, self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+current: Tape
+
+
+def install(folder: str, process: str) -> None:
+    """Before the libraries are imported, since they keep their own names for the clocks."""
+    global current
+    current, child = Tape(folder, process), [""]
+
+    def before_fork() -> None:
+        child[0] = current.next_child()
+
+    def in_child() -> None:
+        global current
+        current = Tape(folder, child[0])
+
+    os.register_at_fork(before=before_fork, after_in_child=in_child)
+    _take_clocks()
+    _take_facts()
+    # The kernels ask torch._C, which is quicker, and tells the truth.
+    when_imported("torch", lambda torch: take_fact(torch, "get_num_threads"))
+    when_imported("psutil", _take_from_psutil)
+    # Its monitor would redraw a slow bar by the true clock.
+    when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
+    _Builtin(uuid, "uuid4", lambda: uuid.UUID(bytes=current.random_bytes(), version=4))
+    vars(tempfile)["_RandomNameSequence"].__next__ = lambda _: current.random_bytes().hex()[:8]
+    # logging counts `relativeCreated` from its import.
+    start = current.fact("start", _REAL["time"])
+    vars(logging)["_startTime"] = start if sys.version_info >= (3, 13) else start / 1e9
+
+
+def _take_clocks() -> None:
+    for clock in _CLOCKS:
+        _Builtin(time, f"{clock}_ns", partial(lambda name: current.read(name), clock))
+        _Builtin(time, clock, partial(lambda name: current.read(name) // 1000 / 1e6, clock))
+    strftime, asctime = time.strftime, time.asctime
+
+    def at_or_now(convert: Any, seconds: float | None = None) -> Any:
+        return convert(time.time() if seconds is None else seconds)
+
+    for name in ("localtime", "gmtime", "ctime"):
+        _Builtin(time, name, partial(at_or_now, getattr(time, name)))
+    _Builtin(time, "strftime", lambda form, at=None: strftime(form, at or time.localtime()))
+    _Builtin(time, "asctime", lambda at=None: asctime(at or time.localtime()))
+
+    def now(kind: Any, tz: datetime.tzinfo | None = None) -> Any:
+        return kind.fromtimestamp(time.time(), tz)
+
+    def utcnow(kind: Any) -> Any:
+        return now(kind, datetime.UTC).replace(tzinfo=None)
+
+    def today(kind: Any) -> Any:
+        return kind.fromtimestamp(time.time())
+
+    # A subclass would show in pickles, and fail `type(x) is datetime`.
+    methods: list[Any] = [now, utcnow, today]
+    for method in methods:
+        kind = datetime.date if method is today else datetime.datetime
+        gc.get_referents(vars(kind))[0][method.__name__] = classmethod(method)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+def take_fact(module: Any, name: str, restore: Callable[[Any], Any] = lambda value: value) -> None:
+    """`restore` makes the function's result of JSON's form of it."""
+    real = getattr(module, name)
+
+    def ask(*args: Any, **kwargs: Any) -> Any:
+        if not _caller():
+            return real(*args, **kwargs)
+
+        def plain() -> Any:
+            value = real(*args, **kwargs)
+            return list(value) if isinstance(value, set | tuple) else value
+
+        key = " ".join([name, *map(str, args), *map(str, kwargs.items())])
+        return restore(current.fact(key, plain))
+
+    _Builtin(module, name, ask)
+
+
+def _take_facts() -> None:
+    for module, name in _FACTS:
+        if hasattr(module, name):
+            take_fact(module, name)
+    if hasattr(os, "sched_getaffinity"):
+        take_fact(os, "sched_getaffinity", set)
+    uname, described = os.uname, platform.uname
+
+    def with_host() -> os.uname_result:
+        system, _, *rest = uname()
+        return os.uname_result((system, socket.gethostname(), *rest))
+
+    def described_with_host() -> platform.uname_result:
+        found = described()
+        host = socket.gethostname()
+        return platform.uname_result(
+            found.system, host, found.release, found.version, found.machine
+        )
+
+    def no_terminal(*descriptor: int) -> os.terminal_size:
+        raise OSError("output that goes into a receipt has no terminal")
+
+    _Builtin(os, "uname", with_host)
+    _Builtin(platform, "uname", described_with_host)
+    _Builtin(os, "get_terminal_size", no_terminal)
+    wrap(os, "kill", lambda kill, pid, number: kill(current.own_pid(pid), number))
+
+
+def _take_from_psutil(psutil: Any) -> None:
+    def start(original: Any, process: Any, pid: int | None = None) -> None:
+        original(process, pid and current.own_pid(pid))
+
+    take_fact(psutil, "cpu_count")
+    wrap(psutil.Process, "__init__", start)
