@@ -16,6 +16,7 @@ from samebits.mode.safe import (
     plain_name,
     unsupported,
 )
+from samebits.mode.sparse import PLACING, is_sparse
 
 # The rules take these as exact, for the reasons beside their calls.
 VOUCHED_FOR = {
@@ -39,8 +40,17 @@ def is_safe(op, args, kwargs):
     return name in SELECTING or condition(op)(args, kwargs)
 
 
+def is_placing(op, name, args):
+    is_once = all(
+        x.is_coalesced() for x in args[op._schema.is_mutable :][:1] if getattr(x, "is_sparse", 0)
+    )
+    return torch.Tag.pointwise in op.tags or "resize" in name or (is_once and name in PLACING)
+
+
 def is_exact(op, args, kwargs):
     name = plain_name(op)
+    if any(is_sparse(x) for x in tree_leaves(args)):  # torch may place values, but not add them up
+        return name in MOVING or is_placing(op, name, args)
     types = {
         getattr(x, "dtype", x) for x in tree_leaves((args, kwargs)) if not isinstance(x, slice)
     }

@@ -8,6 +8,7 @@ import torch
 from samebits import digest, exact
 from samebits.verify.mode_probes import PROBES
 from tests.mode.architectures import ARCHITECTURES, trained
+from tests.mode.everyday import CASES, TRAININGS, results
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
 
@@ -26,6 +27,13 @@ def digests():
         found["plain"][name] = digest(trained(name))
         with exact():
             found["exact"][name] = digest(trained(name))
+    for name, train in TRAININGS.items():
+        torch.manual_seed(0)
+        found["plain"][name] = digest(train())
+        with exact():
+            found["exact"][name] = digest(train())
+    with exact():
+        found["exact"] |= {name: digest({"": results(name)}) for name in CASES}
     return found
 
 

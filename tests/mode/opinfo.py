@@ -1,11 +1,13 @@
 """torch's own sample inputs, run through the mode. It needs the package expecttest.
 
 python -m tests.mode.opinfo [DTYPE [FILE for each sample's digest]]
+python -m tests.mode.opinfo errors
 """
 
 import json
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -135,8 +137,34 @@ def sweep(dtype, exact):
     return {info.full_name: outcome_of(info, dtype, exact) for info in chosen}
 
 
+def raises(function, call, block):
+    x, args, kwargs = call
+    try:
+        with block:
+            function(x, *args, **kwargs)
+    except Exception:
+        return True
+    return False
+
+
+def accepted_errors():
+    """The inputs that torch rejects and the mode does not, and how many were tried."""
+    found, tried = [], 0
+    for info in op_db:
+        for bad in info.error_inputs("cpu") if info.error_inputs_func else ():
+            call = (sample := bad.sample_input).input, sample.args, sample.kwargs
+            if raises(info, call, nullcontext()):
+                tried += 1
+                if not raises(info, call, exact_mode()):
+                    found.append(f"{info.full_name} accepts {bad.error_regex!r:.90}")
+    return found, tried
+
+
 def main(dtype="float32", path=None):
     warnings.simplefilter("ignore")
+    if dtype == "errors":
+        found, tried = accepted_errors()
+        return print(*found, f"{tried - len(found)} of {tried} bad inputs were rejected", sep="\n")
     found = sweep(getattr(torch, dtype), exact_mode)
     if path:
         Path(path).write_text(json.dumps({name: vars(one) for name, one in found.items()}))

@@ -169,6 +169,13 @@ row(
 
 # Indexing
 row("embedding", lambda w: f.embedding(picks(w, (9, 30), 13), w, padding_idx=2), M)
+for _padding in ("zeros", "border", "reflection"):
+    row(
+        f"grid_sample, bicubic, {_padding}",
+        partial(f.grid_sample, mode="bicubic", padding_mode=_padding, align_corners=False),
+        (2, 3, 5, 4),
+        (2, 6, 7, 2),
+    )
 row("embedding_bag", lambda w: f.embedding_bag(picks(w, (9, 30), 13), w), M)
 row("index", lambda x: x[picks(x, (200,), 13), 3:], M)
 row("index_select", lambda x: x.index_select(1, picks(x, (200,), 9)), M)

@@ -27,7 +27,7 @@ X = numbers("x", (8, 8))
         (lambda: torch.linalg.eig(X), "aten.linalg_eig.default: it has no exact form"),
         (lambda: X.to(torch.float8_e5m2), "torch.float8_e5m2"),
         (lambda: (X * 1j).tanh(), "complex"),
-        (lambda: X.to_sparse(), "to_sparse"),
+        (lambda: torch.sparse.softmax(X.to_sparse(), 1), "for sparse tensors"),
         (lambda: (X.double() * 1e20).sin(), "an angle is beyond"),
         (lambda: X.clone().unfold(0, 3, 1).add_(1), "share memory"),
         (lambda: (X / 0 * 0).view(torch.int32), "aten.view.dtype"),

@@ -2,7 +2,9 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from scipy import stats
@@ -13,6 +15,15 @@ from samebits import exact
 from tests.mode.audit import Audit
 
 N, UNLIKELY = 20_000, 1e-3
+
+
+def poisson(rate, ones):
+    return torch.poisson(ones * rate)
+
+
+def binomial(trials, p, ones):
+    return torch.distributions.Binomial(int(trials), ones * p).sample()
+
 
 CONTINUOUS = {
     "rand": (torch.rand_like, stats.uniform()),
@@ -47,6 +58,56 @@ def test_continuous(name):
     assert not audit.doubtful
     assert stats.kstest(found, distribution.cdf).pvalue > UNLIKELY
     assert stats.spearmanr(found[::2], found[1::2]).pvalue > UNLIKELY
+
+
+@pytest.mark.parametrize(
+    ("draw", "distribution"),
+    [
+        *((partial(poisson, rate), stats.poisson(rate)) for rate in (0.3, 15, 17, 900, 1e9)),
+        *(
+            (partial(binomial, n, p), stats.binom(n, p))
+            for n, p in ((1, 0.3), (9, 0.8), (1e7, 0.01))
+        ),
+    ],
+)
+def test_counts(draw, distribution):
+    with Audit() as audit, exact():
+        found = draw(torch.ones(5 * N, dtype=torch.float64)).numpy()
+    assert not audit.doubtful
+    # Spread over its own step of the distribution function, a count is uniform.
+    spread = distribution.cdf(found) - distribution.pmf(found) * stats.uniform.rvs(
+        size=5 * N, random_state=0
+    )
+    assert stats.kstest(spread, "uniform").pvalue > UNLIKELY
+
+
+def test_counts_that_are_certain():
+    with exact():
+        assert torch.poisson(torch.zeros(2)).tolist() == [0, 0]
+        assert torch.binomial(torch.tensor([0.0, 7, 7]), torch.tensor([0.5, 0, 1])).tolist() == [
+            0,
+            0,
+            7,
+        ]
+
+
+@pytest.mark.parametrize("other", [None, 0.05, 1, 7, 4000])
+def test_a_draw_moves_with_its_concentration_as_its_quantile_does(other):
+    a, chance = np.meshgrid([0.05, 0.5, 1, 3, 40, 9000], [0.01, 0.3, 0.5, 0.8, 0.99])
+    family = stats.gamma if other is None else lambda a: stats.beta(a, other)
+    x = family(a).ppf(chance)
+    slope = (family(a * 0.999999).cdf(x) - family(a * 1.000001).cdf(x)) / (
+        2e-6 * a * family(a).pdf(x)
+    )
+    given = [torch.tensor(values) for values in (x, a)]
+    with Audit() as audit, exact():
+        if other is None:
+            found = torch._standard_gamma_grad(*given[::-1])
+        else:
+            found = torch._dirichlet_grad(*given, given[1] + other) * (1 - given[0])
+    assert not audit.doubtful
+    is_inside = abs(1 - x) > 1e-9
+    np.testing.assert_allclose(found.numpy()[is_inside], slope[is_inside], 1e-6)
 
 
 def assert_fits(values, chances):

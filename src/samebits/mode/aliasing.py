@@ -29,7 +29,7 @@ def writes(op: OpOverload) -> bool:
 def separated(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
     """`args`, with a copy in place of each input that shares the target's memory."""
     target = kwargs["out"] if "out" in kwargs else args[0]
-    if isinstance(target, Tensor) and not target.is_contiguous() and _overlaps_itself(target):
+    if _is_dense(target) and not target.is_contiguous() and _overlaps_itself(target):
         raise UnsupportedError("elements of its target share memory. Write to a clone")
     return [_apart(arg, target) for arg in args]
 
@@ -40,9 +40,13 @@ def _apart(source: Any, target: Any) -> Any:
     if isinstance(source, list):
         targets = target if isinstance(target, list) else [target] * len(source)
         return list(map(_apart, source, targets)) if len(targets) == len(source) else source
-    is_pair = isinstance(source, Tensor) and isinstance(target, Tensor)
+    is_pair = _is_dense(source) and _is_dense(target)
     is_alias = is_pair and torch._C._is_alias_of(source, target)  # type: ignore[attr-defined]
     return source.clone() if is_alias else source
+
+
+def _is_dense(x: object) -> bool:
+    return isinstance(x, Tensor) and x.layout is torch.strided
 
 
 def _overlaps_itself(x: Tensor) -> bool:

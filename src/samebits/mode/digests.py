@@ -14,8 +14,8 @@ from samebits.base.errors import SamebitsError
 _PIECE = 1 << 16  # values, which then stay in the processor's cache
 
 
-def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
-    """The SHA-256, in hex, of a module, a state dict or a tensor.
+def digest(obj: nn.Module | Mapping[Any, Any] | Tensor | np.ndarray) -> str:
+    """The SHA-256, in hex, of a module, a state dict, a tensor or an array.
 
     It covers names, types, shapes and values. A module has the digest of its `state_dict()`,
     which holds its buffers too. Device, strides, the order of names, the sign of a zero and the
@@ -23,7 +23,8 @@ def digest(obj: nn.Module | Mapping[Any, Any] | Tensor) -> str:
     the model's own digest is that of their `_orig_mod` and `module`.
 
     Args:
-        obj: A module, a tensor, or a state dict, which may be nested like an optimizer's.
+        obj: A module, a tensor, or a state dict, which may be nested like an optimizer's. A numpy
+            array has the digest of the tensor with its type and values.
     """
     found = hashlib.sha256()
     state = obj.state_dict() if isinstance(obj, nn.Module) else obj
@@ -45,12 +46,20 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
             yield from _leaves(item, (*path, str(index)))
+    elif (
+        isinstance(value, np.ndarray | np.number)
+        and value.dtype.kind in "biufc"
+        and not np.ma.isMA(value)
+        and not (path and isinstance(value, float))
+    ):
+        yield path, torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
     elif isinstance(value, Tensor) or (path and isinstance(value, str | int | float | None)):
         yield path, value
     else:
         where = f" at {'.'.join(path)}" if path else ""
         raise SamebitsError(
-            f"digest takes a module, a state dict or a tensor, not {type(value).__name__}{where}."
+            f"digest takes a module, a state dict, a tensor or an array of numbers, not "
+            f"{type(value).__name__}{where}."
         )
 
 

@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_leaves
 
-from samebits.mode import aliasing, complex_numbers, edges, half, safe
+from samebits.mode import aliasing, complex_numbers, edges, half, safe, sparse
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.rules import Rule, rule_for
 from samebits.mode.scope import Scope, is_tracing
@@ -60,6 +60,8 @@ def _plan(op: OpOverload) -> Plan:
         return Plan(name, False, False, safe.never, None, True)
     if op.namespace == "c10d":  # its rules take every type
         return Plan(name, False, False, safe.condition(op), rule_for(op), False)
+    if name == "lift_fresh":
+        return Plan(name, False, False, edges.note_entry, None, False)
     computes = name not in safe.MOVING
     return Plan(name, computes, aliasing.writes(op), safe.condition(op), rule_for(op), False)
 
@@ -146,6 +148,11 @@ class ExactOperations(TorchDispatchMode):
     def _in_other_types(
         self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        if any(map(sparse.is_sparse, args)):
+            return sparse.compute(self._within, op, plan.name, args, kwargs)
+        if args and isinstance(args[0], list) and any(map(sparse.is_sparse, tree_leaves(args))):
+            key = torch._C.DispatchKey.CompositeExplicitAutograd  # one tensor after another
+            return self._within(op._op_dk, key, *args, **kwargs)
         if other := safe.unsupported(plan.name, args, kwargs, safe.ALL_TYPES):
             raise UnsupportedError(
                 f"it uses {other}. Use ordinary tensors on a CPU or a CUDA device"
@@ -165,7 +172,7 @@ class ExactOperations(TorchDispatchMode):
         if plan.name in safe.EXACT_IN_COMPLEX:
             return op._op(*args, **kwargs)
         if (rule := rule_for(op, complex_numbers.PREFIX)) is None:
-            raise UnsupportedError(_NO_FORM.format(" for complex numbers"))
+            raise UnsupportedError(_NO_FORM)
         return self._within(rule, *args, **kwargs)
 
     def _within(self, function: Rule, *args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Warnings for training that is partly outside the block, where nothing can be refused."""
+"""Where values cross the block's edge. Training that is partly outside it gets a warning."""
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
@@ -16,6 +16,14 @@ from samebits.mode.scope import THREAD, open_block
 
 # By address, which keeps nothing alive. One that is used again can only hide a warning.
 _SET_INSIDE: set[int] = set()  # parameters that were made, and memory that was filled
+ON_ENTRY: list[Callable[[Tensor], None]] = []
+
+
+def note_entry(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Of a tensor that is made from an array or from Python's numbers, which is always safe."""
+    for observer in ON_ENTRY:
+        observer(args[0])
+    return True
 
 
 def _warn(message: str) -> None:

@@ -7,6 +7,7 @@ checkpointing and DataLoader workers work as ever, and no other thread can distu
 
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -62,6 +63,9 @@ class _Module(ModuleType):
     @property
     def default_generator(self) -> torch.Generator:
         return block.generator if (block := own_block()) else torch.default_generator
+
+    def __reduce__(self) -> tuple[Any, ...]:  # for cloudpickle, which knows only plain modules
+        return import_module, (self.__name__,)
 
 
 def redirect_seeding() -> None:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from samebits.mode.safe import HALVES
 
-_NORMS = ("native_batch_norm", "native_layer_norm", "native_group_norm")
+_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "native_layer_norm", "native_group_norm")
 _UNIFORM = ("rand", "rand_like", "uniform")
 
 

@@ -37,6 +37,11 @@ MOVING = _names("""
     is_pinned is_set_to _pin_memory record_stream _assert_async _assert_scalar
     _assert_tensor_metadata _linalg_check_errors sym_numel sym_size sym_storage_offset sym_stride
     _nested_tensor_from_mask_left_aligned view_as_complex view_as_real _conj _neg_view
+    _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors sparse_compressed_tensor
+    _indices _values indices values crow_indices col_indices ccol_indices row_indices _nnz
+    sparse_dim dense_dim _dimI _dimV is_coalesced _coalesced sparse_resize sparse_resize_and_clear
+    _convert_indices_from_coo_to_csr _convert_indices_from_csr_to_coo
+    _validate_compressed_sparse_indices
 """)
 MOVING |= {
     f"c10d::{name}"
@@ -44,6 +49,14 @@ MOVING |= {
         _allgather_base allgather allgather_coalesced allgather_into_tensor_coalesced alltoall
         alltoall_base barrier broadcast check_for_nan gather gather_into_tensor monitored_barrier
         recv recv_any_source scatter send
+    """)
+}
+# Their codecs work in integers. Those for a card, and for AVIF and HEIC, have other names.
+MOVING |= {
+    f"image::{name}"
+    for name in _names("""
+        read_file write_file decode_image decode_png decode_jpeg decode_gif decode_webp encode_png
+        encode_jpeg
     """)
 }
 # Of those, these convert their second argument to the type of the first.
@@ -57,6 +70,7 @@ _ALWAYS = _names("""
     le lt ne nonzero nonzero_static searchsorted _is_all_true _is_any_true
     logical_and logical_not logical_or logical_xor bitwise_and bitwise_not bitwise_or bitwise_xor
     bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm
+    _to_sparse _to_sparse_csr _to_sparse_csc
     _foreach_abs _foreach_mul _foreach_neg _foreach_reciprocal _foreach_sign _foreach_zero
 """)
 

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from samebits.mode.calls.table import replaces
 from samebits.mode.half import rounding_once
-from samebits.mode.refusal import refusal
+from samebits.mode.refusal import refusal, require
+from samebits.mode.rules.table import same_type
 
 Maybe = Tensor | None
 
@@ -61,6 +62,7 @@ def rrelu(
     training: bool = False,
     generator: torch.Generator | None = None,
 ) -> Tensor:
+    require(lower <= upper, "Lower bound should be less than or equal to the upper bound")
     if not training:
         return functional.leaky_relu(input, (lower + upper) / 2)
     slopes = torch.empty_like(input).uniform_(lower, upper, generator=generator)
@@ -130,6 +132,7 @@ def group_norm(
     samples, channels = input.shape[:2]
     if channels % num_groups:
         raise RuntimeError(f"Expected {channels} channels to be divisible by {num_groups} groups")
+    require(channels and input.shape[2:].numel(), "Expected a channel and a position at least")
     sizes = samples, channels, input.shape[2:].numel(), num_groups
     return torch.native_group_norm(input.contiguous(), weight, bias, *sizes, eps)[0]
 
@@ -201,6 +204,14 @@ def embedding_bag(
 ) -> tuple[Tensor, None, None, None]:
     """Only the first result, which is all that `functional.embedding_bag` uses."""
     count = len(offsets) - include_last_offset
+    require(
+        indices.ndim == offsets.ndim == 1 and weight.ndim == 2,
+        "embedding_bag takes a matrix, and indices and offsets of one axis",
+    )
+    require(offsets[:1] == 0, "offsets[0] has to be 0")
+    require(offsets[-1:] <= len(indices), "offsets[-1] can not be greater than input's length")
+    require(offsets[:-1] <= offsets[1:], "offsets must not fall")
+    same_type(weight, per_sample_weights)
     places = torch.arange(len(indices), device=indices.device)
     bags = torch.searchsorted(offsets.long().contiguous(), places, right=True) - 1
     is_used = bags < count

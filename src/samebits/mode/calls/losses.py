@@ -38,7 +38,7 @@ def multi_margin(
 @replaces(torch._C._nn.multilabel_margin_loss)
 def multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     scores, labels = torch.atleast_2d(x), torch.atleast_2d(target)
-    if x.ndim > 2 or labels.shape != scores.shape:
+    if x.ndim > 2 or labels.shape != scores.shape or not scores.shape[1]:
         raise RuntimeError(f"inconsistent target size {target.shape} for an input of {x.shape}")
     is_listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp(min=0)
     is_wrong = torch.zeros_like(labels).scatter_add(1, labels, is_listed.long()) == 0

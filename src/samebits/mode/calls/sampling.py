@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from samebits.mode.calls.table import replaces
-from samebits.mode.refusal import refusal
+from samebits.mode.refusal import require
+from samebits.mode.rules.table import same_type
 
-_LINEAR, _NEAREST = 0, 1  # ATen's codes
+_LINEAR, _NEAREST, _CUBIC = 0, 1, 2  # ATen's codes
 _ZEROS, _REFLECTION = 0, 2
 
 
@@ -24,28 +25,51 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
     return (points.expand(len(theta), -1, -1) @ theta.mT).unflatten(1, size[2:])
 
 
-def _in_pixels(where: Tensor, size: int, padding: int, corners: bool) -> Tensor:
-    low, span = (0.0, size - 1) if corners else (-0.5, size)
-    where = (where + 1) * (span / 2)
+def _padded(where: Tensor, size: int, low: float, span: int, padding: int) -> Tensor:
+    """In pixels, for a place that is measured from the picture's edge, `low`."""
     if padding == _REFLECTION and span:
         where = span - (where.abs().remainder(2 * span) - span).abs()
     return where + low if padding == _ZEROS else (where + low).clamp(0, size - 1)
 
 
-def _neighbours(where: Tensor, mode: int) -> list[tuple[Tensor, Tensor]]:
+def _cubic(gap: Tensor, is_near: bool) -> Tensor:
+    """Keys' kernel, with torch's -0.75."""
+    if is_near:
+        return (gap * 1.25 - 2.25) * gap * gap + 1
+    return ((gap * -0.75 + 3.75) * gap - 6) * gap + 3
+
+
+def _neighbours(
+    where: Tensor, size: int, mode: int, padding: int, corners: bool
+) -> list[tuple[Tensor, Tensor]]:
+    low, span = (0.0, size - 1) if corners else (-0.5, size)
+    where = (where + 1) * (span / 2)
+    if mode == _CUBIC:  # which pads each pixel, and not the place
+        below = (where.detach() + low).floor()
+        gap = where + low - below
+        return [
+            (
+                _padded(below + (n - low), size, low, span, padding).long(),
+                _cubic(gap - n if n < 1 else n - gap, n in (0, 1)),
+            )
+            for n in (-1, 0, 1, 2)
+        ]
+    where = _padded(where, size, low, span, padding)
     if mode == _NEAREST:
         return [(where.round().long(), where * 0 + 1)]
     below = where.detach().floor()
     return [(below.long(), below + 1 - where), (below.long() + 1, where - below)]
 
 
-@replaces(torch.grid_sampler)
+@replaces(torch.grid_sampler, torch.grid_sampler_2d, torch.grid_sampler_3d)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
-    if mode not in (_LINEAR, _NEAREST):
-        raise refusal("grid_sample", "mode='bicubic' has no exact form")
+    same_type(x, grid)
+    fits = x.ndim == grid.ndim == grid.shape[-1] + 2 and len(x) == len(grid)
+    require(fits and x.ndim in (4, 5), f"a grid of {grid.shape} cannot sample {x.shape}")
+    require(mode != _CUBIC or x.ndim == 4, "bicubic interpolation only supports 4D input")
     space, pixels = x.shape[2:], x.flatten(2)
     axes = [
-        _neighbours(_in_pixels(where, size, padding, corners), mode)
+        _neighbours(where, size, mode, padding, corners)
         for where, size in zip(grid.flatten(1, -2).unbind(-1)[::-1], space, strict=True)
     ]
     result = x.new_zeros(())

@@ -8,8 +8,8 @@ from torch import Tensor
 from samebits.mode import definition
 from samebits.mode.definition import Contraction, extent
 from samebits.mode.kernels import checks
-from samebits.mode.kernels.devices import backend_for, launch
-from samebits.mode.kernels.interface import Product, merged
+from samebits.mode.kernels.devices import backend_for, check_buffers, launch
+from samebits.mode.kernels.interface import SLACK, Product, merged
 from samebits.mode.kernels.tracing import STATE
 from samebits.mode.scope import THREAD
 
@@ -25,7 +25,10 @@ def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor, has_slack: boo
         return definition.contract(how, a, b, out)
     size = out.numel() if out.is_contiguous() else 0
     nonzero = THREAD.recorder.nonzero(a, b) if THREAD.recorder else (1, 1)
-    plan = _plan(how, size, has_slack, nonzero, out.dtype, device, torch._C.get_num_threads())
+    plan, (left, right, own) = _plan(
+        how, size, has_slack, nonzero, out.dtype, device, torch._C.get_num_threads()
+    )
+    check_buffers(out.dtype, (a, *left), (b, *right), (out, *own))
     parts = out if plan.parts == 1 else out.new_empty(plan.parts, size)
     reads = [a, b] if extent(how.batch + how.rows + how.columns) == out.numel() else [a, b, parts]
     launch(
@@ -47,7 +50,8 @@ def _plan(
     dtype: torch.dtype,
     device: torch.device,
     threads: int,
-) -> Product:
+) -> tuple[Product, list[tuple[int, int]]]:
+    """And how far it reaches in `a`, `b` and `out`."""
     batch, rows, columns, terms = map(merged, how[:4])
     plan = backend_for(device).product(
         Contraction(batch, rows, columns, terms, how.starts),
@@ -58,7 +62,12 @@ def _plan(
         nonzero=nonzero,
     )
     checks.product(plan.kernel, dtype, device)
-    return plan
+    reaches = []
+    for operand, start in enumerate(how.starts, 1):
+        moves = [(axis.size - 1) * axis[operand] for axis in batch + rows + columns + terms]
+        end = start + sum(max(n, 0) for n in moves) + SLACK * (has_slack and operand == 1)
+        reaches.append((start + sum(min(n, 0) for n in moves), end))
+    return plan, reaches
 
 
 def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -71,6 +80,7 @@ def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def _scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
+    check_buffers(out.dtype, (values, 0, len(index) * out.shape[1] - 1))
     checks.scatter(out.dtype, out.device)
     add = backend_for(out.device).scatter
     launch(lambda values, index, _, out: add(values, index, out), [values, index, out], [out])
@@ -81,4 +91,6 @@ def copy(source: Tensor, target: Tensor) -> None:
     if STATE.is_plain:
         target.copy_(source)
     else:
+        last = sum((n - 1) * step for n, step in zip(target.shape, source.stride(), strict=True))
+        check_buffers(target.dtype, (source, 0, last))
         launch(backend_for(target.device).copy, [source], [target])

@@ -18,6 +18,18 @@ def backend_for(device: torch.device) -> Backend:
         raise UnsupportedError(f"its kernels need {error.name}. Install it with pip") from None
 
 
+def check_buffers(dtype: torch.dtype, *reaches: tuple[torch.Tensor, int, int]) -> None:
+    """A kernel trusts its addresses. Each tensor comes with the least and the greatest step that
+    the kernel takes from its first element. Loops need no check: they take a tensor's own steps."""
+    for x, least, most in reaches:
+        first, size = x.storage_offset(), x.untyped_storage().nbytes() // dtype.itemsize
+        if x.dtype != dtype or first + least < 0 or first + most >= size:
+            raise RuntimeError(
+                f"a {x.dtype} tensor of shape {list(x.shape)} does not fit this operation's other "
+                f"arguments, in {dtype}"
+            )
+
+
 def launch(run: Callable[..., None], reads: Sequence[Any], writes: list[torch.Tensor]) -> None:
     """`run(*reads, *writes)`. A tensor that it changes only in part must be among both."""
     if THREAD.recorder:

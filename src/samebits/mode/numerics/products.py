@@ -7,8 +7,10 @@ from torch import Tensor
 
 from samebits.mode import kernels
 from samebits.mode.definition import Axis, Contraction
+from samebits.mode.numerics.sums import scattered_total
 
 Strides = tuple[int, ...]
+_MOST_TERMS = 1 << 24  # in memory at once
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
@@ -21,6 +23,13 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
         _contraction(out.shape, b.shape[-2], a.stride(), b.stride(), out.stride()), a, b, out
     )
     return out
+
+
+def sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: int, b: Tensor) -> Tensor:
+    """Of the matrix that has these entries, and `b`. Its terms are added in the order given."""
+    width = max(1, _MOST_TERMS // max(len(values), 1))
+    terms = (part.index_select(0, columns).mul_(values[:, None]) for part in b.split(width, 1))
+    return torch.cat([scattered_total(part, rows, height) for part in terms], 1)
 
 
 @lru_cache(4096)

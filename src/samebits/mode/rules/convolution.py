@@ -7,13 +7,16 @@ from torch import Tensor
 from samebits.mode.numerics.convolving import correlate, spread, weight_gradient
 from samebits.mode.numerics.sums import total
 from samebits.mode.numerics.windows import Window, per_axis
-from samebits.mode.refusal import UnsupportedError
+from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.table import rule, same_type
 
 Sizes = Sequence[int]
 
 
-def _check(x: Tensor, weight: Tensor, window: Window, transposed: bool, groups: int) -> None:
+def _result_shape(
+    x: Tensor, weight: Tensor, window: Window, transposed: bool, output_padding: Sizes, groups: int
+) -> tuple[int, ...]:
+    """After the checks that torch makes."""
     if not x.is_floating_point():
         raise UnsupportedError(f"it uses {x.dtype}. Convolve float32 or float64 tensors")
     if min(*window.stride, *window.dilation, groups) < 1 or min(window.padding) < 0:
@@ -24,6 +27,20 @@ def _check(x: Tensor, weight: Tensor, window: Window, transposed: bool, groups: 
             f"Given groups={groups}, weight of size {list(weight.shape)}, expected "
             f"input{list(x.shape)} to have {weight.ndim} dimensions and {channels} channels"
         )
+    if transposed:
+        extra = per_axis(output_padding, x.ndim - 2)
+        limits = map(max, window.stride, window.dilation)
+        if not all(0 <= more < limit for more, limit in zip(extra, limits, strict=True)):
+            raise RuntimeError("output padding must be smaller than either stride or dilation")
+        axes = zip(x.shape[2:], window.stride, window.padding, window.reach, extra, strict=True)
+        space = [(n - 1) * step - 2 * pad + reach + 1 + more for n, step, pad, reach, more in axes]
+    else:
+        space = window.positions(window.padded(x.shape[2:]))
+    if min(*space, *window.kernel) < 1:
+        raise RuntimeError(
+            f"Kernel size {window.kernel} leaves no output from an input of size {list(x.shape)}"
+        )
+    return len(x), weight.shape[1] * groups if transposed else len(weight), *space
 
 
 @rule("convolution")
@@ -40,17 +57,8 @@ def convolution(
 ) -> Tensor:
     window = Window.of(weight.shape[2:], stride, padding, dilation)
     same_type(x, weight, bias)
-    _check(x, weight, window, transposed, groups)
-    if transposed:
-        extra = per_axis(output_padding, x.ndim - 2)
-        axes = zip(x.shape[2:], window.stride, window.padding, window.reach, extra, strict=True)
-        space = [(n - 1) * step - 2 * pad + reach + 1 + more for n, step, pad, reach, more in axes]
-    else:
-        space = window.positions(window.padded(x.shape[2:]))
-    if min(space) < 1:
-        raise RuntimeError(
-            f"Kernel size {window.kernel} leaves no output from an input of size {list(x.shape)}"
-        )
+    _, channels, *space = _result_shape(x, weight, window, transposed, output_padding, groups)
+    require(bias is None or bias.shape == (channels,), f"expected a bias of {channels} elements")
     if transposed:
         result = spread(x, weight, window, groups, space)
     else:
@@ -78,6 +86,10 @@ def convolution_backward(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     window = Window.of(weight.shape[2:], stride, padding, dilation)
+    same_type(grad, x, weight)
+    shape = _result_shape(x, weight, window, transposed, output_padding, groups)
+    if grad.shape != shape:
+        raise RuntimeError(f"expected a gradient of size {list(shape)}, but got {list(grad.shape)}")
     x_grad = weight_grad = None
     if wanted[0] and transposed:
         x_grad = correlate(grad, weight, window, groups)

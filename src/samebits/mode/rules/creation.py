@@ -17,7 +17,7 @@ Type = torch.dtype | None
 
 def _zeroed(op: Any, *args: Any, **kwargs: Any) -> Tensor:
     result: Tensor = op(*args, **kwargs)
-    _memory(result).zero_()
+    (_memory(result) if result.layout is torch.strided else result).zero_()
     return result
 
 

@@ -8,7 +8,7 @@ from samebits.mode.numerics.sums import total
 from samebits.mode.rules.table import on_cpu, rule, same_type
 
 
-def _check(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
+def check_factors(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
     same_type(a, b)
     if (
         (a.ndim, b.ndim) != (a_rank, b_rank)
@@ -25,29 +25,29 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 @rule("bmm")
 def bmm(a: Tensor, b: Tensor) -> Tensor:
-    _check(a, b, 3, 3)
+    check_factors(a, b, 3, 3)
     return _product(a, b)
 
 
 @rule("mm")
 def mm(a: Tensor, b: Tensor) -> Tensor:
-    _check(a, b, 2, 2)
+    check_factors(a, b, 2, 2)
     return _product(a, b)
 
 
 @rule("mv")
 def mv(a: Tensor, b: Tensor) -> Tensor:
-    _check(a, b, 2, 1)
+    check_factors(a, b, 2, 1)
     return mm(a, b.unsqueeze(1)).squeeze(1)
 
 
 @rule("dot", "vdot")
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    _check(a, b, 1, 1)
+    check_factors(a, b, 1, 1)
     return bmm(a.view(1, 1, len(a)), b.view(1, len(b), 1)).squeeze()
 
 
-def _add(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
+def added(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
     same_type(result, x)
     if not result.is_floating_point():
         alpha, beta = int(alpha), int(beta)
@@ -59,32 +59,34 @@ def _add(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
 
 @rule("addmm")
 def addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _add(mm(a, b), x, beta, alpha)
+    return added(mm(a, b), x, beta, alpha)
 
 
 @rule("addmv")
 def addmv(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    _check(a, b, 2, 1)
-    return _add(bmm(a[None], b[None, :, None]).view(len(a)), x, beta, alpha)
+    check_factors(a, b, 2, 1)
+    return added(bmm(a[None], b[None, :, None]).view(len(a)), x, beta, alpha)
 
 
 @rule("baddbmm")
 def baddbmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _add(bmm(a, b), x, beta, alpha)
+    return added(bmm(a, b), x, beta, alpha)
 
 
 @rule("addbmm")
 def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _add(total(bmm(a, b), 0), x, beta, alpha)
+    return added(total(bmm(a, b), 0), x, beta, alpha)
 
 
 @rule("addr")
 def addr(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _add(torch.outer(a, b), x, beta, alpha)
+    return added(torch.outer(a, b), x, beta, alpha)
 
 
 @rule("linalg_cross")
 def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
-    if a.shape[dim] != 3 or b.shape[dim] != 3:
-        raise RuntimeError(f"linalg.cross: inputs dimension {dim} must have length 3")
+    if a.ndim != b.ndim or a.shape[dim] != 3 or b.shape[dim] != 3:
+        raise RuntimeError(
+            f"linalg.cross: inputs must have one rank, and length 3 in dimension {dim}"
+        )
     return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)

@@ -68,7 +68,7 @@ def smooth_l1_backward(
 
 @rule("soft_margin_loss")
 def soft_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    return _reduced(softplus(-x * target), reduction)
+    return _reduced(softplus(-x * target.expand_as(x)), reduction)
 
 
 @rule("soft_margin_loss_backward")

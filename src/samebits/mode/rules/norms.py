@@ -87,7 +87,7 @@ def _per_channel(x: Tensor) -> tuple[list[int], list[int]]:
     return [0, *range(2, x.ndim)], [x.shape[1], *[1] * (x.ndim - 2)]
 
 
-@rule("native_batch_norm")
+@rule("native_batch_norm", "_native_batch_norm_legit.")
 def batch_norm(
     x: Tensor,
     weight: Maybe,
@@ -115,6 +115,11 @@ def batch_norm(
         if running is not None and n:
             running.mul_(1 - momentum).add_(latest.view(running.shape) * share)
     return _normalised(x, centre, scale, weight, bias), centre.view(-1), scale.view(-1)
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def batch_norm_alone(x: Tensor, weight: Maybe, bias: Maybe, *rest: Any) -> tuple[Tensor, ...]:
+    return batch_norm(x, weight, bias, None, None, *rest)
 
 
 @rule("native_batch_norm_backward")

@@ -11,7 +11,7 @@ from torch import Tensor
 from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.numerics.windows import Window, per_axis
-from samebits.mode.refusal import UnsupportedError
+from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.indexing import places, scatter, summed_at
 from samebits.mode.rules.table import on_cpu, rule
 
@@ -65,6 +65,7 @@ def _max_pool_backward(
 
 
 def _max_unpool(rank: int, x: Tensor, indices: Tensor, space: Sizes, *window: Sizes) -> Tensor:
+    require(indices.shape == x.shape, "Expected the indices to have the input's shape")
     empty = x.new_zeros(*x.shape[:-rank], math.prod(space))
     return scatter(empty, -1, indices.flatten(-rank), x.flatten(-rank)).unflatten(-1, space)
 
@@ -101,6 +102,7 @@ def _average(
     adjoint: bool,
 ) -> Tensor:
     _check_pooled(rank, x)
+    require(divisor != 0, "divisor must be not zero")
     counted = "none" if divisor else "padded" if count_padding else "inside"
     window = (per_axis(sizes, rank) for sizes in (kernel, stride or kernel, padding))
     axes = zip(x.shape[-rank:], *window, strict=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode.generator import next_stream
-from samebits.mode.numerics import draws
+from samebits.mode.numerics import draws, variates
 from samebits.mode.numerics.basic import divide, floating
 from samebits.mode.numerics.exponential import exp, log, log1p
 from samebits.mode.numerics.sums import total
@@ -17,7 +17,7 @@ from samebits.mode.numerics.trigonometric import sin_cos
 from samebits.mode.refusal import require
 from samebits.mode.rules.arithmetic import Operand, copy_
 from samebits.mode.rules.ordering import sort, topk
-from samebits.mode.rules.table import Rule, rule
+from samebits.mode.rules.table import Rule, rule, same_type
 from samebits.mode.workers import note_new_workers
 
 Source = torch.Generator | None
@@ -61,6 +61,7 @@ def normal(
 
 @rule("log_normal_")
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Source = None) -> Tensor:
+    require(std > 0, "log_normal_ expects std > 0.0")
     return x.copy_(exp(normal_(floating(torch.empty_like(x)), mean, std, generator)))
 
 
@@ -100,6 +101,35 @@ def dirichlet(concentration: Tensor, generator: Source = None) -> Tensor:
     parts, limits = _gamma(concentration, generator), torch.finfo(concentration.dtype)
     shares = (parts / total(parts, -1, True)).to(concentration.dtype)
     return shares.clamp_(limits.tiny, 1 - limits.eps / 2)
+
+
+@rule("_standard_gamma_grad")
+def gamma_gradient(shape: Tensor, x: Tensor) -> Tensor:
+    same_type(shape, x)
+    return variates.gamma_gradient(*torch.broadcast_tensors(shape.double(), x.double())).to(x.dtype)
+
+
+@rule("_dirichlet_grad")
+def dirichlet_gradient(x: Tensor, concentration: Tensor, total: Tensor) -> Tensor:
+    same_type(x, concentration, total)
+    wide = torch.broadcast_tensors(x.double(), concentration.double(), total.double())
+    return variates.dirichlet_gradient(*wide).to(x.dtype)
+
+
+@rule("poisson")
+def poisson(rate: Tensor, generator: Source = None) -> Tensor:
+    require(rate.is_floating_point(), "poisson expects floats")
+    require((rate >= 0) & rate.isfinite(), "invalid Poisson rate, expected rate to be non-negative")
+    return variates.poisson(next_stream(generator), rate.double()).to(rate.dtype)
+
+
+@rule("binomial")
+def binomial(trials: Tensor, p: Tensor, generator: Source = None) -> Tensor:
+    same_type(trials, p)
+    require(p.is_floating_point(), "binomial expects floats")
+    require(trials.isfinite() & ~p.isnan(), "binomial expects a finite count, and a probability")
+    wide = torch.broadcast_tensors(trials.double().floor(), p.double().clamp(0, 1))
+    return variates.binomial(next_stream(generator), *wide).to(p.dtype)
 
 
 @rule("bernoulli_")
@@ -165,6 +195,7 @@ def randperm(n: int, generator: Source = None, dtype: Type = None, **options: An
 def multinomial(
     weights: Tensor, n: int, replacement: bool = False, generator: Source = None
 ) -> Tensor:
+    require(weights.is_floating_point(), "multinomial only supports floating-point dtypes")
     require(weights.ndim in (1, 2) and n > 0, "multinomial expects 1 or 2 dimensions, and n > 0")
     require(
         (weights.isfinite() & (weights >= 0)).all(-1) & (weights > 0).any(-1),

@@ -150,20 +150,10 @@ def dist(a: Tensor, b: Tensor, order: float = 2) -> Tensor:
 
 @rule("renorm")
 def renorm(x: Tensor, order: float, dim: int, largest: float) -> Tensor:
+    if x.ndim < 2 or order <= 0 or largest < 0:
+        raise RuntimeError("renorm needs at least 2 dimensions, p > 0 and maxnorm >= 0")
     norms = norm(x, order, [axis for axis in range(x.ndim) if axis != dim % x.ndim], True)
     return x * torch.where(norms > largest, (norms + 1e-7).reciprocal() * largest, 1.0)
-
-
-@rule("histc")
-def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
-    values = x.double().flatten()
-    if low == high and x.numel():
-        low, high = float(values.amin()), float(values.amax())
-    low, high = (low - 1, high + 1) if low == high else (low, high)
-    if bins < 1 or not 0 < high - low < math.inf:
-        raise RuntimeError(f"histc cannot cut [{low}, {high}] into {bins} bins")
-    places = divide((values[(values >= low) & (values <= high)] - low) * bins, high - low)
-    return torch.bincount(places.long().clamp_(max=bins - 1), minlength=bins).to(x.dtype)
 
 
 @rule("allclose")

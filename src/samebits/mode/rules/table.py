@@ -17,6 +17,17 @@ Registered = TypeVar("Registered", bound=Rule)
 RULES: dict[str, Rule] = {}
 _LIBRARY = torch.library.Library("samebits", "FRAGMENT")
 _ELEMENTWISE: set[str] = set()
+_NEVER_CAST = (
+    "aminmax",
+    "multinomial",
+    "mm",
+    "bmm",
+    "mv",
+    "dot",
+    "addmm",
+    "sort",
+    "topk",
+)  # to `out`
 
 
 def rule(*names: str) -> Callable[[Registered], Registered]:
@@ -72,7 +83,9 @@ def rule_for(op: OpOverload, prefix: str = "") -> Rule | None:
     overload = op._schema.overload_name.removesuffix("_out")
     function = RULES.get(f"{prefix}{plain_name(op)}.{overload}") or named(name)
     outs = [argument.name for argument in op._schema.arguments if argument.is_out]
-    return _into(function, outs) if function and outs else function
+    if function and outs:
+        return _into(function, outs, plain_name(op) not in _NEVER_CAST)
+    return function
 
 
 def same_type(*tensors: Tensor | None) -> None:
@@ -105,7 +118,7 @@ def _in_place(function: Rule) -> Rule:
     return lambda x, *args, **kwargs: stored(x, function(x, *args, **kwargs))
 
 
-def _into(function: Rule, outs: list[str]) -> Rule:
+def _into(function: Rule, outs: list[str], may_cast: bool) -> Rule:
     takes_dtype = "dtype" in getattr(getattr(function, "__code__", None), "co_varnames", ())
 
     def write(*args: Any, **kwargs: Any) -> Any:
@@ -114,6 +127,7 @@ def _into(function: Rule, outs: list[str]) -> Rule:
             kwargs["dtype"] = targets[0].dtype
         results = function(*args, **kwargs)
         for target, result in zip(targets, results if outs[1:] else [results], strict=True):
+            same_type(target, target if may_cast else result)
             stored(target if target.shape == result.shape else target.resize_(result.shape), result)
         return tuple(targets) if outs[1:] else targets[0]
 

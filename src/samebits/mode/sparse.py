@@ -1,0 +1,224 @@
+"""Sparse tensors. torch works out where the values lie, and the rules here compute them.
+
+Repeated entries are first added up in the order given. A product's terms are rounded, and then
+added in the order of their columns.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_map_only
+
+from samebits.mode.numerics.products import sparse_product
+from samebits.mode.numerics.sums import axes, scattered_total, total
+from samebits.mode.refusal import UnsupportedError, require
+from samebits.mode.rules.linear import added, check_factors
+from samebits.mode.rules.table import Registered, rule, rule_for
+
+LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+_PREFIX = "sparse "  # of these rules' names in the table
+# These only move values, once no entry is repeated.
+PLACING = frozenset(
+    """
+    _to_copy copy copy_sparse_to_sparse _to_dense _to_sparse _to_sparse_csr _to_sparse_csc
+    sparse_mask _sparse_mask_projection _sparse_broadcast_to resize_as_sparse
+    """.split()  # noqa: SIM905
+)
+
+
+def is_sparse(x: object) -> bool:
+    return isinstance(x, Tensor) and x.layout in LAYOUTS
+
+
+def compute(
+    within: Callable[..., Any],
+    op: OpOverload,
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """`within` makes a call in the mode."""
+    if name == "_coalesce":
+        return _coalesced(args[0])
+    if name in ("empty_like", "resize_as"):
+        return torch.zeros_like(*args, **kwargs) if name == "empty_like" else op(*args, **kwargs)
+    if name in PLACING:  # a target and a mask are read for their places alone
+        source = int(op._schema.is_mutable)
+        return op(*args[:source], _once(args[source]), *args[source + 1 :], **kwargs)
+    if torch.Tag.pointwise in op.tags and "out" not in kwargs:
+        return _pointwise(within, op, name, args, kwargs)
+    if (function := rule_for(op, _PREFIX)) is None:
+        raise UnsupportedError("it has no exact form for sparse tensors. Use to_dense()")
+    return function(*args, **kwargs)
+
+
+def _rule(*names: str) -> Callable[[Registered], Registered]:
+    return rule(*(_PREFIX + name for name in names))
+
+
+def _made(indices: Tensor, values: Tensor, shape: Sequence[int], *, is_coalesced: bool) -> Tensor:
+    return torch.sparse_coo_tensor(
+        indices, values, tuple(shape), check_invariants=False, is_coalesced=is_coalesced
+    )
+
+
+def _keys(indices: Tensor, shape: Sequence[int]) -> Tensor:
+    """Each entry's place in row-major order."""
+    keys = indices.new_zeros(indices.shape[1])
+    for index, size in zip(indices, shape, strict=False):
+        require((index >= 0) & (index < size), "a sparse tensor's index is out of its range")
+        keys = keys * size + index
+    return keys
+
+
+def _coalesced(x: Tensor) -> Tensor:
+    """As coordinates in row-major order, each once."""
+    x = x.detach() if x.is_sparse else x.detach().to_sparse_coo()
+    if x.is_coalesced():
+        return x
+    indices, values = x._indices(), x._values()
+    keys, entries = torch.unique(_keys(indices, x.shape), return_inverse=True)
+    order = torch.arange(len(entries), device=x.device)
+    firsts = torch.zeros_like(keys).scatter_reduce_(0, entries, order, "amin", include_self=False)
+    return _made(
+        indices[:, firsts], _summed(values, entries, len(keys)), x.shape, is_coalesced=True
+    )
+
+
+def _summed(values: Tensor, index: Tensor, size: int) -> Tensor:
+    if not values.is_floating_point() and not values.is_complex():
+        return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+    if values.dtype not in (torch.float32, torch.float64):
+        raise UnsupportedError(f"it sums a sparse tensor of {values.dtype}. Use float32")
+    return scattered_total(values, index, size)
+
+
+def _once(x: Any) -> Any:
+    return _coalesced(x) if isinstance(x, Tensor) and x.is_sparse else x
+
+
+def _in_layout(x: Tensor, layout: torch.layout) -> Tensor:
+    return x if x.layout == layout else x.to_sparse(layout=layout)
+
+
+def _values_at(indices: Tensor, shape: torch.Size, x: Tensor) -> Tensor:
+    if not is_sparse(x):
+        return x.expand(shape)[tuple(indices)] if x.ndim else x
+    if x.shape != shape:
+        raise UnsupportedError("it broadcasts a sparse tensor. Use to_dense()")
+    own, wanted = _coalesced(x), _keys(indices, shape)
+    keys, values = _keys(own._indices(), shape), own._values()
+    places = torch.searchsorted(keys, wanted)
+    places.masked_fill_(torch.cat([keys, keys.new_full([1], -1)])[places] != wanted, len(keys))
+    return torch.cat([values, values.new_zeros(1, *values.shape[1:])])[places]
+
+
+def _pointwise(
+    within: Callable[..., Any],
+    op: OpOverload,
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Tensor:
+    x, is_in_place = args[0], op._schema.is_mutable
+    is_update = name in ("add", "sub") and not is_sparse(x)
+    if is_update:  # as an optimizer's, which must leave the other rows alone
+        result, pattern = x if is_in_place else x.to(torch.result_type(*args), copy=True), args[1]
+    else:
+        copy: Any = partial(tree_map_only, Tensor, lambda y: _once(y).clone())
+        result = pattern = op(*copy(tuple(args)), **kwargs)
+    if not is_sparse(pattern):
+        raise UnsupportedError("it has no exact form for sparse tensors. Use to_dense()")
+    indices = _coalesced(pattern)._indices()
+    picked = tree_map_only(Tensor, partial(_values_at, indices, result.shape), tuple(args))
+    values = within(op, *picked, **kwargs)
+    if is_update:
+        result[tuple(indices)] = values
+        return result
+    result = _in_layout(_made(indices, values, result.shape, is_coalesced=True), result.layout)
+    return x.resize_as_sparse_(result).copy_(result) if is_in_place else result
+
+
+def _entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A matrix's rows, columns and values."""
+    if (own := _coalesced(x)).dense_dim() or x.dtype not in (torch.float32, torch.float64):
+        raise UnsupportedError("only a plain sparse matrix of float32 or float64 has an exact form")
+    _keys(own._indices(), x.shape)
+    return own._indices()[0], own._indices()[1], own._values()
+
+
+@_rule("mm", "_sparse_sparse_matmul")
+def mm(a: Tensor, b: Tensor) -> Tensor:
+    check_factors(a, b, 2, 2)
+    if not is_sparse(a):
+        return mm(_coalesced(b).t(), a.t()).t().contiguous()
+    rows, columns, values = _entries(a)
+    if not is_sparse(b):
+        return sparse_product(rows, columns, values, len(a), b)
+    others = _entries(b)
+    first, end = (torch.searchsorted(others[0].contiguous(), columns + n) for n in (0, 1))
+    left = torch.repeat_interleave(counts := end - first)
+    right = torch.arange(len(left), device=a.device) + (end - counts.cumsum(0))[left]
+    indices, terms = torch.stack([rows[left], others[1][right]]), values[left] * others[2][right]
+    found = _made(indices, terms, (len(a), b.shape[1]), is_coalesced=False)
+    return _in_layout(_coalesced(found), a.layout)
+
+
+@_rule("mv")
+def mv(a: Tensor, b: Tensor) -> Tensor:
+    check_factors(a, b, 2, 1)
+    return mm(a, b.unsqueeze(1)).squeeze(1)
+
+
+@_rule("bmm")
+def bmm(a: Tensor, b: Tensor) -> Tensor:
+    check_factors(a, b, 3, 3)
+    return torch.stack([mm(a[n], b[n]) for n in range(len(a))])
+
+
+@_rule("addmm", "_sparse_addmm")
+def addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    if is_sparse(x) or (is_sparse(a) and is_sparse(b)):
+        raise UnsupportedError("its result is sparse. Take the product and the sum apart")
+    return added(mm(a, b), x, beta, alpha)
+
+
+@_rule("sparse_sampled_addmm")
+def sampled_addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    check_factors(a, b, 2, 2)
+    require(x.shape == (len(a), b.shape[1]), "the sparse matrix does not have the product's shape")
+    rows, columns, values = _entries(x)
+    values = added(total(a[rows] * b.t()[columns], 1), values, beta, alpha)
+    found = _made(torch.stack([rows, columns]), values, x.shape, is_coalesced=True)
+    return _in_layout(found, x.layout)
+
+
+@_rule("sum", "_sparse_sum", "_sparse_csr_sum")
+def sum_(x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    own = _coalesced(x).to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
+    indices, values, rank = own._indices().clone(), own._values(), own.sparse_dim()
+    summed = axes(x, dims)
+    values = (
+        total(values, inner, keepdim)
+        if (inner := [n - rank + 1 for n in summed if n >= rank])
+        else values
+    )
+    if not keepdim and set(range(rank)) <= set(summed):
+        return _summed(values, indices.new_zeros(len(values)), 1)[0]
+    kept = [n for n in range(x.ndim) if keepdim or n not in summed]
+    indices[[n for n in summed if n < rank]] = 0
+    shape = [1 if n in summed else x.shape[n] for n in kept]
+    found = _made(indices[[n for n in kept if n < rank]], values, shape, is_coalesced=False)
+    return _in_layout(_coalesced(found), x.layout)
+
+
+@_rule("_sparse_sum_backward")
+def sum_backward(grad: Tensor, x: Tensor, dims: Sequence[int]) -> Tensor:
+    spread, indices = _once(grad).to_dense(), _coalesced(x)._indices()
+    for axis in axes(x, dims):
+        spread = spread.unsqueeze(axis)
+    return _made(indices, spread.expand(x.shape)[tuple(indices)], x.shape, is_coalesced=True)
