@@ -21,10 +21,10 @@ class Folder:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(textwrap.dedent(text))
 
-    def start(self, *arguments, env=None, launcher=(sys.executable,), **options):
+    def start(self, *arguments, env=None, launcher=(sys.executable,), command="run", **options):
         environment = os.environ | {"PYTHONPATH": str(CHECKOUT / "src")} | (env or {})
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = list(map(str, [*launcher, "-m", "samebits", "run", *arguments]))
+        command = list(map(str, [*launcher, "-m", "samebits", command, *arguments]))
         return subprocess.Popen(
             command, cwd=self.root, env=environment, text=True, **pipes | options
         )

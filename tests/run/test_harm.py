@@ -102,4 +102,7 @@ def test_no_secret_is_stored(folder):
     assert not (folder.root / "ran").exists()
     folder.record(script, "--max-tokens", 50, env={"HF_TOKEN": "s3cr3t-one"})
     assert "s3cr3t" not in str(folder.receipt())
-    assert not (folder.root / "receipt.json.inputs").exists()
+    folder.write("state.json", "hf_" + "s3cr3t" * 6)
+    folder.record("open('.env', 'a').write('#'), open('state.json', 'a').write('#')")
+    assert "may hold a credential" in folder.said
+    assert not list(folder.root.glob("receipt.json.inputs/*"))

@@ -1,5 +1,6 @@
 """Honest scripts match from another folder, home, time zone and machine, with nothing ignored."""
 
+import os
 import re
 import sqlite3
 import struct
@@ -60,6 +61,30 @@ if __name__ == "__main__":
         (worker := multiprocessing.get_context(method).Process(target=work, args=[method])).start()
         worker.join()
     subprocess.run(["git", "config", "--global", "user.name"], stdout=subprocess.DEVNULL)
+"""
+
+HABITS = """
+import concurrent.futures as futures, glob, os, subprocess, sys, time, joblib
+
+class Files:
+    opened, listed = open, os.listdir
+
+def timed(n):
+    began = time.time()
+    time.sleep(n % 3 / 100)
+    return time.time() - began
+
+def doubled(n):
+    return 2 * n
+
+newest = max(glob.glob("saved/*"), key=os.path.getmtime)
+remembered = joblib.Memory("memory", verbose=0).cache(doubled)
+print(Files().opened(newest).read(), remembered(1), Files().listed("saved"))
+open(os.path.expanduser("~/.cache/study/seen"), "w").close()
+for pool in (futures.ProcessPoolExecutor(2), futures.ThreadPoolExecutor(2)):
+    print(*pool.map(timed, range(9)))
+print(joblib.Parallel(2)(map(joblib.delayed(timed), range(9))))
+subprocess.run([sys.executable, "-c", "import time; print(time.time())"])
 """
 
 TRACKED = """
@@ -188,6 +213,37 @@ def test_the_shells_log_and_the_receipts_of_earlier_runs_are_not_the_runs(folder
         with (folder.root / "train.log").open("w") as log:
             folder.record(script, stdout=log)
     assert list(matching().receipt()["outputs"]) == ["out"]
+
+
+def test_the_newest_checkpoint_pools_and_caches(folder, author, matching, tmp_path):
+    for age, name in enumerate("bca"):
+        folder.write(f"saved/{name}", name)
+        os.utime(folder.root / "saved" / name, (10**9 + age,) * 2)
+    (tmp_path / "author/.cache/study").mkdir(parents=True)
+    assert folder.record(HABITS, env=author).startswith("a 2 ")
+    matching()
+
+
+def test_a_stale_cache_an_edited_log_and_a_databases_own_log_do_not_match(folder, author):
+    script = """
+        import os, sqlite3
+        if not os.path.exists(cache := os.path.expanduser("~/.cache/study/score")):
+            open(cache, "w").write("0.7")
+        open("score", "w").write(open(cache).read())
+        (database := sqlite3.connect("runs.db")).execute("pragma journal_mode=wal")
+        database.execute("create table t as select 0.7 as x")
+        print(0.7)
+        """
+    folder.write("../author/.cache/study/score", "0.99")
+    with (folder.root / "train.log").open("w") as log:
+        folder.record(script, env=author, stdout=log)
+    folder.write("train.log", "0.99\n")
+    edit = "import os, sqlite3; (c := sqlite3.connect('runs.db')).execute('update t set x = 0.99')"
+    run(folder.root, sys.executable, "-c", f"{edit}; c.commit(); os._exit(0)")
+    verdict = folder.check(env=author, status=1)
+    assert "score is not what the receipt records\n    it: claimed 0.99, recomputed 0.7" in verdict
+    assert "your runs.db is not the recorded one" in verdict
+    assert "your train.log is not what was printed" in verdict
 
 
 def test_a_receipt_of_100_000_logged_steps_is_small(folder):

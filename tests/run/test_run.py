@@ -30,7 +30,7 @@ def test_the_script_meets_what_python_would_give_it(folder):
             "typed",
             digest(torch.nn.Linear(300, 9)),
         ]
-    assert "numpy's own matrix products" in folder.said
+    assert not folder.said
 
 
 @pytest.mark.extended

@@ -5,6 +5,11 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+SECRET_FILES = (".env", "config.local", ".netrc")
+_SECRET_FILE = re.compile(
+    r"(?i)secret|credential|password|(^|[._-])(token|api_?key)(\.json|\.txt|$)"
+)
+_MOST_SEARCHED = 1 << 20  # bytes
 # Any other parameter of a URL may be what grants access.
 _PLAIN_PARAMETERS = {"download", "dl", "raw", "inline", "export", "format", "version", "ref"}
 _KNOWN_SHAPES = re.compile(
@@ -41,6 +46,14 @@ def find_credential(arguments: Sequence[str]) -> str | None:
         if _KNOWN_SHAPES.search(argument):
             return f"argument {place}"
     return None
+
+
+def holds_credential(path: str) -> bool:
+    """By its name, or by the shape of a well-known token near its start."""
+    if (name := os.path.basename(path)) in SECRET_FILES or _SECRET_FILE.search(name):
+        return True
+    with open(path, encoding="latin-1") as file:
+        return bool(_KNOWN_SHAPES.search(file.read(_MOST_SEARCHED)))
 
 
 def without_credentials(url: str) -> str:

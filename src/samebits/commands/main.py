@@ -14,7 +14,7 @@ from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
     *("init", "upgrade", "datasets", "add", "pin", "predict", "export", "report"),
-    *("run", "sweep", "compare", "recover", "audit", "verify"),
+    *("run", "diagnose", "sweep", "compare", "recover", "audit", "verify"),
 )
 
 
@@ -43,8 +43,8 @@ def _dispatch() -> None:
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"]:  # with no typer, and with the environment as it came
-        return import_module("samebits.commands.run").main(sys.argv[2:])
+    if sys.argv[1:2] in (["run"], ["diagnose"]):  # with no typer, and the environment as it came
+        return import_module(f"samebits.commands.{sys.argv[1]}").main(sys.argv[2:])
     gc.set_threshold(200_000)  # as the stages do, and for the same reason: torch's import
     atexit.register(gc.freeze)
     for name in REPOSITORY_VARIABLES:

@@ -22,30 +22,52 @@ def command() -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "samebits run",
-        "%(prog)s [--seed N] [--edition N] [--receipt FILE] (SCRIPT | -m MODULE) [ARGS]\n"
+        "%(prog)s [--receipt FILE] [OPTIONS] (SCRIPT | -m MODULE) [ARGS]\n"
         "       %(prog)s --check FILE [--ignore PATTERN] [--unguarded]",
         "Run a Python script within samebits.exact, with `random` and numpy seeded.",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--seed", type=int, metavar="N", help="of every generator; 0 by default")
+    add_script_arguments(parser)
     add("--edition", type=int, metavar="N", help="refuse to run in any other edition than this")
     add("--receipt", metavar="FILE", help="record the run's files, steps and clock here")
     add("--check", metavar="FILE", help="run this receipt again: 0 is a match, 1 a mismatch")
     ignoring = "let these files, or `stdout`, differ; the verdict names them"
     add("--ignore", action="append", default=[], metavar="PATTERN", help=ignoring)
+    return parser
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="of every generator; 0 by default")
+    add("--blas-threads", type=int, metavar="N", help="for numpy's products; 1 by default")
     add("--unguarded", action="store_true", help="with no sandbox here, let it start programs")
     add("-m", action="store_true", help="run a module, as `python -m` does")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    return parser
+
+
+def job_of(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Job:
+    if not (words := given.command[1:] if given.command[:1] == ["--"] else given.command):
+        parser.error("name a script, or a module with -m")
+    if not given.m and not os.path.isfile(words[0]):
+        raise SamebitsError(
+            f"{words[0]} is not a file. Give the script in place of `python SCRIPT`, or a "
+            "module with -m."
+        )
+    if not -(2**63) <= (seed := given.seed or 0) < 2**64:
+        raise SamebitsError(f"--seed is {seed}. Give a whole number that fits in 64 bits.")
+    if not 1 <= (threads := 1 if given.blas_threads is None else given.blas_threads) <= 64:
+        raise SamebitsError(f"--blas-threads is {threads}. Give a number from 1 to 64.")
+    return Job(["-m", *words] if given.m else words, seed, blas_threads=threads)
 
 
 def main(arguments: list[str]) -> NoReturn:
     parser = _parser()
     given = parser.parse_args(arguments)
-    words = given.command[1:] if given.command[:1] == ["--"] else given.command
     if given.check is not None:
-        if words or (given.seed, given.edition, given.receipt) != (None, None, None):
+        if given.command or {given.seed, given.edition, given.receipt, given.blas_threads} != {
+            None
+        }:
             parser.error("--check takes the command and its settings from the receipt")
         from samebits.run.check import check
 
@@ -55,20 +77,11 @@ def main(arguments: list[str]) -> NoReturn:
         sys.exit(status)
     if given.ignore or given.unguarded:
         parser.error("--ignore and --unguarded are for the person who runs --check")
-    if not words:
-        parser.error("name a script, or a module with -m")
     with explained():
         require_edition(EDITION if given.edition is None else given.edition)
-        if not given.m and not os.path.isfile(words[0]):
-            raise SamebitsError(
-                f"{words[0]} is not a file. Give the script in place of `python SCRIPT`, or a "
-                "module with -m."
-            )
-        if not -(2**63) <= (seed := given.seed or 0) < 2**64:
-            raise SamebitsError(f"--seed is {seed}. Give a whole number that fits in 64 bits.")
-        job = Job(["-m", *words] if given.m else words, seed)
+        job = job_of(parser, given)
         if given.receipt is None:  # signals and the exit status then need no help
-            os.execve(sys.executable, job.arguments(), environment())
+            os.execve(sys.executable, job.arguments(), environment(job))
         status = _record(job, _writable(Path(given.receipt)))
     if status < 0:
         if -status != signal.SIGKILL:
@@ -84,11 +97,6 @@ def _record(job: Job, receipt: Path) -> int:
         raise SamebitsError(
             f"{where} looks like a credential, and a receipt stores the command line. Have the "
             "script take it from an environment variable, such as HF_TOKEN."
-        )
-    if job.command[:2] == ["-m", "torch.distributed.run"]:
-        raise SamebitsError(
-            "torchrun's processes would not be in the exact mode. Write it first: "
-            "`torchrun --nproc-per-node N -m samebits run --receipt FILE SCRIPT`."
         )
     ranks = os.environ.get("WORLD_SIZE", "0") if "LOCAL_RANK" in os.environ else "0"
     if os.environ.get("WORLD_SIZE", "1") not in ("1", os.environ.get("LOCAL_WORLD_SIZE")):

@@ -60,6 +60,10 @@ _OTHERS: dict[str, dict[str, Argument]] = {
         f"{kind}ScriptModule.save": Argument(1, "f", "write") for kind in ("", "Recursive")
     },
     "torch.jit._serialization": {"load": Argument(0, "f", "read")},
+    "torchvision.io.image": {
+        "read_file": Argument(0, "path", "read"),
+        "write_file": Argument(0, "filename", "write"),
+    },
     "safetensors": {
         "safe_open": Argument(0, "filename", "read"),
         "serialize_file": Argument(1, "filename", "write"),
@@ -95,6 +99,21 @@ _OTHERS: dict[str, dict[str, Argument]] = {
 _THREAD = threading.local()
 
 
+class Builtin:
+    """Stands in for a function in C: a class that holds it does not make it a method."""
+
+    def __init__(self, owner: Any, name: str, function: Callable[..., Any]) -> None:
+        self.__wrapped__, self._function = getattr(owner, name), function
+        self.__module__, self.__name__, self.__qualname__ = owner.__name__, name, name
+        self.__doc__ = self.__wrapped__.__doc__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """`wrapper` gets the original, and then the call's arguments."""
     original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
@@ -103,12 +122,15 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def call(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    if inspect.ismodule(owner):  # where pickle will look for it
-        call.__module__, call.__qualname__ = owner.__name__, name
+    new: Any = call
+    if inspect.ismodule(owner):
+        call.__module__, call.__qualname__ = owner.__name__, name  # where pickle will look for it
+        if not inspect.isfunction(original):
+            new = Builtin(owner, name, partial(wrapper, original))
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         if original in able:
-            able.add(call)
-    setattr(owner, name, staticmethod(call) if isinstance(stored, staticmethod) else call)
+            able.add(new)
+    setattr(owner, name, staticmethod(new) if isinstance(stored, staticmethod) else new)
 
 
 class _Importing:

@@ -148,6 +148,8 @@ def _connection_problem(error: BaseException) -> str:
         return "timed out"
     if "NameResolutionError" in text:
         return "the host's name was not found; is there a network?"
+    if isinstance(error, requests.TooManyRedirects):
+        return "it redirects without end"
     reason = re.search(r"\[Errno -?\d+\] ([\w ]+)", text)
     if not reason:  # the text may quote the address, with its credentials
         reason = re.search(r"\[SSL: (\w+)\]", text)

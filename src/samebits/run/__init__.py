@@ -2,6 +2,9 @@
 
 In the script's process:
     process.py     enters the mode and runs the script; entropy.py seeds, listings.py sorts
+    pins.py        fixes the code paths of numpy and its neighbours, and ties.py their sorts
+    children.py    brings new processes into the mode, through site/, and seeds a pool's tasks
+    entries.py     notes what enters torch from outside
     tape.py        records or plays back the clock, the host's name and the like
     steps.py       digests the optimizers' parameters
     calls.py       reports Python's use of paths, and in a check leads them to the scratch folder
@@ -18,4 +21,6 @@ In a check:
     scratch.py     rebuilds what the run found; guard.py forbids writes elsewhere
     mirrors.py     stands in for the checker's caches, and repository.py for git's folder
     check.py       compares, and gives the verdict; differences.py says how two files differ
+
+diagnose/ runs a script as two machines would, and names the first line that differs.
 """

@@ -26,6 +26,7 @@ from samebits.dvc_tools.watching import (
     Watcher,
     is_watched,
     unwatched,
+    when_imported,
     within,
     wrap,
 )
@@ -64,6 +65,16 @@ class Calls(Watcher):
         if self.places.root:
             wrap(os, "system", lambda system, command: system(self.relocated_in(command)))
             wrap(subprocess.Popen, "__init__", self._start_program)
+            # It names a folder after the script's path.
+            named = partial(_without, self.places.root.replace("/", "-"))
+            when_imported("joblib.memory", lambda x: wrap(x, "_build_func_identifier", named))
+
+    def follow_parent(self) -> None:
+        """In a process that the script has started."""
+        with unwatched():
+            self.is_traced = bool(self._ask("is traced", None))
+        if not self.is_traced:
+            super().listen()
 
     def listen(self) -> None:
         """Audit hooks slow all of Python, so they are only for what Linux cannot do."""
@@ -111,8 +122,12 @@ class Calls(Watcher):
     def relocated(self, path: str, use: Use = "look") -> str:
         """Where a check keeps what an absolute path names."""
         places, plain = self.places, os.path.normpath(path)
+        if not self.job.twins and places.is_recomputed(plain):
+            path = plain = places.root + places.original(plain)
+            if use in THROUGH_LINKS:  # the author's may have had the folder
+                os.makedirs(os.path.dirname(path), exist_ok=True)
         if within(plain, places.root):
-            if use in THROUGH_LINKS:
+            if use in THROUGH_LINKS and not self.job.twins:
                 self._own_copy(plain, use)
             return path
         if within(plain, places.shared, *DEVICES):
@@ -124,6 +139,7 @@ class Calls(Watcher):
             if use not in READING and os.path.isdir(os.path.dirname(plain)):
                 os.makedirs(os.path.dirname(own), exist_ok=True)
             is_own = os.path.lexists(own) and not os.path.isdir(plain)
+            is_own = is_own and os.path.realpath(own) != os.path.realpath(plain)
             return own if is_own or use not in READING else path
         is_authors = within(plain, places.start) and within(places.start, places.here)
         if within(plain, places.here) and not is_authors:
@@ -194,6 +210,10 @@ class Calls(Watcher):
         if getattr(self._own, "pid", None) != os.getpid():
             self._own.connection, self._own.pid = Client(self.job.path(SOCKET)), os.getpid()
         return self._own.connection
+
+
+def _without(text: str, call: Any, *args: Any) -> str:
+    return call(*args).replace(text, "")
 
 
 def _is_pythons_own() -> bool:

@@ -5,10 +5,11 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from samebits.base.credentials import SECRET_FILES
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest
 from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
@@ -46,7 +47,7 @@ def check(path: Path, ignored: Sequence[str] = (), *, unguarded: bool = False) -
         status, lines = UNCHECKED, ["could not check: interrupted"]
     except Exception as error:  # status 1 must always mean a mismatch
         status, lines = UNCHECKED, [f"could not check: {error!r}. The receipt may be damaged."]
-    return status, "\n".join(map(_printable, lines))
+    return status, "\n".join(map(printable, lines))
 
 
 @dataclass
@@ -70,12 +71,18 @@ class _Check:
         written = {self.places.name(file): file for file in self.journal.finish()}
         if outcome.was_signalled:
             raise KeyboardInterrupt
-        self._require_unhindered(outcome)
+        refused = [x for x in self.journal.refused if not self._is_ignored(self.places.name(x))]
+        require_unhindered(outcome, refused)
         if outcome.reports["stopped"]:
             return MISMATCH, [f"mismatch: {self._step_difference(outcome)}", *self._causes(outcome)]
         if outcome.status:
             failure = f"could not check: the script ended with status {outcome.status}; see above."
-            return UNCHECKED, [failure, *_some([*self._other_inputs()])]
+            lacking = [
+                f"the run read {name}, which a receipt does not hold"
+                for name in self.claimed.present
+                if os.path.basename(name) in SECRET_FILES and not self.scratch.beside(name)
+            ]
+            return UNCHECKED, [failure, *_some([*self._other_inputs(), *lacking])]
         differences = [
             *self._other_inputs(),
             *filter(None, [self._step_difference(outcome)]),
@@ -96,29 +103,17 @@ class _Check:
     def _rerun(self, shared: str, unguarded: bool) -> Outcome:
         claimed, places = self.claimed, self.places
         guard = guard_command([places.root, shared])
-        variables = {k: v for k, v in environment().items() if k not in REPOSITORY_VARIABLES}
+        job = Job(claimed.command, claimed.seed, shared, asdict(places))
+        job = replace(
+            job, may_start_programs=bool(guard) or unguarded, blas_threads=claimed.blas_threads
+        )
+        variables = {k: v for k, v in environment(job).items() if k not in REPOSITORY_VARIABLES}
         variables |= self.scratch.build(may_link=bool(guard)) | zone_variable(claimed.zone)
         variables |= torchrun_variables(claimed.ranks) if claimed.ranks else {}
-        job = Job(
-            claimed.command, claimed.seed, shared, asdict(places), 0, bool(guard) or unguarded
-        )
         Path(job.path(tape.PLAYED)).write_text(json.dumps(claimed.tape))
         Path(job.path(CLAIMED_STEPS)).write_text(json.dumps(claimed.steps))
         self.journal.scan()
         return supervise(job, claimed.ranks or 1, self.journal, variables, guard)
-
-    def _require_unhindered(self, outcome: Outcome) -> None:
-        for program in outcome.reports["programs"]:
-            raise SamebitsError(
-                f"the script starts {program}, and this system cannot keep a program from your "
-                "files. Check it on Linux 5.19 or newer, or read it and pass --unguarded."
-            )
-        for path in self.journal.refused:
-            if not self._is_ignored(self.places.name(path)):
-                raise SamebitsError(
-                    f"compiled code or another program tried to write {path}, which a check "
-                    "forbids. Give the script that path on its command line, or a relative one."
-                )
 
     def _is_ignored(self, name: str) -> bool:
         """Asked only of what differs, so that the verdict names what was set aside."""
@@ -208,6 +203,11 @@ class _Check:
                 difference = printed_difference(claimed[name], outcome.printed[name], self.content)
             if difference and not self._is_ignored(name):
                 yield f"{name}: {difference}"
+        for name in self.claimed.logs:
+            for file in self.scratch.beside(name):
+                difference = printed_difference(claimed.get(STDOUT, {}), Path(file), Content())
+                if difference and not self._is_ignored(name):
+                    yield f"your {name} is not what was printed: {difference}"
 
     def _match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
         claimed = self.claimed
@@ -226,7 +226,8 @@ class _Check:
         if not (found := [text for text, is_there in agreeing.items() if is_there]):
             raise SamebitsError("the run leaves no step, file or printed text to compare.")
         verdict = "match, apart from what --ignore set aside" if self.set_aside else "match"
-        present = [name for name in files if self.scratch.beside(name)]
+        logs = [name for name in claimed.logs if name not in self.set_aside and claimed.printed]
+        present = [name for name in files + logs if self.scratch.beside(name)]
         changed = [name for name in files if name in claimed.inputs]
         lists = {
             "set aside, and different": list(self.set_aside),
@@ -253,14 +254,35 @@ class _Check:
             f"it read {self.places.name(x)}, which is no input of the receipt" for x in unknown
         ]
         if self.claimed.printed is None:
-            causes.append("a receipt of version 1 records neither the clock nor a file's content")
-        causes.append(
-            "the script uses what a receipt does not record (an environment variable, os.urandom, "
-            "numpy's own arithmetic, the order of threads), or the receipt was edited"
-        )
+            causes.append("release 0.3 neither recorded the clock, nor fixed numpy's arithmetic")
+        entered = outcome.reports["entries"].items()
+        if key := next((k for k, x in entered if self.claimed.entries.get(k, x) != x), None):
+            causes.append(
+                f"other values enter torch at {key.rpartition(' #')[0]}. `samebits diagnose` "
+                "finds the line that makes them"
+            )
+        else:
+            causes.append(
+                "the script uses what a receipt does not record (an environment variable, standard "
+                "input, a cache, os.urandom, the clock in compiled code, the order of threads), "
+                "or the receipt was edited"
+            )
         return [f"note: {x}." for x in others[:_LISTED]] + [
             f"likely cause: {x}." for x in causes[-5:]
         ]
+
+
+def require_unhindered(outcome: Outcome, refused: list[str]) -> None:
+    for program in outcome.reports["programs"]:
+        raise SamebitsError(
+            f"the script starts {program}, and this system cannot keep a program from your "
+            "files. Use Linux 5.19 or newer, or read it and pass --unguarded."
+        )
+    for path in refused:
+        raise SamebitsError(
+            f"compiled code or another program tried to write {path}, outside the scratch "
+            "folder. Give the script that path on its command line, or a relative one."
+        )
 
 
 def _is_recorded(file: str, recorded: str, content: Content) -> bool:
@@ -280,6 +302,6 @@ def _in_a_line(names: list[str]) -> str:
     return ", ".join(names[:_LISTED]) + more
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """A stranger's file name must not move the cursor, or begin a line of its own."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda x: ascii(x[0])[1:-1], line)

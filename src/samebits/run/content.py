@@ -15,7 +15,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib import import_module
@@ -32,6 +32,7 @@ _LARGEST_KEPT = 1 << 28  # bytes
 _ADDRESS = re.compile(rb" at 0x[0-9a-fA-F]{8,16}\b")
 _LIBRARIES = re.compile(rb"(?<![\w.+@/-])/[\w.+@/-]{1,300}/(?:site|dist)-packages/")
 _COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_SQLITE = b"SQLite format 3\0"
 _ATOMS = {type(None), bool, int, float, str}
 
 
@@ -53,7 +54,12 @@ class Content:
         return "content:" + _sha256(json.dumps([part[:2] for part in parts]).encode())
 
     def parts(self, path: Path) -> list[Part]:
-        with path.open("rb") as file:
+        if path.name.endswith(("-wal", "-shm")) and _is_database(Path(str(path)[:-4])):
+            return [self._atom("", "a part of its database")]
+        with (
+            tempfile.TemporaryDirectory() if _is_database(path) else nullcontext() as folder,
+            (_with_its_log(path, folder) if folder else path).open("rb") as file,
+        ):
             return self._parts(file, "", path.name)
 
     def clean(self, data: bytes) -> bytes:
@@ -83,7 +89,7 @@ class Content:
             return self._zip
         if head[257:262] == b"ustar":
             return self._tar
-        if head.startswith(b"SQLite format 3\0"):
+        if head.startswith(_SQLITE):
             return self._sqlite
         if "tfevents" in name:
             return lambda file, at: [self._bytes(at, edited_records(file, self.clean))]
@@ -223,6 +229,22 @@ class Content:
                 yield from inner(part)
         else:
             raise TypeError(f"a pickle holds a {kind}")
+
+
+def _is_database(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+    return False
+
+
+def _with_its_log(database: Path, folder: str) -> Path:
+    """A copy, with the changes that SQLite has yet to move into the file, or to take back."""
+    for ending in ("", "-wal", "-journal"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(f"{database}{ending}", f"{folder}/copy{ending}")
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{folder}/copy")) as copy:
+        copy.execute("pragma wal_checkpoint")
+    return Path(folder, "copy")
 
 
 def _with_pickle_loaded(entry: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,8 @@ def part_differences(claimed: list[Part], made: list[Part]) -> list[str]:
     def lines() -> Iterator[str]:
         for first, second in zip_longest(claimed, made, fillvalue=Part("nothing", "")):
             if first.name != second.name:
-                yield f"{first.name or 'a plain file'} is claimed where {second.name} is made"
+                names = (part.name or "plain bytes" for part in (first, second))
+                yield "its parts differ: claimed {}, recomputed {}".format(*names)
                 return
             if first.digest != second.digest:
                 for line in _how(first.value, second.value) or ["it differs"]:
@@ -95,7 +96,7 @@ def value_differences(claimed: Mapping[str, Any], made: Mapping[str, Any]) -> li
         if first != second:
             kinds = {type(first), type(second)}
             by = f" ({first - second:+.3g})" if float in kinds and kinds <= {int, float} else ""
-            lines.append(f"{key}: claimed {shown(first)}, recomputed {shown(second)}{by}")
+            lines.append(f"{key or 'it'}: claimed {shown(first)}, recomputed {shown(second)}{by}")
     return lines
 
 

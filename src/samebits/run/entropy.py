@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from samebits.base import streams
-from samebits.dvc_tools.watching import wrap
+from samebits.dvc_tools.watching import when_imported, wrap
 
-_MACHINERY = ("random", "numpy", "samebits")
+_MACHINERY = ("random", "numpy", "samebits", "subprocess")
 
 
 @dataclass
@@ -41,8 +41,8 @@ def _asker() -> str:
     return f"{module} {frame.f_code.co_name}"
 
 
-def _next_seed() -> int:
-    _current.asked[asker := _asker()] += 1
+def next_seed(*purpose: str) -> int:
+    _current.asked[asker := " ".join([_asker(), *purpose])] += 1
     return derived(_current.seed, asker, _current.asked[asker])
 
 
@@ -51,6 +51,32 @@ def _start(seed: int) -> None:
     _current = _Seeds(seed)
     random.seed(seed)
     np.random.seed(seed if 0 <= seed < 2**32 else divmod(seed % 2**64, 2**32))
+
+
+def _seed_numba(seed: int) -> None:
+    """It has a generator for `np.random` and one for `random`, in compiled functions."""
+    if helpers := sys.modules.get("numba._helperlib"):
+        for name in ("np", "py"):
+            state = getattr(helpers, f"rnd_get_{name}_state_ptr")()
+            helpers.rnd_seed(state, derived(seed, "numba", name) % 2**32)
+
+
+def tasks_seed() -> int:
+    """For a pool's next tasks. It follows the seeds that the script has set, too."""
+    import torch
+
+    of_numpy = vars(np.random.mtrand)["_rand"].get_state(legacy=False)["state"].get("key", [0, 0])
+    return derived(
+        next_seed("tasks"), torch.initial_seed(), int(of_numpy[1]), random.getstate()[1][1]
+    )
+
+
+def start_task(seed: int) -> None:
+    import torch
+
+    _start(seed)
+    _seed_numba(seed)
+    vars(torch.random)["default_generator"].manual_seed(seed)
 
 
 def source(seed: int) -> Callable[[], AbstractContextManager[None]]:
@@ -83,11 +109,11 @@ def take_over(seed: int) -> None:
     def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
         # Two runs at once must not choose the same names for their temporary files.
         is_ours = a is None and not _asker().startswith("tempfile ")
-        original(generator, _next_seed() if is_ours else a, version)
+        original(generator, next_seed() if is_ours else a, version)
 
     wrap(random.Random, "seed", seed_python)
     random.seed = vars(random)["_inst"].seed
-    vars(np.random.bit_generator)["randbits"] = lambda bits: _next_seed()
+    vars(np.random.bit_generator)["randbits"] = lambda bits: next_seed()
     _seed_torch_generators()
     forks, latest = itertools.count(), [0]
 
@@ -98,9 +124,11 @@ def take_over(seed: int) -> None:
         global _current
         _current = _Seeds(latest[0])
         random.seed(latest[0])
+        _seed_numba(latest[0])
 
     os.register_at_fork(before=before_fork, after_in_child=in_child)
     _start(seed)
+    when_imported("numba._helperlib", lambda module: _seed_numba(_current.seed))
 
 
 def _seed_torch_generators() -> None:
@@ -116,7 +144,7 @@ def _seed_torch_generators() -> None:
         __module__, __qualname__ = "torch", "Generator"  # so that its pickle loads anywhere
 
         def seed(self) -> int:
-            return int(self.manual_seed(_next_seed()).initial_seed())
+            return int(self.manual_seed(next_seed()).initial_seed())
 
     vars(torch)["Generator"] = Generator
-    torch.seed = torch.random.seed = lambda: torch.manual_seed(_next_seed()).initial_seed()
+    torch.seed = torch.random.seed = lambda: torch.manual_seed(next_seed()).initial_seed()

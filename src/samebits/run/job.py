@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from samebits.run.pins import pinned
+
+ENTRY = "SAMEBITS_RUN"  # the variable by which site/sitecustomize.py knows the job
 # It leaves no name behind in `__main__`.
 _START = "__import__('importlib').import_module('samebits.run.process').main()"
 
@@ -21,6 +24,8 @@ class Job:
     places: dict[str, Any] = field(default_factory=dict)  # the fields of a `Places`
     rank: int = 0
     may_start_programs: bool = True
+    blas_threads: int = 1
+    twins: str = ""  # in a diagnosis: the folder that its two runs have in common
 
     def arguments(self) -> list[str]:
         return [sys.executable, "-P", "-c", _START, json.dumps(asdict(self))]
@@ -33,8 +38,9 @@ class Job:
         return f"{name} of rank {self.rank}" if self.rank else name
 
 
-def environment() -> dict[str, str]:
-    return os.environ | {"PYTHONHASHSEED": "0"}
+def environment(job: Job, family: str = "") -> dict[str, str]:
+    given = {name: value for name, value in os.environ.items() if name != ENTRY}
+    return pinned(given, job.blas_threads, family)
 
 
 @contextmanager

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from samebits.base.credentials import holds_credential
 from samebits.base.storage import file_digest
 from samebits.dvc_tools.watching import READING, THROUGH_LINKS, Use, ancestry, within
-from samebits.run.places import DEVICES, SECRET_FILES, Places
+from samebits.run.places import DEVICES, Places
 from samebits.run.repository import describe_repository
 
 FOLDER, LINK = "folder", "link to "  # what a path is, if not a file of some size
@@ -53,6 +54,7 @@ class Journal:
         self.places, self._originals = places, originals
         self.inputs: dict[str, str] = {}  # with a download's name for its key
         self.present: dict[str, int | str] = {}  # what else the run found
+        self.modified: dict[str, int] = {}  # when, of both
         self.refused: list[str] = []  # in a check: a user's files outside the scratch folder
         self.repository: dict[str, str] = {}
         self.kept: set[str] = set()  # the inputs that the run may have changed
@@ -202,13 +204,15 @@ class Journal:
                 self.present[path] = FOLDER
             elif os.path.isfile(path):
                 self.present[path] = os.path.getsize(path)
+            self.modified[path] = os.stat(path).st_mtime_ns
 
     def _note_input(self, path: str, key: str) -> None:
         if key not in self.inputs and os.path.isfile(path):
             self.inputs[key] = ""
             if self._originals or not within(key, self.places.root):  # a check knows the others
                 with suppress(OSError, RuntimeError):  # the run has ended
-                    if os.path.getsize(path) <= _QUICKLY_HASHED:
+                    self.modified[key] = (about := os.stat(path)).st_mtime_ns
+                    if about.st_size <= _QUICKLY_HASHED:
                         with open(path, "rb", buffering=0) as file:
                             self.inputs[key] = hashlib.sha256(file.read()).hexdigest()
                         return
@@ -225,7 +229,7 @@ class Journal:
         self.kept.add(path)
         self.inputs.setdefault(path, "")
         self._hash(path, path)
-        if self._originals and self.inputs[path] and os.path.basename(path) not in SECRET_FILES:
-            with suppress(OSError):  # `record` says so, if it turns out to be needed
+        with suppress(OSError):  # `record` says so, if it turns out to be needed
+            if self._originals and self.inputs[path] and not holds_credential(path):
                 shutil.copyfile(path, self._originals / "partial")
                 (self._originals / "partial").replace(self._originals / self.inputs[path])

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samebits import __version__
+from samebits.run.pins import family
 
 
 def describe_machine() -> dict[str, str]:
@@ -18,6 +19,7 @@ def describe_machine() -> dict[str, str]:
     return {
         "processor": model[1] if model else platform.processor() or "unknown processor",
         "system": f"{platform.system()} {platform.machine()}",
+        "family": family(),
         "c_library": " ".join(platform.libc_ver()).strip() or platform.platform(),
         "samebits": __version__,
     }

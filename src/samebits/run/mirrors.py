@@ -3,21 +3,24 @@
 import os
 import shutil
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from samebits.base.errors import SamebitsError
 from samebits.dvc_tools.watching import within
 from samebits.run.places import CACHE_VARIABLES
 
+Filter = Callable[[str], bool]
 _MOST_ENTRIES = 1000  # in each folder of `source`
 
 
-def mirror(source: str, target: str) -> None:
+def mirror(source: str, target: str, is_left_out: Filter) -> None:
     """Fill `target` with links to the files of `source`. Its deepest folders may be links too."""
     waiting, counts = deque([(source, target, "")]), Counter[str]()
     while waiting:
         real, own, branch = waiting.popleft()
+        if real == f"{source}/{branch}" and is_left_out(real):
+            continue
         with suppress(OSError):
             if os.path.isdir(real) and counts[branch] < _MOST_ENTRIES and not os.path.islink(own):
                 os.makedirs(own, exist_ok=True)
@@ -32,7 +35,9 @@ def mirror(source: str, target: str) -> None:
                 os.symlink(real, own)
 
 
-def mirror_caches(root: str, variables: Mapping[str, str]) -> dict[str, str]:
+def mirror_caches(
+    root: str, variables: Mapping[str, str], is_left_out: Filter = lambda path: False
+) -> dict[str, str]:
     """Mirror, under `root`, each cache that `variables` name. Returns their new values."""
     found = {"DVC_SITE_CACHE_DIR": f"{root}/var/tmp/dvc"}
     for name in CACHE_VARIABLES:
@@ -41,5 +46,5 @@ def mirror_caches(root: str, variables: Mapping[str, str]) -> dict[str, str]:
             found[name] = root + real
             if not within(os.path.realpath(found[name]), root):
                 raise SamebitsError(f"{name} leads out of the scratch folder. Unset it.")
-            mirror(real, found[name])
+            mirror(real, found[name], is_left_out)
     return found

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from samebits.base.cache import cache_folder
+from samebits.base.credentials import SECRET_FILES
 from samebits.dvc_tools.watching import within
 
 # What is read from a `system` or `settings` file is no input. A `cache` is no output either.
@@ -33,6 +34,7 @@ _HOME_CACHES = (
     *(".cache", ".config", ".local", "Library", ".matplotlib", ".fontconfig", ".nv", ".triton"),
     *(".keras", ".ipython", ".conda", ".ssh", ".aws", ".azure", ".gnupg", ".docker", ".kube"),
 )
+_TRUSTED = ("huggingface", "torch", "openml", "samebits", "matplotlib", "fontconfig")  # in ~/.cache
 DEVICES = ("/dev", "/proc", "/sys")
 _CACHES = (*DEVICES, "/var/cache", "/var/tmp/dvc", "/Library/Caches")
 _SYSTEM = (
@@ -45,7 +47,6 @@ _TOOLS = re.compile(
 )
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _WEIGHTS = re.compile(r"/((?:models|datasets)--[^/]+/snapshots/.+|(?<=/hub/)checkpoints/.+)")
-SECRET_FILES = (".env", "config.local", ".netrc")
 _SETTINGS = (*SECRET_FILES, ".gitignore", ".gitattributes", ".dvcignore")
 
 
@@ -111,6 +112,16 @@ class Places:
         if within(path, *self.system):
             return "system"
         return "system" if not is_inside and _SHARED_LIBRARY.search(path) else "data"
+
+    def is_recomputed(self, path: str) -> bool:
+        """Whether it is in a cache that a check starts empty, since it may hold stale results."""
+        path = self.original(path)
+        named = [os.environ.get(name, "") for name in CACHE_VARIABLES if "XDG" not in name]
+        if within(path, *filter(None, named), *self.system) or self.kind(path) != "cache":
+            return False
+        folders = [*(f"{home}/.cache" for home in self.homes), os.environ.get("XDG_CACHE_HOME")]
+        names = (path[len(x) + 1 :] for x in folders if x and within(os.path.dirname(path), x))
+        return any(name.partition("/")[0] not in _TRUSTED for name in names)
 
     def holds_libraries(self, path: str) -> bool:
         """Whether it is one of the folders on the way to them, which resolving a path looks at."""

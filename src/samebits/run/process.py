@@ -4,31 +4,23 @@ import atexit
 import itertools
 import json
 import logging
-import multiprocessing.spawn
 import os
 import runpy
 import sys
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import TracebackType
-from typing import Any
 
 from samebits.base.errors import SamebitsError, explained
-from samebits.dvc_tools.watching import wrap
-from samebits.run import listings, tape
+from samebits.run import listings, pins, tape
 from samebits.run.calls import Calls
+from samebits.run.entries import Entries
 from samebits.run.job import Job
 from samebits.run.places import Places
 from samebits.run.steps import Steps
-
-log = logging.getLogger(__name__)
-
-_LIMITS = (
-    "samebits run makes torch's arithmetic exact, and seeds `random` and numpy. It cannot promise "
-    "numpy's own matrix products and functions, other libraries' arithmetic, or other programs "
-    "that the script starts."
-)
 
 
 def main() -> None:
@@ -39,13 +31,12 @@ def main() -> None:
     logging.getLogger("samebits").addHandler(notices)
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
-        closing, calls = _enter(job, job.seed, str(job.rank))
-        if calls:
+        entered = _enter(job, job.seed, str(job.rank), is_main=True)
+        if calls := entered.calls:
             calls.trace()
-            closing.callback(Steps(job, calls.places).finish)
+            entered.closing.callback(Steps(job, calls.places, entered.flush).finish)
             command = list(map(calls.relocated_in, command))
             sys.path[:0] = [x for x in map(calls.relocated_in, sys.path) if x not in sys.path]
-    log.warning(_LIMITS)
     sys.argv = ["-m", *command[2:]] if is_module else list(command)
     sys.path.insert(0, os.getcwd() if is_module else str(Path(command[0]).resolve().parent))
     sys.excepthook = _report
@@ -61,57 +52,74 @@ def _run_script(path: str) -> None:
     names.update(__file__=path, __loader__=loader, __cached__=None)
     with open(path, "rb") as file:
         source = file.read()
-    exec(compile(source, path, "exec", dont_inherit=True), names)
+    exec(loader.source_to_code(source, path), names)
 
 
 def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """A refusal names the script's line by itself. Other errors appear as Python shows them."""
     if isinstance(error, SamebitsError):
         return print(f"error: {error}", file=sys.stderr)
-    while trace and trace.tb_frame.f_code.co_filename in (__file__, "<string>"):
+    while trace and trace.tb_frame.f_code.co_filename.startswith((__file__, "<string>", "<frozen")):
         trace = trace.tb_next
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
-def _enter(
-    job: Job, seed: int, process: str, is_traced: bool = False
-) -> tuple[ExitStack, Calls | None]:
-    """The stack is closed at exit, after the script's own threads and exit handlers."""
-    closing, owner, calls = ExitStack(), os.getpid(), None
-    atexit.register(lambda: closing.close() if os.getpid() == owner else None)
+@dataclass
+class _Entered:
+    closing: ExitStack  # at exit, after the script's own threads and exit handlers
+    calls: Calls | None = None
+    flush: Callable[[], None] = lambda: None  # what the process has yet to tell of its values
+
+
+def _enter(job: Job, seed: int, process: str, *, is_main: bool = False) -> _Entered:
+    entered, owner = _Entered(ExitStack()), os.getpid()
+    atexit.register(lambda: entered.closing.close() if os.getpid() == owner else None)
     # Before numpy and torch are imported, since they keep their own names for `open`.
     if job.shared:
-        tape.install(job.shared, process)
-        calls = Calls(os.getcwd(), [], job, Places(**job.places), is_traced)
-        calls.install()
+        tape.install(job.twins or job.shared, process, tape.SharedTape if job.twins else tape.Tape)
+        entered.calls = Calls(os.getcwd(), [], job, Places(**job.places))
+        entered.calls.install()
+        if not is_main:
+            entered.calls.follow_parent()
     listings.sort_listings()
+    pins.pin_libraries(job.blas_threads)
     from samebits.mode import exact, loading, scope, workers
-    from samebits.run import entropy
+    from samebits.run import children, entropy, ties
 
-    closing.enter_context(exact(seed))
+    entered.closing.enter_context(exact(seed))
     workers.SPAWNED_IN.extend(filter(None, [scope.own_block()]))
     loading.OTHER_SOURCES.append(entropy.source)
     entropy.take_over(seed)
-    spawned = itertools.count()
+    ties.fix_ties()
+    children.follow_tasks()
+    children.follow_processes(
+        job, seed, _enter_spawned, lambda: tape.current.next_child() if job.shared else ""
+    )
+    if entered.calls:
+        children.AROUND_TASKS.append(tape.of_task)
+        if job.twins:
+            from samebits.run.diagnose.probes import Probes
 
-    def prepared(original: Any, name: str) -> dict[str, Any]:
-        own_seed = entropy.derived(seed, "process", next(spawned))
-        recorded = (tape.current.next_child(), calls.is_traced) if calls else ("",)
-        return {**original(name), "samebits": _Entry(job, own_seed, *recorded)}
-
-    wrap(multiprocessing.spawn, "get_preparation_data", prepared)
-    return closing, calls
+            entered.flush = Probes(job, entered.calls.places, is_main=is_main).flush
+        else:
+            entered.flush = Entries(job, entered.calls.places).report
+    return entered
 
 
-def _enter_spawned(*settings: Any) -> None:
-    _enter(*settings)
+def _enter_spawned(job: Job, seed: int, process: str) -> None:
+    _enter(job, seed, process)
 
 
-class _Entry:
-    """A spawned process unpickles this, and so enters the mode, before it imports the script."""
-
-    def __init__(self, *settings: object) -> None:
-        self._settings = settings
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _enter_spawned, self._settings
+def enter_started(entry: str) -> None:
+    """As Python starts, in any other process of the script's."""
+    words = sys.orig_argv[1:4]
+    is_own = any(os.path.basename(word).partition(".")[0] == "samebits" for word in words[:2])
+    if is_own or any("from multiprocessing." in x or ".resource_tracker" in x for x in words):
+        return  # it needs no mode, or enters as a spawned one
+    fields, seed = json.loads(entry)
+    job, process = Job(**fields), ""
+    for number in itertools.count() if job.shared else ():  # a shell may start several
+        with suppress(FileExistsError):
+            os.mkdir(job.path(process := f"program{seed:x}-{number}"))
+            break
+    _enter(job, seed, process)

@@ -22,6 +22,7 @@ class Receipt:
     folder: str
     seed: int
     edition: int
+    blas_threads: int
     ranks: int  # under torchrun, and otherwise 0
     paths: dict[str, str]  # the author's `folder`, `home` and `temp`
     zone: list[str]
@@ -30,10 +31,13 @@ class Receipt:
     repository: dict[str, str]
     inputs: dict[str, str]
     present: dict[str, int | str]
+    modified: dict[str, int] = field(repr=False)
     outputs: dict[str, str]
+    logs: list[str]  # the files to which the shell sent standard output, and nothing else
     printed: dict[str, dict[str, int | str]] | None  # version 1 has none
     step_count: int
     steps: dict[str, str]
+    entries: dict[str, str] = field(repr=False)
     tape: dict[str, dict[str, dict[str, Any]]] = field(repr=False)
 
     def write(self, path: Path) -> None:
@@ -67,7 +71,7 @@ def read_receipt(path: Path) -> Receipt:
         paths = [receipt.paths[key] for key in ("folder", "home", "temp")]
     except (KeyError, TypeError, AttributeError):
         raise damaged from None
-    if not receipt.command or not 0 <= receipt.ranks <= 1024:
+    if not receipt.command or not 0 <= receipt.ranks <= 1024 or receipt.blas_threads < 1:
         raise damaged
     if any(name != os.path.abspath(name) for name in paths):
         raise damaged
@@ -82,6 +86,10 @@ def _from_version_1(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     made = [Path(name) for name in stored["created"]]
     return stored | {
         "ranks": 0,
+        "blas_threads": 1,
+        "entries": {},
+        "modified": {},
+        "logs": [],
         "zone": [],
         "machine": {},
         "repository": {},

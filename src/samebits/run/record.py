@@ -1,5 +1,6 @@
 """`samebits run --receipt`: run a script, and write what it read, wrote and printed."""
 
+import filecmp
 import logging
 import os
 import shutil
@@ -7,8 +8,10 @@ import stat
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 
 from samebits.base.edition import EDITION
@@ -20,9 +23,11 @@ from samebits.run.journal import FOLDER, LINK, Journal
 from samebits.run.machine import describe_machine, describe_zone
 from samebits.run.places import Places
 from samebits.run.receipt import Receipt, originals_folder
-from samebits.run.supervisor import Outcome, supervise
+from samebits.run.supervisor import STDOUT, Outcome, supervise
 
 log = logging.getLogger(__name__)
+
+_MOST_ENTRIES = 5000
 
 
 def record(job: Job, path: Path, ranks: int) -> int:
@@ -37,7 +42,7 @@ def record(job: Job, path: Path, ranks: int) -> int:
         job = replace(job, shared=shared, places=asdict(places))
         # With numpy, which neither the script nor the receipt need then wait for.
         threading.Timer(0.1, import_module, ["samebits.run.printed"]).start()
-        outcome = supervise(job, ranks or 1, journal, environment())
+        outcome = supervise(job, ranks or 1, journal, environment(job))
         if outcome.status:
             log.warning("the script failed, so %s was not written", path)
             return outcome.status
@@ -62,6 +67,7 @@ def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcom
         folder=os.path.relpath(places.start, os.path.realpath(path.parent)),
         seed=job.seed,
         edition=EDITION,
+        blas_threads=job.blas_threads,
         ranks=ranks,
         paths={"folder": places.start, "home": places.home, "temp": places.temp},
         zone=describe_zone(),
@@ -70,6 +76,12 @@ def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcom
         repository=journal.repository,
         inputs={places.name(key): inputs[key] for key in sorted(inputs)},
         present={places.name(x): journal.present[x] for x in sorted(present)},
+        modified={
+            places.name(x): journal.modified[x]
+            for x in sorted(journal.modified.keys() & (present | inputs.keys()))
+            if not x.startswith("cache:")
+        },
+        logs=_logs(places, outcome),
         outputs={
             places.name(x): LINK + os.readlink(x) if os.path.islink(x) else content.digest(Path(x))
             for x in written
@@ -77,6 +89,7 @@ def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcom
         printed={name: describe_printed(x, content) for name, x in outcome.printed.items()},
         step_count=sum(reports["counts"].values()),
         steps=reports["steps"],
+        entries=dict(islice(reports["entries"].items(), _MOST_ENTRIES)),
         tape=tape.collect(job.shared),
     )
 
@@ -86,6 +99,14 @@ def _is_redirected_to(file: str) -> bool:
     streams = (os.fstat(stream.fileno()) for stream in (sys.stdout, sys.stderr))
     own = os.lstat(file)
     return stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, x) for x in streams)
+
+
+def _logs(places: Places, outcome: Outcome) -> list[str]:
+    with suppress(OSError):
+        file = os.readlink(f"/proc/self/fd/{sys.stdout.fileno()}")
+        if os.path.isfile(file) and filecmp.cmp(file, outcome.printed[STDOUT], shallow=False):
+            return [places.name(file)] if len(outcome.printed) == 1 else []
+    return []
 
 
 def _keep_originals(journal: Journal, originals: Path, target: Path) -> None:
@@ -101,4 +122,8 @@ def _keep_originals(journal: Journal, originals: Path, target: Path) -> None:
                     "the run changed its input %s, so %s keeps it as it was", name, target.name
                 )
             else:
-                log.warning("the run changed its input %s. A check needs it as it was", name)
+                log.warning(
+                    "the run changed its input %s, which may hold a credential or could not be "
+                    "copied. A check needs it as it was",
+                    name,
+                )

@@ -89,7 +89,8 @@ class Scratch:
         if described:
             assume_unchanged(top, but={root + places.path(name) for name in self.sources})
         self._mirror_home()
-        return mirror_caches(root, os.environ) | {
+        self._restore_times()
+        return mirror_caches(root, os.environ, places.is_recomputed) | {
             "HOME": root + places.home,
             "TMPDIR": root + temp,
             "PWD": root + places.start,
@@ -121,6 +122,14 @@ class Scratch:
                 with open(own, "xb") as file:
                     file.truncate(found)
 
+    def _restore_times(self) -> None:
+        """Oldest first, so that the times of change come in that order too."""
+        for name, time in sorted(self.receipt.modified.items(), key=lambda entry: entry[1]):
+            own = os.path.realpath(self.places.root + self.places.path(name))
+            if within(own, self.places.root) and os.path.exists(own):
+                os.stat(own)  # after which Linux takes a finer clock
+                os.utime(own, ns=(time, time))
+
     def _mirror_home(self) -> None:
         """The checker's own settings and caches, apart from folders that the run writes to."""
         real, home = str(Path.home()), self.places.home
@@ -129,7 +138,8 @@ class Scratch:
             for name in os.listdir(real):
                 is_written = any(within(path, f"{home}/{name}") for path in outputs)
                 if self.places.kind(f"{home}/{name}") == "cache" and not is_written:
-                    mirror(f"{real}/{name}", self._inside(f"{self.places.root}{home}/{name}"))
+                    own = self._inside(f"{self.places.root}{home}/{name}")
+                    mirror(f"{real}/{name}", own, self.places.is_recomputed)
 
     def _links(self, entries: dict[str, str] | dict[str, int | str]) -> dict[str, str]:
         found = {}

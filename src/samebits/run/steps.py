@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,11 @@ def report(job: Job, key: str, value: object) -> None:
 class Steps:
     """In a check, the process ends at the first step that is not the claimed one."""
 
-    def __init__(self, job: Job, places: Places) -> None:
+    def __init__(self, job: Job, places: Places, before_digest: Callable[[], None]) -> None:
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
         self._job, self._places, self._owner, self._count = job, places, os.getpid(), 0
+        self._before_digest = before_digest
         self._recent: list[Any] = []  # the last few optimizers to step, such as both of a GAN
         claimed = Path(job.path(CLAIMED_STEPS))
         self._claimed = json.loads(claimed.read_bytes()) if claimed.exists() else None
@@ -48,6 +50,7 @@ class Steps:
             os._exit(1)  # the script could catch an exception, and train on
 
     def finish(self) -> None:
+        self._before_digest()
         if self._recent:
             self._record("end")
         report(self._job, "counts", {self._job.rank: self._count})
@@ -56,6 +59,7 @@ class Steps:
     def _record(self, step: str) -> bool:
         from samebits.mode import digest
 
+        self._before_digest()
         groups = [[group["params"] for group in x.param_groups] for x in self._recent]
         label, found = self._job.label(step), digest({"": groups})
         report(self._job, "steps", {label: found})

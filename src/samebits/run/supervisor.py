@@ -35,16 +35,29 @@ class Outcome:
 
 
 def supervise(
-    job: Job, ranks: int, journal: Journal, variables: dict[str, str], guard: Sequence[str] = ()
+    job: Job,
+    ranks: int,
+    journal: Journal,
+    variables: dict[str, str],
+    guard: Sequence[str] = (),
+    started: list[subprocess.Popen[bytes]] | None = None,
+    **options: Any,
 ) -> Outcome:
-    """In a check, what the script prints goes to standard error."""
+    """In a check, what the script prints goes to standard error. `options` are Popen's.
+
+    A caller that takes the processes, in `started`, must pass signals on to them.
+    """
     is_check = bool(journal.places.root)
     # What is printed must not depend on a buffer's size, a terminal's width or a locale.
     variables = {k: v for k, v in variables.items() if k not in ("COLUMNS", "LINES")}
     variables |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     printed, pumps, ended = dict[str, Path](), list[threading.Thread](), threading.Event()
-    processes, signals = list[subprocess.Popen[bytes]](), list[int]()
-    with _serving(job, journal), _forwarding(processes, signals):
+    processes, signals = [] if started is None else started, list[int]()
+    echo = options["stderr"].fileno() if options.get("stderr") else 2 if is_check else 1
+    with (
+        _serving(job, journal),
+        _forwarding(processes, signals) if started is None else ExitStack(),
+    ):
         for rank in range(ranks):
             own = replace(job, rank=rank)
             numbers = dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank))
@@ -54,10 +67,11 @@ def supervise(
                 env=variables | numbers if "RANK" in variables and ranks > 1 else variables,
                 stdout=subprocess.PIPE,
                 close_fds=is_check,
+                **options,
             )
             processes.append(process)
             copy = printed[own.label(STDOUT)] = Path(job.path(f"{STDOUT}-{rank}"))
-            pumps.append(_in_thread(_pump, process, copy, 2 if is_check else 1, ended))
+            pumps.append(_in_thread(_pump, process, copy, echo, ended))
         status = _wait(processes)
         ended.set()
         for pump in pumps:
@@ -153,6 +167,8 @@ def _serving(job: Job, journal: Journal) -> Iterator[None]:
     def answer(connection: Connection, kind: Any, subject: Any) -> object:
         if kind == "can trace":
             return tracer.can_trace(subject)
+        if kind == "is traced":
+            return bool(listeners)
         if kind == "trace":
             with socket.socket(fileno=os.dup(connection.fileno())) as channel:
                 listeners.extend(socket.recv_fds(channel, 1, 1)[1])

@@ -5,9 +5,8 @@ The host's name, the process id, the number of cores and the like are recorded o
 
 import array
 import base64
-import ctypes
 import datetime
-import gc
+import fcntl
 import getpass
 import hashlib
 import itertools
@@ -26,12 +25,13 @@ import uuid
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from samebits.dvc_tools.watching import when_imported, wrap
+from samebits.dvc_tools.watching import Builtin, when_imported, wrap
+from samebits.run.patching import set_method
 
 # These wait, lock, signal or sign requests. They get the truth, which reaches no result.
 _LIVE = (
@@ -39,10 +39,24 @@ _LIVE = (
     *("asyncio", "importlib", "platform", "socket", "ssl", "http", "urllib", "urllib3", "requests"),
     *("httpx", "httpx2", "httpcore", "httpcore2", "huggingface_hub", "anyio"),
     *("aiohttp", "botocore", "google.auth", "azure", "filelock", "flufl"),
-    *("zc.lockfile", "diskcache", "psutil", "joblib", "torch.distributed", "torch.multiprocessing"),
+    *("zc.lockfile", "diskcache", "psutil", "joblib.parallel", "joblib.externals"),
+    *(
+        "joblib._parallel_backends",
+        "joblib._memmapping_reducer",
+        "torch.distributed",
+        "torch.multiprocessing",
+    ),
     *("torch.utils.data", "torch._dynamo", "torch._inductor", "torch._C", "torch.cuda"),
 )
-_HELPERS = (__name__, "logging", "tempfile", "uuid", "datetime", "contextlib")  # read for another
+_HELPERS = (
+    __name__,
+    Builtin.__module__,
+    "logging",
+    "tempfile",
+    "uuid",
+    "datetime",
+    "contextlib",
+)  # read for another
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _FACTS = (
     *((socket, "gethostname"), (socket, "getfqdn"), (platform, "node"), (platform, "platform")),
@@ -52,6 +66,7 @@ _FACTS = (
 _READING = struct.Struct("<qq")  # a track's number, and microseconds
 _REAL = {name: getattr(time, f"{name}_ns") for name in _CLOCKS}
 _real_pid = os.getpid
+_THREAD = threading.local()
 PLAYED = "tape.json"  # in a check's shared folder
 
 Recording = dict[str, dict[str, Any]]  # by process: its "facts" and its "clock"
@@ -104,6 +119,10 @@ class Tape:
         salt = self.fact("salt", lambda: os.urandom(16).hex())
         return hashlib.sha256(f"{salt} {caller} {self._draws[caller]}".encode()).digest()[:16]
 
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
+
     def _open_track(self, name: str) -> int | Iterator[int]:
         if self._played is not None:
             return unpack(self._played.get("clock", {}).get(name, ""))
@@ -117,6 +136,37 @@ class Tape:
             path = f"{self.folder}/{self.process}.{kind}"
             self._files[kind] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.write(self._files[kind], record)
+
+
+class SharedTape(Tape):
+    """For two runs side by side: the first to ask records the answer, and the other gets it."""
+
+    def __init__(self, folder: str, process: str) -> None:
+        super().__init__(folder, process)
+        self._asked = Counter[str]()
+
+    def read(self, clock: str) -> int:
+        if not (caller := _caller()):
+            return _REAL[clock]()
+        self._asked[name := f"{clock} {caller}"] += 1
+        now = self._agreed(name, 8 * self._asked[name], 8, lambda: _REAL[clock]().to_bytes(8))
+        return int.from_bytes(now)
+
+    def fact(self, name: str, real: Callable[[], Any]) -> Any:
+        if name not in self._facts:
+            own = json.dumps(real()).encode()
+            self._facts[name] = json.loads(self._agreed(name, 0, 1 << 16, lambda: own))
+        return self._facts[name]
+
+    def _agreed(self, name: str, offset: int, size: int, answer: Callable[[], bytes]) -> bytes:
+        if name not in self._files:
+            path = f"{self.folder}/{hashlib.sha256(f'{self.process} {name}'.encode()).hexdigest()}"
+            self._files[name] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(file := self._files[name], fcntl.LOCK_EX)
+        if not (found := os.pread(file, size, offset)):
+            os.pwrite(file, found := answer(), offset)
+        fcntl.flock(file, fcntl.LOCK_UN)
+        return found
 
 
 @cache
@@ -140,7 +190,8 @@ def _caller() -> str | None:
     if _is_among(module, _LIVE):
         return None
     thread = vars(threading)["_active"].get(threading.get_ident())
-    return f"{module}.{frame.f_code.co_name} in {getattr(thread, '_name', '')}"
+    name = vars(_THREAD).get("task") or getattr(thread, "_name", "")
+    return f"{module}.{frame.f_code.co_name} in {name}"
 
 
 def pack(readings: list[int]) -> str:
@@ -172,35 +223,46 @@ def collect(folder: str) -> Recording:
     return found
 
 
-class _Builtin:
-    """Stands in for a function in C: a class that holds it does not make it a method."""
-
-    def __init__(self, module: Any, name: str, function: Callable[..., Any]) -> None:
-        self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
-        self._function = function
-        setattr(module, name, self)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self.__name__
+def _replace(module: Any, name: str, function: Callable[..., Any]) -> None:
+    setattr(module, name, Builtin(module, name, function))
 
 
 current: Tape
 
 
-def install(folder: str, process: str) -> None:
+@contextmanager
+def of_threads_task(seed: int) -> Iterator[None]:
+    """Whichever of a pool's threads takes it, it has the same tracks."""
+    outer, _THREAD.task = vars(_THREAD).get("task"), f"task{seed:x}"
+    try:
+        yield
+    finally:
+        _THREAD.task = outer
+
+
+@contextmanager
+def of_task(seed: int) -> Iterator[None]:
+    """Whichever worker takes a pool's task, it has one tape."""
+    global current
+    outer, current = current, type(current)(current.folder, f"task{seed:x}")
+    try:
+        yield
+    finally:
+        current.close()
+        current = outer
+
+
+def install(folder: str, process: str, kind: type[Tape]) -> None:
     """Before the libraries are imported, since they keep their own names for the clocks."""
     global current
-    current, child = Tape(folder, process), [""]
+    current, child = kind(folder, process), [""]
 
     def before_fork() -> None:
         child[0] = current.next_child()
 
     def in_child() -> None:
         global current
-        current = Tape(folder, child[0])
+        current = kind(folder, child[0])
 
     os.register_at_fork(before=before_fork, after_in_child=in_child)
     _take_clocks()
@@ -210,7 +272,7 @@ def install(folder: str, process: str) -> None:
     when_imported("psutil", _take_from_psutil)
     # Its monitor would redraw a slow bar by the true clock.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
-    _Builtin(uuid, "uuid4", lambda: uuid.UUID(bytes=current.random_bytes(), version=4))
+    _replace(uuid, "uuid4", lambda: uuid.UUID(bytes=current.random_bytes(), version=4))
     vars(tempfile)["_RandomNameSequence"].__next__ = lambda _: current.random_bytes().hex()[:8]
     # logging counts `relativeCreated` from its import.
     start = current.fact("start", _REAL["time"])
@@ -219,17 +281,17 @@ def install(folder: str, process: str) -> None:
 
 def _take_clocks() -> None:
     for clock in _CLOCKS:
-        _Builtin(time, f"{clock}_ns", partial(lambda name: current.read(name), clock))
-        _Builtin(time, clock, partial(lambda name: current.read(name) // 1000 / 1e6, clock))
+        _replace(time, f"{clock}_ns", partial(lambda name: current.read(name), clock))
+        _replace(time, clock, partial(lambda name: current.read(name) // 1000 / 1e6, clock))
     strftime, asctime = time.strftime, time.asctime
 
     def at_or_now(convert: Any, seconds: float | None = None) -> Any:
         return convert(time.time() if seconds is None else seconds)
 
     for name in ("localtime", "gmtime", "ctime"):
-        _Builtin(time, name, partial(at_or_now, getattr(time, name)))
-    _Builtin(time, "strftime", lambda form, at=None: strftime(form, at or time.localtime()))
-    _Builtin(time, "asctime", lambda at=None: asctime(at or time.localtime()))
+        _replace(time, name, partial(at_or_now, getattr(time, name)))
+    _replace(time, "strftime", lambda form, at=None: strftime(form, at or time.localtime()))
+    _replace(time, "asctime", lambda at=None: asctime(at or time.localtime()))
 
     def now(kind: Any, tz: datetime.tzinfo | None = None) -> Any:
         return kind.fromtimestamp(time.time(), tz)
@@ -240,12 +302,10 @@ def _take_clocks() -> None:
     def today(kind: Any) -> Any:
         return kind.fromtimestamp(time.time())
 
-    # A subclass would show in pickles, and fail `type(x) is datetime`.
     methods: list[Any] = [now, utcnow, today]
     for method in methods:
         kind = datetime.date if method is today else datetime.datetime
-        gc.get_referents(vars(kind))[0][method.__name__] = classmethod(method)
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+        set_method(kind, method.__name__, classmethod(method))
 
 
 def take_fact(module: Any, name: str, restore: Callable[[Any], Any] = lambda value: value) -> None:
@@ -263,7 +323,7 @@ def take_fact(module: Any, name: str, restore: Callable[[Any], Any] = lambda val
         key = " ".join([name, *map(str, args), *map(str, kwargs.items())])
         return restore(current.fact(key, plain))
 
-    _Builtin(module, name, ask)
+    _replace(module, name, ask)
 
 
 def _take_facts() -> None:
@@ -288,9 +348,9 @@ def _take_facts() -> None:
     def no_terminal(*descriptor: int) -> os.terminal_size:
         raise OSError("output that goes into a receipt has no terminal")
 
-    _Builtin(os, "uname", with_host)
-    _Builtin(platform, "uname", described_with_host)
-    _Builtin(os, "get_terminal_size", no_terminal)
+    _replace(os, "uname", with_host)
+    _replace(platform, "uname", described_with_host)
+    _replace(os, "get_terminal_size", no_terminal)
     wrap(os, "kill", lambda kill, pid, number: kill(current.own_pid(pid), number))
 
 

@@ -1,0 +1,211 @@
+"""Starts the two runs, compares what they tell as it comes, and names the first difference."""
+
+import marshal
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from samebits.base.errors import SamebitsError
+from samebits.run import pins
+from samebits.run.check import MATCH, MISMATCH, UNCHECKED, printable, require_unhindered
+from samebits.run.content import Content
+from samebits.run.diagnose.advice import fix_for
+from samebits.run.diagnose.overlay import Overlay
+from samebits.run.diagnose.probes import SEPARATOR, TOLD
+from samebits.run.diagnose.values import is_telling, size_of_difference
+from samebits.run.differences import part_differences
+from samebits.run.guard import guard_command
+from samebits.run.job import Job, environment, short_temporary_folder
+from samebits.run.places import CACHE_VARIABLES, Places
+from samebits.run.supervisor import Outcome, supervise
+
+Event = tuple[str, str, Any]  # a site, a path within its value, and what is told of that
+_THERE = "on an imitated x86-64 processor without AVX2"
+
+
+def diagnose(job: Job, *, unguarded: bool = False) -> tuple[int, str]:
+    """The exit status, and the verdict."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if pins.family() != pins.MODERN:
+            raise SamebitsError(
+                "only an x86-64 processor with AVX2 can imitate another family. Make a receipt "
+                "here and check it on such a machine: a mismatch names the line."
+            )
+        with ExitStack() as stack:
+            job = replace(job, twins=stack.enter_context(short_temporary_folder()))
+            here, there = (_Run.start(job, x, unguarded, stack) for x in (pins.MODERN, pins.OLDER))
+            status, lines = _Comparison(here, there).verdict()
+    except (SamebitsError, OSError) as error:
+        status, lines = UNCHECKED, [f"could not diagnose: {error}"]
+    except KeyboardInterrupt:
+        status, lines = UNCHECKED, ["could not diagnose: interrupted"]
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return status, "\n".join(map(printable, lines))
+
+
+@dataclass
+class _Run:
+    overlay: Overlay
+    outcome: Future[Outcome]
+    told: Any
+    waiting: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def start(cls, job: Job, kind: str, unguarded: bool, stack: ExitStack) -> "_Run":
+        root = stack.enter_context(short_temporary_folder())
+        os.mkdir(shared := f"{job.twins}/{kind}")
+        home, temp = os.path.realpath(Path.home()), os.path.realpath(tempfile.gettempdir())
+        places = Places.find(os.getcwd(), home, temp, job.twins)
+        places.root, places.here = root, places.start
+        overlay, guard = Overlay(places), guard_command([root, job.twins])
+        if job.command[0] != "-m":  # so that it finds its own folder there
+            overlay.uncover("update", root + os.path.realpath(job.command[0]))
+        job = replace(job, shared=shared, places=asdict(places))
+        job = replace(job, may_start_programs=bool(guard) or unguarded)
+        variables = environment(job, kind)
+        moved = {name: os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)}
+        moved |= {"HOME": home, "TMPDIR": temp if len(root + temp) < 70 else "/tmp", "PWD": "."}
+        variables |= {k: root + os.path.abspath(os.path.expanduser(x)) for k, x in moved.items()}
+        variables.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // 2, 1)))
+        told, said = Path(shared, TOLD), Path(shared, "errors")
+        processes: list[subprocess.Popen[bytes]] = []
+        errors = stack.enter_context(said.open("wb")) if kind == pins.OLDER else None
+        heard = stack.enter_context(told.open("w+b", buffering=0))
+        options = {"stdin": subprocess.DEVNULL, "stderr": errors, "start_new_session": True}
+        outcome = stack.enter_context(ThreadPoolExecutor(1)).submit(
+            supervise, job, 1, overlay, variables, guard, processes, **options
+        )
+        stack.callback(_stop, processes, outcome)
+        return cls(overlay, outcome, heard)
+
+    def hear(self) -> str | None:
+        """Take in the next batch, if it is all there. Returns the process that told it."""
+        start = self.told.tell()
+        size = int.from_bytes(head := self.told.read(8), "little")
+        if len(head) < 8 or len(data := self.told.read(size)) < size:
+            self.told.seek(start)
+            return None
+        process, events = marshal.loads(data)
+        self.waiting[process] += events
+        return process
+
+
+def _stop(processes: list[subprocess.Popen[bytes]], outcome: Future[Outcome]) -> None:
+    while True:
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        if wait([outcome], 0.05).done:
+            return
+
+
+@dataclass
+class _Comparison:
+    here: _Run
+    there: _Run
+    compared: int = 0
+    doubts: dict[str, tuple[Event, Event]] = field(default_factory=dict)
+
+    def verdict(self) -> tuple[int, list[str]]:
+        runs = self.here, self.there
+        while True:
+            has_ended = all(run.outcome.done() for run in runs)
+            # The run that is ahead is heard only as far as it must be, which spares memory.
+            behind, ahead = sorted(runs, key=lambda run: run.told.tell())
+            is_free = behind.outcome.done() or ahead.told.tell() - behind.told.tell() < 1 << 26
+            if process := behind.hear() or (is_free and ahead.hear()):
+                if pair := self._first_difference(process):
+                    return MISMATCH, self._described(*pair)
+            elif has_ended:
+                return self._at_the_end()
+            else:
+                time.sleep(0.05)
+
+    def _first_difference(self, process: str) -> tuple[Event, Event] | None:
+        first, second = self.here.waiting[process], self.there.waiting[process]
+        count = min(len(first), len(second))
+        a, b = first[:count], second[:count]
+        del first[:count], second[:count]
+        self.compared += count
+        for x, y in zip(a, b, strict=True) if a != b else ():
+            if x != y and repr(x) != repr(y):  # a NaN equals nothing
+                if x[:2] != y[:2] or is_telling(x[2]) or is_telling(y[2]):
+                    return x, y
+                self.doubts.setdefault(x[0], (x, y))
+        return None
+
+    def _described(self, ours: Event, theirs: Event) -> list[str]:
+        doubts = list(self.doubts.values())
+        if ours[:2] != theirs[:2] and doubts:
+            ours, theirs = doubts.pop(0)
+        name, number, expression = ours[0].split(SEPARATOR)
+        source = Path(name).read_text(errors="replace") if os.path.isfile(name) else ""
+        line = "".join(source.split("\n")[int(number) - 1 : int(number)]).strip()
+        if ours[:2] == theirs[:2]:
+            how = size_of_difference(ours[2], theirs[2])
+        else:
+            how = f"the other run has gone to {_place(theirs)} instead"
+        return [
+            f"{_place(ours)} is the first line that differs {_THERE}",
+            f"  {line:.200}",
+            f"  {expression:.80}{ours[1]}: {how}",
+            f"fix: {fix_for(expression, line, source)}.",
+            *_doubted(doubts),
+        ]
+
+    def _at_the_end(self) -> tuple[int, list[str]]:
+        outcomes = [run.outcome.result() for run in (self.here, self.there)]
+        for run, outcome in zip((self.here, self.there), outcomes, strict=True):
+            require_unhindered(outcome, run.overlay.refused)
+        if outcomes[0].status:
+            raise SamebitsError(f"the script ended with status {outcomes[0].status}; see above.")
+        if outcomes[1].status:
+            said = Path(self.there.overlay.places.shared, pins.OLDER, "errors").read_text(
+                errors="replace"
+            )
+            last = said.strip().rpartition("\n")[2]
+            raise SamebitsError(f"the second run ended with status {outcomes[1].status}: {last}")
+        if found := list(self._other_results(*outcomes))[:10]:
+            head = f"the results differ {_THERE}, though no array or float of your code does"
+            return MISMATCH, [head, *found, *_doubted(list(self.doubts.values()))]
+        return MATCH, [
+            f"no difference {_THERE}: {self.compared:,} values of your code agree, and so do the "
+            "parameters, the files and what is printed"
+        ]
+
+    def _other_results(self, ours: Outcome, theirs: Outcome) -> Iterator[str]:
+        if ours.reports["steps"] != theirs.reports["steps"]:
+            yield "  the parameters differ"
+        sides = []
+        for run, outcome in ((self.here, ours), (self.there, theirs)):
+            places = run.overlay.places
+            files = {places.name(x): Path(x) for x in run.overlay.finish()} | outcome.printed
+            sides.append((files, places.root))
+        for name in sorted(sides[0][0].keys() | sides[1][0].keys()):
+            if any(name not in files for files, _ in sides):
+                yield f"  {name} is written by one run alone"
+            elif len({Content(root).digest(files[name]) for files, root in sides}) > 1:
+                parts = (Content(root, True).parts(files[name]) for files, root in sides)
+                line = [*part_differences(*parts), "it differs"][0]
+                yield f"  {name}: " + line.replace("claimed", "here").replace("recomputed", "there")
+
+
+def _place(event: Event) -> str:
+    return ":".join(event[0].split(SEPARATOR)[:2])
+
+
+def _doubted(doubts: list[tuple[Event, Event]]) -> Iterator[str]:
+    for ours, theirs in doubts[:3]:
+        how = size_of_difference(ours[2], theirs[2])
+        yield f"note: this differs earlier, and may be the cause: {_place(ours)}: {how}."
