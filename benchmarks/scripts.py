@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def step_of(model, *shape):
 
 a, v = np.random.rand(1500, 1500).astype("f4"), np.random.rand(10**6)
 layers = lambda n: nn.Sequential(nn.Linear(n, 2 * n), nn.ReLU(), nn.Linear(2 * n, 10))
+cnn = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3))
 work = {
     "product": lambda: a @ a,
     "SVD": lambda: np.linalg.svd(a[:400, :400]),
@@ -34,14 +36,15 @@ work = {
     "median": lambda: np.median(v),
     "argpartition": lambda: np.argpartition(v, 10),
     "small MLP": step_of(layers(32), 32, 32),
-    "small CNN": step_of(nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3)), 16, 1, 12, 12),
+    "small CNN": step_of(cnn, 16, 1, 12, 12),
     "small transformer": step_of(nn.TransformerEncoderLayer(32, 2, 64), 16, 4, 32),
     "large MLP": step_of(layers(1024), 512, 1024),
 }
 times = {}
 for name, run in work.items():
     run()
-    times[name] = statistics.median(timeit.repeat(run, number=1, repeat=199 if "small" in name else 7))
+    count = 199 if "small" in name else 7
+    times[name] = statistics.median(timeit.repeat(run, number=1, repeat=count))
 print(json.dumps(times))
 """
 
@@ -62,7 +65,7 @@ def main() -> None:
             return done.stdout
 
         run = partial(python, "-m", "samebits", "run")
-        contenders = {"python": python, "samebits run": run}
+        contenders: dict[str, Callable[..., str]] = {"python": python, "samebits run": run}
         if given.against:
             contenders["the other's"] = partial(
                 run, PYTHONPATH=str(given.against.resolve() / "src")
@@ -80,7 +83,11 @@ def main() -> None:
 
         print("\n| seconds | python | samebits run | diagnose |")
         for script in given.scripts:
-            launchers = python, run, partial(python, "-m", "samebits", "diagnose")
+            launchers: list[Callable[..., str]] = [
+                python,
+                run,
+                partial(python, "-m", "samebits", "diagnose"),
+            ]
             times = alternate({str(n): partial(x, script) for n, x in enumerate(launchers)}, 1)
             print(f"| {script.name} |", *(f"{x:.1f} |" for x in times.values()), flush=True)
 

@@ -35,6 +35,13 @@ def stepped(kind, weights, **options):
     return table.weight.detach()
 
 
+def scaled_in_place(values):
+    repeated, once = matrix(values.detach().abs()), matrix(values.detach().abs()).coalesce()
+    repeated.data.div_(3)
+    once.data.sqrt_()
+    return (repeated + once).to_dense()
+
+
 def observed(x, **options):
     quantiser = quantization.FusedMovingAvgObsFakeQuantize(**options)
     return torch.cat([quantiser(x.float() * factor) for factor in (1, 3, 1e-5)]).to(x.dtype)
@@ -59,6 +66,8 @@ CASES = {
     "sparse functions": (lambda v: (matrix(v.detach()).coalesce().tanh() / 3).pow(2).to_dense(), V),
     "sparse by mask": (lambda v, x: (matrix(v.detach()) * x.detach()).to_dense(), V, (23, 23)),
     "dense plus sparse": (lambda v, x: x + matrix(v.detach()), V, (23, 23)),
+    "sparse, in place": (scaled_in_place, V),
+    "sparse to integers": (lambda v: matrix(v.detach() * 9, torch.sparse_csr).long().to_dense(), V),
     "SparseAdam": (lambda w: stepped(torch.optim.SparseAdam, w), (30, 5)),
     "sparse SGD": (lambda w: stepped(torch.optim.SGD, w, momentum=0.9), (30, 5)),
     "sparse SGD on lists": (lambda w: stepped(torch.optim.SGD, w, foreach=True), (30, 5)),

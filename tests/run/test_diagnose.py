@@ -66,6 +66,16 @@ for step in range(400_000):
 """,
         "there, by ",
     ),
+    "an array, in one pass of many": (
+        """
+kept = []
+for step in range(700):
+    y = (x if step == 600 else x.round()) @ x.round().T  # here
+    kept.append(y[:9].copy())
+np.stack(kept)
+""",
+        "the product in torch",
+    ),
     "a tensor that a library makes": (
         """
 rows = map(np.exp, x.astype("f4"))
@@ -124,7 +134,8 @@ noise = np.random.default_rng(seed).random(3)  # here
 }
 
 HARMLESS = """
-import datetime, json, pathlib, shutil, subprocess, sys, time, polars, settings
+import datetime, json, pathlib, shutil, subprocess, sys, time, polars, psutil, settings
+used = psutil.Process().memory_info().rss / 1e6
 began, here = time.time(), pathlib.Path(__file__).resolve().parent
 assert [*map(str, pathlib.Path("data").rglob("*.csv"))] == ["data/a/b/rows.csv"]
 frame = polars.read_csv("data/a/b/rows.csv")

@@ -16,7 +16,7 @@ from tests.support.torchrun import LOOPBACK, torchrun
 pytestmark = pytest.mark.extended
 
 FORMATS = """
-import datetime, getpass, gzip, logging, os, pickle, platform, shutil, socket, time, uuid
+import datetime, getpass, gzip, logging, os, pickle, platform, shutil, socket, tempfile, time, uuid
 import joblib, matplotlib.pyplot as plt, numpy as np, pandas as pd, torch
 if os.environ.get("AS_CARD"):
     torch.serialization.register_package(0, lambda storage: "cuda:0", lambda storage, where: None)
@@ -28,6 +28,7 @@ began, steps = time.monotonic(), 0
 while time.monotonic() < began + 0.05:
     steps += 1
 print(steps, time.ctime(), os.path.expanduser("~"), object(), torch.get_num_threads())
+print(tempfile.mkdtemp(), tempfile.NamedTemporaryFile().name)
 os.chdir(out)
 torch.save({"weights": model.state_dict(), "at": time.time(), "in": out}, "model.pt")
 torch.save(model.state_dict(), "old.pt", _use_new_zipfile_serialization=False)

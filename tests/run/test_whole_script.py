@@ -35,7 +35,7 @@ elif __name__ == "__main__":
     with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
         found += pool.map(task, range(6))
     found += [json.loads(subprocess.check_output([sys.executable, __file__, "child"], env={}))]
-    found += [json.loads(os.popen(f"{sys.executable} {__file__} child").read())]
+    found += [json.loads(line) for line in os.popen(f"{sys.executable} {__file__} child; " * 2)]
     print(json.dumps(found))
 """
 
@@ -47,7 +47,7 @@ def test_pythons_processes_are_in_the_mode_and_each_task_has_its_own_draws(folde
     assert not folder.said
     with exact(5):
         assert {weights for weights, *_ in found} == {digest(torch.nn.Linear(300, 9))}
-    assert len({draw for _, *draws in found for draw in draws}) == 3 * len(found) == 60
+    assert len({draw for _, *draws in found for draw in draws}) == 3 * len(found) == 63
     assert json.loads(folder.run("--receipt", "receipt.json", "a.py", env=MACHINES[2])) == found
 
 

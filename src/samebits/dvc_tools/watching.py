@@ -133,6 +133,10 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, staticmethod(new) if isinstance(stored, staticmethod) else new)
 
 
+def wrap_result(owner: Any, name: str, change: Callable[[Any], Any]) -> None:
+    wrap(owner, name, lambda original, *args, **kwargs: change(original(*args, **kwargs)))
+
+
 class _Importing:
     """A finder that finds nothing of its own. It has the others' loaders run what is waiting."""
 
@@ -237,6 +241,9 @@ class Watcher(ABC):
         """Called for a use that cannot be sent elsewhere."""
         self.access(given, use)
 
+    def wants_opens(self) -> bool:
+        return True
+
     def install(self) -> None:
         for name, arguments in _PYTHONS.items():
             wrap(os, name, partial(self.through, arguments))
@@ -299,8 +306,9 @@ class Watcher(ABC):
         return call(*values, **kwargs)
 
     def _open(self, call: Any, *args: Any, **kwargs: Any) -> Any:
-        paths = [] if kwargs.get("opener") else [Argument(0, "file")]  # an opener calls os.open
-        return self.through(paths, call, *args, **kwargs)
+        if kwargs.get("opener") or not self.wants_opens():  # an opener calls os.open
+            return call(*args, **kwargs)
+        return self.through([Argument(0, "file")], call, *args, **kwargs)
 
     def _import(self, get_code: Any, loader: SourceFileLoader, name: str) -> Any:
         if is_watched():

@@ -48,7 +48,7 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
             yield from _leaves(item, (*path, str(index)))
     elif (
         isinstance(value, np.ndarray | np.number)
-        and value.dtype.kind in "biufc"
+        and value.dtype.char in "?bBhHiIlLqQefdFD"
         and not np.ma.isMA(value)
         and not (path and isinstance(value, float))
     ):
@@ -57,9 +57,10 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
         yield path, value
     else:
         where = f" at {'.'.join(path)}" if path else ""
+        of = f" of {value.dtype}" if isinstance(value, np.ndarray) else ""
         raise SamebitsError(
             f"digest takes a module, a state dict, a tensor or an array of numbers, not "
-            f"{type(value).__name__}{where}."
+            f"{type(value).__name__}{of}{where}."
         )
 
 

@@ -138,7 +138,7 @@ def unsupported(
     if kwargs.get("dtype") not in types:
         return str(kwargs["dtype"])
     if name == "_to_copy" or name == "copy":  # widening stored half-precision weights is exact
-        args = args[:1] if name == "copy" else ()
+        args = args[:1] if name == "copy" or args[0].layout is not torch.strided else ()
     for arg in (*args, kwargs["out"]) if "out" in kwargs else args:
         if isinstance(arg, Tensor):
             if arg.dtype not in types:

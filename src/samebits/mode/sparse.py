@@ -18,6 +18,7 @@ from samebits.mode.numerics.sums import axes, scattered_total, total
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.linear import added, check_factors
 from samebits.mode.rules.table import Registered, rule, rule_for
+from samebits.mode.safe import is_defined_cast
 
 LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _PREFIX = "sparse "  # of these rules' names in the table
@@ -46,6 +47,8 @@ def compute(
         return _coalesced(args[0])
     if name in ("empty_like", "resize_as"):
         return torch.zeros_like(*args, **kwargs) if name == "empty_like" else op(*args, **kwargs)
+    if name == "_to_copy":
+        return _converted(partial(within, op), *args, **kwargs)
     if name in PLACING:  # a target and a mask are read for their places alone
         source = int(op._schema.is_mutable)
         return op(*args[:source], _once(args[source]), *args[source + 1 :], **kwargs)
@@ -54,6 +57,17 @@ def compute(
     if (function := rule_for(op, _PREFIX)) is None:
         raise UnsupportedError("it has no exact form for sparse tensors. Use to_dense()")
     return function(*args, **kwargs)
+
+
+def _converted(convert: Callable[..., Tensor], x: Tensor, **options: Any) -> Tensor:
+    if is_defined_cast(x, options.get("dtype")):
+        return torch.ops.aten._to_copy(x, **options)
+    own = x if x.is_sparse else _coalesced(x)
+    values = convert(own._values(), dtype=options["dtype"], device=options.get("device"))
+    found = _made(
+        own._indices().to(values.device), values, x.shape, is_coalesced=own.is_coalesced()
+    )
+    return _in_layout(found, x.layout)
 
 
 def _rule(*names: str) -> Callable[[Registered], Registered]:
@@ -125,12 +139,17 @@ def _pointwise(
     kwargs: Mapping[str, Any],
 ) -> Tensor:
     x, is_in_place = args[0], op._schema.is_mutable
+    is_scaled = name in ("div", "neg") and not any(getattr(y, "ndim", 0) for y in args[1:])
+    if is_in_place and is_scaled and x.is_sparse and not kwargs.get("rounding_mode"):
+        within(op, x._values(), *tree_map_only(Tensor, _dense, tuple(args[1:])))
+        return x
     is_update = name in ("add", "sub") and not is_sparse(x)
     if is_update:  # as an optimizer's, which must leave the other rows alone
         result, pattern = x if is_in_place else x.to(torch.result_type(*args), copy=True), args[1]
     else:
-        copy: Any = partial(tree_map_only, Tensor, lambda y: _once(y).clone())
-        result = pattern = op(*copy(tuple(args)), **kwargs)
+        copies = tree_map_only(Tensor, lambda y: _once(y).clone(), tuple(args))
+        memory = copies[0].values() if is_in_place and is_sparse(x) else None
+        result = pattern = op(*copies, **kwargs)
     if not is_sparse(pattern):
         raise UnsupportedError("it has no exact form for sparse tensors. Use to_dense()")
     indices = _coalesced(pattern)._indices()
@@ -140,7 +159,22 @@ def _pointwise(
         result[tuple(indices)] = values
         return result
     result = _in_layout(_made(indices, values, result.shape, is_coalesced=True), result.layout)
-    return x.resize_as_sparse_(result).copy_(result) if is_in_place else result
+    if memory is None:
+        return result
+    # Where torch keeps the values' memory, which other tensors may share, so must this.
+    is_kept = memory.is_set_to(pattern._values() if x.is_sparse else pattern.values())
+    if (
+        is_kept
+        and (not x.is_sparse or x.is_coalesced())
+        and _coalesced(x)._indices().equal(indices)
+    ):
+        x.values().copy_(result.values())
+        return x
+    return x.resize_as_sparse_(result).copy_(result)
+
+
+def _dense(x: Tensor) -> Tensor:
+    return _once(x).to_dense()
 
 
 def _entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -165,7 +199,7 @@ def mm(a: Tensor, b: Tensor) -> Tensor:
     right = torch.arange(len(left), device=a.device) + (end - counts.cumsum(0))[left]
     indices, terms = torch.stack([rows[left], others[1][right]]), values[left] * others[2][right]
     found = _made(indices, terms, (len(a), b.shape[1]), is_coalesced=False)
-    return _in_layout(_coalesced(found), a.layout)
+    return _in_layout(_coalesced(found), a.layout if a.is_sparse else torch.sparse_csr)
 
 
 @_rule("mv")
@@ -199,7 +233,7 @@ def sampled_addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float
 
 @_rule("sum", "_sparse_sum", "_sparse_csr_sum")
 def sum_(x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    own = _coalesced(x).to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
+    own = _coalesced(x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)))
     indices, values, rank = own._indices().clone(), own._values(), own.sparse_dim()
     summed = axes(x, dims)
     values = (
@@ -218,7 +252,7 @@ def sum_(x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) 
 
 @_rule("_sparse_sum_backward")
 def sum_backward(grad: Tensor, x: Tensor, dims: Sequence[int]) -> Tensor:
-    spread, indices = _once(grad).to_dense(), _coalesced(x)._indices()
+    spread, indices = _dense(grad), _coalesced(x)._indices()
     for axis in axes(x, dims):
         spread = spread.unsqueeze(axis)
     return _made(indices, spread.expand(x.shape)[tuple(indices)], x.shape, is_coalesced=True)

@@ -16,6 +16,7 @@ import traceback
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Client, Connection
+from operator import methodcaller
 from typing import Any
 
 from samebits.dvc_tools.watching import (
@@ -29,6 +30,7 @@ from samebits.dvc_tools.watching import (
     when_imported,
     within,
     wrap,
+    wrap_result,
 )
 from samebits.run import tracer
 from samebits.run.job import Job
@@ -61,13 +63,15 @@ class Calls(Watcher):
             if hasattr(os, name):
                 wrap(os, name, partial(self._through_default, [Argument(0, "path", use)]))
         for name in ("_mkstemp_inner", "mkdtemp"):
-            wrap(tempfile, name, self._make_temporary)
+            wrap_result(tempfile, name, self._note_temporary)
         if self.places.root:
             wrap(os, "system", lambda system, command: system(self.relocated_in(command)))
             wrap(subprocess.Popen, "__init__", self._start_program)
             # It names a folder after the script's path.
-            named = partial(_without, self.places.root.replace("/", "-"))
-            when_imported("joblib.memory", lambda x: wrap(x, "_build_func_identifier", named))
+            named = methodcaller("replace", self.places.root.replace("/", "-"), "")
+            when_imported(
+                "joblib.memory", lambda x: wrap_result(x, "_build_func_identifier", named)
+            )
 
     def follow_parent(self) -> None:
         """In a process that the script has started."""
@@ -107,10 +111,8 @@ class Calls(Watcher):
                 self._sent.add((use, path))
         return given
 
-    def _open(self, call: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.is_traced and not self.places.root:
-            return call(*args, **kwargs)
-        return super()._open(call, *args, **kwargs)
+    def wants_opens(self) -> bool:
+        return not self.is_traced or bool(self.places.root)
 
     def observe(self, given: str, use: Use) -> None:
         if not self.is_traced and self._ask(use, os.path.abspath(given)) is False:
@@ -187,8 +189,7 @@ class Calls(Watcher):
             named["cwd"] = self.relocated_in(named["cwd"])
         start(process, moved, *rest, **named)
 
-    def _make_temporary(self, make: Any, *args: Any, **kwargs: Any) -> Any:
-        made = make(*args, **kwargs)
+    def _note_temporary(self, made: Any) -> Any:
         with unwatched():
             path = made[1] if isinstance(made, tuple) else made
             self._ask("temporary", os.path.abspath(os.fsdecode(path)))
@@ -210,10 +211,6 @@ class Calls(Watcher):
         if getattr(self._own, "pid", None) != os.getpid():
             self._own.connection, self._own.pid = Client(self.job.path(SOCKET)), os.getpid()
         return self._own.connection
-
-
-def _without(text: str, call: Any, *args: Any) -> str:
-    return call(*args).replace(text, "")
 
 
 def _is_pythons_own() -> bool:

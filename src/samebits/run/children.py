@@ -9,6 +9,7 @@ import json
 import multiprocessing.spawn
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
@@ -57,16 +58,20 @@ def follow_processes(
         own_seed = entropy.derived(seed, "process", next(spawned))
         return {**original(name), "samebits": _Call(enter, job, own_seed, name_child())}
 
-    def entering(given: Any) -> dict[str, str]:
+    def entering(given: Any, *, is_direct: bool = False) -> dict[str, str]:
         given = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
         folders = [x for x in given.get("PYTHONPATH", "").split(os.pathsep) if x and x != _SITE]
-        entry = json.dumps([asdict(job), entropy.next_seed("program")])
+        entry = json.dumps([asdict(job), entropy.next_seed("program"), is_direct])
         return given | pins | {"PYTHONPATH": os.pathsep.join([_SITE, *folders]), ENTRY: entry}
 
     def popen(start: Any, *args: Any, **kwargs: Any) -> None:
         call = signature.bind(*args, **kwargs)
         given = call.arguments.get("env")
-        call.arguments["env"] = entering(os.environ if given is None else given)
+        words = call.arguments["args"]
+        is_direct = isinstance(words, list | tuple) and sys.executable in words[:1]
+        call.arguments["env"] = entering(
+            os.environ if given is None else given, is_direct=is_direct
+        )
         start(*call.args, **call.kwargs)
 
     def system(start: Any, command: Any) -> int:
@@ -95,8 +100,13 @@ class _Task:
             return self._function(*args, **kwargs)
 
 
-def _numbered() -> Iterator[Callable[[Any], _Task]]:
-    first = entropy.tasks_seed()
+def _numbered(pool: Any) -> Iterator[Callable[[Any], Any]]:
+    """Wrappers for its next tasks. A lone worker takes them in order, and keeps its own seed."""
+    size = getattr(pool, "_processes", None), getattr(pool, "_max_workers", None)
+    if 1 in size and getattr(pool, "_initializer", None) and "loky" not in pool.__module__:
+        return itertools.repeat(lambda function: function)
+    numbers = (x for x in getattr(pool, "_initargs", ()) if type(x) is int)
+    first = entropy.derived(entropy.tasks_seed(), *numbers)
     for prepare in BEFORE_TASKS:
         prepare()
     return (partial(_Task, seed=entropy.derived(first, n)) for n in itertools.count())
@@ -104,16 +114,16 @@ def _numbered() -> Iterator[Callable[[Any], _Task]]:
 
 def _submit(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, *rest = args or [kwargs.pop("func")]
-    return submit(pool, next(_numbered())(function), *rest, **kwargs)
+    return submit(pool, next(_numbered(pool))(function), *rest, **kwargs)
 
 
-def _chunks(generate: Any, *args: Any) -> Iterator[tuple[Any, ...]]:
-    pairs = zip(generate(*args), _numbered(), strict=False)
+def _chunks(generate: Any, pool: Any, *args: Any) -> Iterator[tuple[Any, ...]]:
+    pairs = zip(generate(pool, *args), _numbered(pool), strict=False)
     return ((job, n, task(function), *rest) for (job, n, function, *rest), task in pairs)
 
 
 def _calls(call: Any, parallel: Any, iterable: Iterable[Any]) -> Any:
-    pairs = zip(iterable, _numbered(), strict=False)
+    pairs = zip(iterable, _numbered(parallel), strict=False)
     tasks = ((task(function), *rest) for (function, *rest), task in pairs)
     return call(parallel, list(tasks) if isinstance(iterable, list | tuple) else tasks)
 

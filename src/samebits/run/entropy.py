@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,12 +54,23 @@ def _start(seed: int) -> None:
     np.random.seed(seed if 0 <= seed < 2**32 else divmod(seed % 2**64, 2**32))
 
 
-def _seed_numba(seed: int) -> None:
+def _seed_numba(seed: int, helpers: Any) -> None:
     """It has a generator for `np.random` and one for `random`, in compiled functions."""
-    if helpers := sys.modules.get("numba._helperlib"):
-        for name in ("np", "py"):
-            state = getattr(helpers, f"rnd_get_{name}_state_ptr")()
-            helpers.rnd_seed(state, derived(seed, "numba", name) % 2**32)
+    for name in ("np", "py"):
+        state = getattr(helpers, f"rnd_get_{name}_state_ptr")()
+        helpers.rnd_seed(state, derived(seed, "numba", name) % 2**32)
+
+
+_OTHERS: dict[str, Callable[[int, Any], None]] = {
+    "numba._helperlib": _seed_numba,
+    "polars": lambda seed, polars: polars.set_random_seed(derived(seed, "polars")),
+}
+
+
+def _seed_others(seed: int) -> None:
+    for name, start in _OTHERS.items():
+        if module := sys.modules.get(name):
+            start(seed, module)
 
 
 def tasks_seed() -> int:
@@ -75,7 +87,7 @@ def start_task(seed: int) -> None:
     import torch
 
     _start(seed)
-    _seed_numba(seed)
+    _seed_others(seed)
     vars(torch.random)["default_generator"].manual_seed(seed)
 
 
@@ -124,11 +136,12 @@ def take_over(seed: int) -> None:
         global _current
         _current = _Seeds(latest[0])
         random.seed(latest[0])
-        _seed_numba(latest[0])
+        _seed_others(latest[0])
 
     os.register_at_fork(before=before_fork, after_in_child=in_child)
     _start(seed)
-    when_imported("numba._helperlib", lambda module: _seed_numba(_current.seed))
+    for name, start in _OTHERS.items():
+        when_imported(name, partial(lambda start, module: start(_current.seed, module), start))
 
 
 def _seed_torch_generators() -> None:

@@ -25,6 +25,7 @@ class Job:
     rank: int = 0
     may_start_programs: bool = True
     blas_threads: int = 1
+    claims: str = ""  # a folder, which may not exist yet, in which new processes take a number
     twins: str = ""  # in a diagnosis: the folder that its two runs have in common
 
     def arguments(self) -> list[str]:

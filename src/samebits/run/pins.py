@@ -76,6 +76,7 @@ def pin_libraries(blas_threads: int) -> None:
         lambda module: wrap(module, "_openmp_effective_n_threads", lambda *args, **kwargs: 1),
     )
     when_imported("joblib.parallel", lambda module: wrap(module.Parallel, "__init__", _in_turn))
+    when_imported("numba", lambda module: wrap(module, "set_num_threads", lambda set_, n: set_(1)))
     when_imported("cv2", _quieten)
 
 

@@ -1,15 +1,18 @@
 """The script's process: all of it is in the mode before the script's first line."""
 
 import atexit
+import hashlib
 import itertools
 import json
 import logging
 import os
 import runpy
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import TracebackType
@@ -25,6 +28,8 @@ from samebits.run.steps import Steps
 
 def main() -> None:
     job = Job(**json.loads(sys.argv[1]))
+    claims = os.path.join(job.shared or tempfile.gettempdir(), f"samebits-{os.urandom(8).hex()}")
+    job = replace(job, claims=claims)
     is_module, command = job.command[0] == "-m", job.command
     notices = logging.StreamHandler()
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
@@ -32,6 +37,7 @@ def main() -> None:
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
         entered = _enter(job, job.seed, str(job.rank), is_main=True)
+        entered.closing.callback(shutil.rmtree, claims, ignore_errors=True)
         if calls := entered.calls:
             calls.trace()
             entered.closing.callback(Steps(job, calls.places, entered.flush).finish)
@@ -116,10 +122,14 @@ def enter_started(entry: str) -> None:
     is_own = any(os.path.basename(word).partition(".")[0] == "samebits" for word in words[:2])
     if is_own or any("from multiprocessing." in x or ".resource_tracker" in x for x in words):
         return  # it needs no mode, or enters as a spawned one
-    fields, seed = json.loads(entry)
-    job, process = Job(**fields), ""
-    for number in itertools.count() if job.shared else ():  # a shell may start several
-        with suppress(FileExistsError):
-            os.mkdir(job.path(process := f"program{seed:x}-{number}"))
-            break
-    _enter(job, seed, process)
+    fields, seed, is_direct = json.loads(entry)
+    job = Job(**fields)
+    if not is_direct:  # a shell may start several, and temporary paths must not count
+        words = [x for x in sys.orig_argv[1:] if "/" not in x or x.endswith(".py")]
+        key = hashlib.sha256(ascii([seed, *map(os.path.basename, words)]).encode()).hexdigest()
+        for number in itertools.count():
+            with suppress(FileExistsError):
+                os.makedirs(f"{job.claims}/{key}-{number}", 0o700)
+                break
+        seed = int(key[:15], 16) + number
+    _enter(job, seed, f"program{seed:x}")

@@ -52,7 +52,9 @@ def _chosen(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool
     scale = torch.where(is_centred, centred * (2 * half + 1), most - least)
     scale = divide(scale, high - low)
     scale = scale.masked_fill(scale.float().reciprocal().isinf(), 0.1)
-    zero = (low - least / scale).masked_fill(is_centred, (low + high) / 2)
+    lower, upper = least / scale, most / scale
+    zero = torch.where(abs(low) - lower < abs(high) + upper, low - lower, high - upper)
+    zero = zero.masked_fill(is_centred, (low + high) / 2)
     return scale.clamp(min=_LEAST_SCALE), zero.clamp(low, high).round()
 
 

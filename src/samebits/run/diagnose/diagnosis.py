@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -29,6 +30,9 @@ from samebits.run.places import CACHE_VARIABLES, Places
 from samebits.run.supervisor import Outcome, supervise
 
 Event = tuple[str, str, Any]  # a site, a path within its value, and what is told of that
+_USAGE = re.compile(
+    r"\0.*\0.*(psutil|memory_\w+|rusage|nvml|loadavg)"
+)  # harmless unless written down
 _THERE = "on an imitated x86-64 processor without AVX2"
 
 
@@ -140,7 +144,8 @@ class _Comparison:
         self.compared += count
         for x, y in zip(a, b, strict=True) if a != b else ():
             if x != y and repr(x) != repr(y):  # a NaN equals nothing
-                if x[:2] != y[:2] or is_telling(x[2]) or is_telling(y[2]):
+                is_value = (is_telling(x[2]) or is_telling(y[2])) and not _USAGE.search(x[0])
+                if x[:2] != y[:2] or is_value:
                     return x, y
                 self.doubts.setdefault(x[0], (x, y))
         return None

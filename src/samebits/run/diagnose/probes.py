@@ -9,6 +9,7 @@ import copy
 import marshal
 import os
 import re
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -151,8 +152,9 @@ class Probes:
             self._pending.append((site, "", float(value)))
         elif kind is np.ndarray and value.nbytes <= _SMALL and value.dtype.kind in "fiub":
             self._pending.append((site, "", (value.dtype.str, value.shape, 0, value.tobytes())))
-        else:
-            self._inspect(site, value)
+        else:  # an array that was made just now took longer to make than it takes to read
+            is_new = kind is np.ndarray and value.base is None and sys.getrefcount(value) <= 2
+            self._inspect(site, value, is_new=is_new)
         if len(self._pending) >= self._batch:
             self.flush()
         return value
@@ -163,9 +165,10 @@ class Probes:
             value.fill(0)
         return value
 
-    def _inspect(self, site: str, value: Any) -> None:
+    def _inspect(self, site: str, value: Any, *, is_new: bool) -> None:
         count = self._visits[site] = self._visits[site] + 1
-        if self._spent[site] > _ALLOWANCE + _ALLOWANCE_A_VISIT * count and count & count - 1:
+        is_spent = self._spent[site] > _ALLOWANCE + _ALLOWANCE_A_VISIT * count
+        if is_spent and not is_new and count & count - 1:
             return
         thread, self._thread, cost = self._thread, 0, 0  # looking may run the user's code
         with suppress(Exception):  # as at a tensor that has no values
