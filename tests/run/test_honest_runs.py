@@ -208,12 +208,15 @@ def test_a_torchrun_has_one_receipt(folder, author, matching):
     assert "differ at step 1 of rank 1" in moved.check(env=LOOPBACK, status=1)
 
 
-def test_the_shells_log_and_the_receipts_of_earlier_runs_are_not_the_runs(folder, matching):
+def test_the_shells_log_may_grow_and_an_earlier_receipt_is_no_input(folder, matching):
     script = "import os, time\nprint(time.time())\nopen('out', 'w').write(os.linesep)"
     for _ in range(2):
         with (folder.root / "train.log").open("w") as log:
             folder.record(script, stdout=log)
-    assert list(matching().receipt()["outputs"]) == ["out"]
+    moved = matching()
+    assert (list(moved.receipt()["outputs"]), moved.receipt()["logs"]) == (["out"], ["train.log"])
+    moved.write("train.log", (moved.root / "train.log").read_text() + "the job's next step\n")
+    assert "train.log" not in moved.check()
 
 
 def test_the_newest_checkpoint_pools_and_caches(folder, author, matching, tmp_path):

@@ -22,7 +22,7 @@ from samebits.run.job import Job, environment, short_temporary_folder
 from samebits.run.journal import LINK, Journal
 from samebits.run.machine import describe_machine, zone_variable
 from samebits.run.places import Places
-from samebits.run.printed import printed_difference
+from samebits.run.printed import has_grown, printed_difference
 from samebits.run.receipt import Receipt, originals_folder, read_receipt
 from samebits.run.scratch import Scratch
 from samebits.run.steps import CLAIMED_STEPS
@@ -203,11 +203,17 @@ class _Check:
                 difference = printed_difference(claimed[name], outcome.printed[name], self.content)
             if difference and not self._is_ignored(name):
                 yield f"{name}: {difference}"
-        for name in self.claimed.logs:
-            for file in self.scratch.beside(name):
-                difference = printed_difference(claimed.get(STDOUT, {}), Path(file), Content())
-                if difference and not self._is_ignored(name):
-                    yield f"your {name} is not what was printed: {difference}"
+        for name, file in self._logs():
+            difference = printed_difference(claimed.get(STDOUT, {}), file, Content())
+            if difference and not self._is_ignored(name):
+                yield f"your {name} is not what was printed: {difference}"
+
+    def _logs(self) -> Iterator[tuple[str, Path]]:
+        """One that has more after the run's own lines is no longer the run's."""
+        for name in self.claimed.logs if (printed := self.claimed.printed) else ():
+            for file in map(Path, self.scratch.beside(name)):
+                if not has_grown((printed or {}).get(STDOUT, {}), file):
+                    yield name, file
 
     def _match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
         claimed = self.claimed
@@ -226,7 +232,7 @@ class _Check:
         if not (found := [text for text, is_there in agreeing.items() if is_there]):
             raise SamebitsError("the run leaves no step, file or printed text to compare.")
         verdict = "match, apart from what --ignore set aside" if self.set_aside else "match"
-        logs = [name for name in claimed.logs if name not in self.set_aside and claimed.printed]
+        logs = [name for name, _ in self._logs() if name not in self.set_aside]
         present = [name for name in files + logs if self.scratch.beside(name)]
         changed = [name for name in files if name in claimed.inputs]
         lists = {

@@ -24,6 +24,15 @@ def describe_printed(path: Path, content: Content, lines_a_mark: int = 0) -> Pri
     return {"sha256": whole.hexdigest(), "lines": count, "marks": " ".join(marks)}
 
 
+def has_grown(claimed: Printed, path: Path) -> bool:
+    """Whether it begins with what was printed, as the log of a job with later steps does."""
+    whole = hashlib.sha256()
+    with path.open("rb") as file:
+        for line in islice(file, int(claimed.get("lines", 0))):
+            whole.update(Content().clean(line))
+        return whole.hexdigest() == claimed.get("sha256") and bool(file.read(1))
+
+
 def printed_difference(claimed: Printed, path: Path, content: Content) -> str | None:
     lines = claimed.get("lines")
     size = _stretch(lines if isinstance(lines, int) else 0)

@@ -56,7 +56,11 @@ def read_receipt(path: Path) -> Receipt:
     except (OSError, ValueError, RecursionError):
         raise SamebitsError(f"{path} is missing, or is not JSON. {fix}") from None
     damaged = SamebitsError(f"{path} is not a receipt, or is damaged. {fix}")
-    if not isinstance(stored, dict) or "steps" not in stored:
+    if (
+        not isinstance(stored, dict)
+        or "steps" not in stored
+        or type(stored.get("format_version")) is not int
+    ):
         raise damaged
     if (version := stored.get("format_version")) not in (1, VERSION):
         raise SamebitsError(

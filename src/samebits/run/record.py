@@ -104,7 +104,11 @@ def _is_redirected_to(file: str) -> bool:
 def _logs(places: Places, outcome: Outcome) -> list[str]:
     with suppress(OSError):
         file = os.readlink(f"/proc/self/fd/{sys.stdout.fileno()}")
-        if os.path.isfile(file) and filecmp.cmp(file, outcome.printed[STDOUT], shallow=False):
+        if (
+            within(file, places.start)
+            and os.path.isfile(file)
+            and filecmp.cmp(file, outcome.printed[STDOUT], shallow=False)
+        ):
             return [places.name(file)] if len(outcome.printed) == 1 else []
     return []
 
