@@ -32,7 +32,7 @@ def forward(*lines, init="pass"):
         (forward("return y.T"), r"returned shape \(2, 8\) for 8 rows"),
         (forward("return y.argmax(1)"), "returned torch.int64"),
         (forward("return y + 1 / 0"), r"ZeroDivisionError.*\n  line 10: return y \+ 1 / 0"),
-        (forward("return torch.poisson(y.abs()) + y"), r"refuses .*\n.*own.py:10"),
+        (forward("return torch.special.airy_ai(y) + y"), r"refuses .*\n.*own.py:10"),
         (forward("return y * np.random.default_rng().random()"), "gave different weights"),
         (
             forward("self.n += self.training", "return y * self.n", init="self.n = 1"),

@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 def _plan(op: OpOverload) -> Plan:
     name = safe.plain_name(op)
     if (
-        op.namespace != "prim"
+        op.namespace not in ("prim", "profiler")
         and name != "silu_backward"  # whose rule takes the very same steps, in one kernel
         and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
     ):

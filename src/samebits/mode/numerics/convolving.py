@@ -16,10 +16,10 @@ Sizes = Sequence[int]
 
 def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
     """The forward pass. A result's terms run over the input channels, and in each over the taps."""
-    shape = len(x), len(weight), *window.positions(window.padded(x.shape[2:]))
+    shape = x.shape[0], weight.shape[0], *window.positions(window.padded(x.shape[2:]))
     if x.numel() == 0 or weight.numel() == 0:
         return x.new_zeros(shape)
-    images = _Images.of(x, groups, len(weight), window.padding, window.padding)
+    images = _Images.of(x, groups, weight.shape[0], window.padding, window.padding)
     result = x.new_empty(shape)
     if any(y.movedim(1, -1).is_contiguous() and not y.is_contiguous() for y in (x, weight)):
         result = x.new_empty(shape[0], *shape[2:], shape[1]).movedim(-1, 1)  # as in torch
@@ -50,7 +50,7 @@ def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes)
     A pixel's terms run over the channels of `x`, and in each over the taps that the stride lets
     reach that pixel. Pixels with the same taps make one product.
     """
-    depth, shape = weight.shape[1], (len(x), weight.shape[1] * groups, *space)
+    depth, shape = weight.shape[1], (x.shape[0], weight.shape[1] * groups, *space)
     if x.numel() == 0 or weight.numel() == 0:
         return x.new_zeros(shape)
     axes = window.kernel, window.stride, window.padding, window.dilation
@@ -62,10 +62,14 @@ def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes)
         max([0, *(p.source + p.pixels - size for p in own)])
         for own, size in zip(phases, x.shape[2:], strict=True)
     ]
-    images, inputs = _Images.of(x, groups, shape[1], before, after), len(weight) // groups
+    images, inputs = _Images.of(x, groups, shape[1], before, after), weight.shape[0] // groups
     a, b, out = images.view.stride(), weight.stride(), result.stride()
     for chosen in itertools.product(*phases):
-        rows, terms, starts = [Axis(len(x), a[0], 0, out[0])], [Axis(inputs, a[2], b[0])], [0, 0, 0]
+        rows, terms, starts = (
+            [Axis(x.shape[0], a[0], 0, out[0])],
+            [Axis(inputs, a[2], b[0])],
+            [0, 0, 0],
+        )
         for n, phase in enumerate(chosen):
             steps = a[3 + n], b[2 + n], out[2 + n]
             rows.append(Axis(phase.pixels, steps[0], 0, steps[2] * window.stride[n]))
@@ -137,7 +141,7 @@ class _Images(NamedTuple):
 def _windows(images: _Images, weight: Tensor, result: Tensor, window: Window) -> Contraction:
     a, b, out = images.view.stride(), weight.stride(), result.stride()
     samples, groups, depth = images.view.shape[:3]
-    outputs = len(weight) // groups
+    outputs = weight.shape[0] // groups
     positions = zip(result.shape[2:], a[3:], window.stride, out[2:], strict=True)
     taps = zip(window.kernel, a[3:], window.dilation, b[2:], strict=True)
     return Contraction(

@@ -1,8 +1,10 @@
 """Convolutions in one to three dimensions, plain and transposed, and `fold`."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
-from torch import Tensor
+import torch
+from torch import Size, Tensor
 
 from samebits.mode.numerics.convolving import correlate, spread, weight_gradient
 from samebits.mode.numerics.sums import total
@@ -13,34 +15,41 @@ from samebits.mode.rules.table import rule, same_type
 Sizes = Sequence[int]
 
 
-def _result_shape(
-    x: Tensor, weight: Tensor, window: Window, transposed: bool, output_padding: Sizes, groups: int
-) -> tuple[int, ...]:
-    """After the checks that torch makes."""
-    if not x.is_floating_point():
-        raise UnsupportedError(f"it uses {x.dtype}. Convolve float32 or float64 tensors")
+@lru_cache(4096)
+def _checked(
+    x: Size,
+    weight: Size,
+    dtype: torch.dtype,
+    transposed: bool,
+    groups: int,
+    *settings: tuple[int, ...],
+) -> tuple[Window, tuple[int, ...]]:
+    """The window and the result's shape, after the checks that torch makes."""
+    if not dtype.is_floating_point:
+        raise UnsupportedError(f"it uses {dtype}. Convolve float32 or float64 tensors")
+    window, output_padding = Window.of(weight[2:], *settings[:3]), settings[3]
     if min(*window.stride, *window.dilation, groups) < 1 or min(window.padding) < 0:
         raise RuntimeError(f"a convolution cannot have groups={groups} and {window}")
-    channels = len(weight) if transposed else weight.shape[1] * groups
-    if x.ndim != weight.ndim or x.shape[1] != channels or len(weight) % groups:
+    channels = weight[0] if transposed else weight[1] * groups
+    if len(x) != len(weight) or x[1] != channels or weight[0] % groups:
         raise RuntimeError(
-            f"Given groups={groups}, weight of size {list(weight.shape)}, expected "
-            f"input{list(x.shape)} to have {weight.ndim} dimensions and {channels} channels"
+            f"Given groups={groups}, weight of size {list(weight)}, expected "
+            f"input{list(x)} to have {len(weight)} dimensions and {channels} channels"
         )
     if transposed:
-        extra = per_axis(output_padding, x.ndim - 2)
+        extra = per_axis(output_padding, len(x) - 2)
         limits = map(max, window.stride, window.dilation)
         if not all(0 <= more < limit for more, limit in zip(extra, limits, strict=True)):
             raise RuntimeError("output padding must be smaller than either stride or dilation")
-        axes = zip(x.shape[2:], window.stride, window.padding, window.reach, extra, strict=True)
+        axes = zip(x[2:], window.stride, window.padding, window.reach, extra, strict=True)
         space = [(n - 1) * step - 2 * pad + reach + 1 + more for n, step, pad, reach, more in axes]
     else:
-        space = window.positions(window.padded(x.shape[2:]))
+        space = window.positions(window.padded(x[2:]))
     if min(*space, *window.kernel) < 1:
         raise RuntimeError(
-            f"Kernel size {window.kernel} leaves no output from an input of size {list(x.shape)}"
+            f"Kernel size {window.kernel} leaves no output from an input of size {list(x)}"
         )
-    return len(x), weight.shape[1] * groups if transposed else len(weight), *space
+    return window, (x[0], weight[1] * groups if transposed else weight[0], *space)
 
 
 @rule("convolution")
@@ -55,9 +64,10 @@ def convolution(
     output_padding: Sizes,
     groups: int,
 ) -> Tensor:
-    window = Window.of(weight.shape[2:], stride, padding, dilation)
+    settings = map(tuple, (stride, padding, dilation, output_padding))
+    window, shape = _checked(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
     same_type(x, weight, bias)
-    _, channels, *space = _result_shape(x, weight, window, transposed, output_padding, groups)
+    _, channels, *space = shape
     require(bias is None or bias.shape == (channels,), f"expected a bias of {channels} elements")
     if transposed:
         result = spread(x, weight, window, groups, space)
@@ -85,9 +95,9 @@ def convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    window = Window.of(weight.shape[2:], stride, padding, dilation)
+    settings = map(tuple, (stride, padding, dilation, output_padding))
+    window, shape = _checked(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
     same_type(grad, x, weight)
-    shape = _result_shape(x, weight, window, transposed, output_padding, groups)
     if grad.shape != shape:
         raise RuntimeError(f"expected a gradient of size {list(shape)}, but got {list(grad.shape)}")
     x_grad = weight_grad = None
