@@ -44,13 +44,15 @@ def values_and_gradients(info, call, settled):
     x, args, kwargs = call
     outputs = [y for y in tree_leaves(settled(info(x, *args, **kwargs))) if y is not None]
     outputs = [y if isinstance(y, torch.Tensor) else torch.tensor(y) for y in outputs]
+    outputs = [y.to_dense() for y in outputs]
     outputs = [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs]
     inputs = [x for x in tree_leaves(call) if isinstance(x, torch.Tensor) and x.requires_grad]
     ends = [y for y in outputs if y.requires_grad]
     if not (inputs and ends):
         return outputs
     weights = [(torch.arange(y.numel()) % 7 - 2).view(y.shape).to(y.dtype) for y in ends]
-    return [*outputs, *torch.autograd.grad(ends, inputs, weights, materialize_grads=True)]
+    gradients = torch.autograd.grad(ends, inputs, weights, materialize_grads=True)
+    return [*outputs, *(gradient.to_dense() for gradient in gradients)]
 
 
 def disagreement(found, plain, wide, tolerance):

@@ -22,6 +22,8 @@ def check_buffers(dtype: torch.dtype, *reaches: tuple[torch.Tensor, int, int]) -
     """A kernel trusts its addresses. Each tensor comes with the least and the greatest step that
     the kernel takes from its first element. Loops need no check: they take a tensor's own steps."""
     for x, least, most in reaches:
+        if least >= 0 and most < x.numel() and x.dtype is dtype and x.is_contiguous():
+            continue
         first, size = x.storage_offset(), x.untyped_storage().nbytes() // dtype.itemsize
         if x.dtype != dtype or first + least < 0 or first + most >= size:
             raise RuntimeError(
