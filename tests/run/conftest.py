@@ -80,4 +80,9 @@ def author(tmp_path):
 def reviewer(tmp_path):
     """And those of the person who checks it, on another imitated machine."""
     (home := tmp_path / "reviewer").mkdir()
-    return MACHINES[2] | {"HOME": str(home), "TZ": "America/Lima", "COLUMNS": "50"}
+    return MACHINES[2] | {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "HOME": str(home),
+        "TZ": "America/Lima",
+        "COLUMNS": "50",
+    }

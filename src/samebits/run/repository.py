@@ -8,6 +8,13 @@ from samebits.base.errors import SamebitsError
 from samebits.dvc_tools.calls import git, git_line
 from samebits.dvc_tools.watching import within
 
+# For commits in the clone, since the checker may have given git no name
+NOBODY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "samebits"), ("EMAIL", "samebits@example.invalid"))
+}
+
 
 def describe_repository(touched: str, start: str) -> dict[str, str]:
     """Empty unless `touched` lies in the `.git` of a folder that holds `start`."""
@@ -28,7 +35,7 @@ def clone_repository(described: dict[str, str], source: Path, target: Path) -> N
         git(target, "clone", "--quiet", "--shared", "--no-checkout", "--", str(source), ".")
     except SamebitsError:
         git(target, "init", "--quiet")
-        git(target, "commit", "--quiet", "--allow-empty", "-m", "Check", variables=_NOBODY)
+        git(target, "commit", "--quiet", "--allow-empty", "-m", "Check", variables=NOBODY)
     with suppress(SamebitsError):
         commit = git_line(target, "rev-parse", "--verify", "--end-of-options", "HEAD^{commit}")
         with suppress(SamebitsError):
@@ -45,10 +52,3 @@ def assume_unchanged(target: Path, but: set[str]) -> None:
     tracked = filter(None, git(target, "ls-files", "-z").split(b"\0"))
     others = [name for name in tracked if str(target / os.fsdecode(name)) not in but]
     git(target, "update-index", "-z", "--assume-unchanged", "--stdin", feed=b"\0".join(others))
-
-
-_NOBODY = {
-    f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for key, value in (("NAME", "samebits"), ("EMAIL", "samebits@example.invalid"))
-}

@@ -16,7 +16,7 @@ from samebits.run.journal import FOLDER, LINK
 from samebits.run.mirrors import mirror, mirror_caches
 from samebits.run.places import Places
 from samebits.run.receipt import Receipt
-from samebits.run.repository import assume_unchanged, clone_repository
+from samebits.run.repository import NOBODY, assume_unchanged, clone_repository
 
 _MOST_COPIED = 2**30  # bytes. Further inputs are linked, where a guard protects them
 _MOST_SPELLINGS = 1000
@@ -91,6 +91,7 @@ class Scratch:
         self._mirror_home()
         self._restore_times()
         return mirror_caches(root, os.environ, places.is_recomputed) | {
+            **(NOBODY if described else {}),
             "HOME": root + places.home,
             "TMPDIR": root + temp,
             "PWD": root + places.start,
