@@ -106,7 +106,15 @@ def test_each_rule_gives_the_cpus_bits_on_an_emulated_card(card, costs):
         with exact():
             values_and_gradients(name, inputs(name))
         costly |= {name} if costs else set()
-    assert costly == {"ctc_loss", "digamma", "erfinv", "lgamma", "remainders", "renorm"}
+    assert costly == {
+        "ctc_loss",
+        "digamma",
+        "erfinv",
+        "lgamma",
+        "remainders",
+        "renorm",
+        "grid_sample, bicubic, reflection",
+    }
     for name in ("random draws", "initialisers", "optimizers"):
         PROBES[f"edition 2: {name}"](pretend.CPU)
     PROBES["edition 2: several blocks, and kernels of other shapes"](pretend.CPU)

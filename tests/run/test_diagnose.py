@@ -70,7 +70,8 @@ for step in range(400_000):
         """
 kept = []
 for step in range(700):
-    y = (x if step == 600 else x.round()) @ x.round().T  # here
+    z = x if step == 600 else x.round()
+    y = z @ z.T.copy()  # here
     kept.append(y[:9].copy())
 np.stack(kept)
 """,
