@@ -44,9 +44,13 @@ def test_a_sweep_sets_a_models_options(project):
 
 
 def test_an_edit_to_the_mlp_that_has_no_exact_form_is_refused_with_its_line(project):
-    edit(project / "src/models/mlp.py", "torch.relu(x)", "x + torch.poisson(x.detach().abs())")
+    edit(
+        project / "src/models/mlp.py",
+        "torch.relu(x)",
+        "x + torch.special.airy_ai(x.detach().abs())",
+    )
     before = (project / "results/model/weights.npz").read_bytes()
     output = run(project.root, sys.executable, "-m", "stages.train", fails=True)
-    assert "refuses aten.poisson" in output
+    assert "refuses aten.special_airy_ai" in output
     assert "mlp.py:22" in output
     assert (project / "results/model/weights.npz").read_bytes() == before

@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+import secrets
 import sys
 import zipfile
 
@@ -110,8 +111,10 @@ def test_a_url_is_pinned_and_openml_names_its_target(project, server):
     assert (defaults["target"], defaults["decode"]["table"]["columns"]["serial"]) == ("y", "ignore")
 
 
-@pytest.mark.parametrize(("user", "query"), [("ada:s3cr3t@", ""), ("", "?X-Amz-Signature=s3cr3t")])
+@pytest.mark.parametrize(("user", "query"), [("ada:{}@", ""), ("", "?X-Amz-Signature={}")])
 def test_a_urls_credentials_reach_no_file_and_no_message(project, server, user, query):
+    secret = secrets.token_hex()  # a project holds this file too
+    user, query = user.format(secret), query.format(secret)
     url = server.url.replace("://", f"://{user}") + "/t.csv" + query
     said = project.samebits("add", "web", url, "--target", "y", fails=True)
     assert "404" in said
@@ -119,9 +122,9 @@ def test_a_urls_credentials_reach_no_file_and_no_message(project, server, user, 
     server.files[f"/t.csv{query}"] = f"x,y\n{rows}".encode()
     server.faults[f"/t.csv{query}"] = [answer(503)]
     said += project.samebits("add", "web", url, "--target", "y")
-    assert "s3cr3t" not in said
+    assert secret not in said
     files = [path for path in project.root.parent.rglob("*") if path.is_file()]
-    assert not [path for path in files if b"s3cr3t" in path.read_bytes() + bytes(path)]
+    assert not [path for path in files if secret.encode() in path.read_bytes() + bytes(path)]
     server.files.clear()
     project.set({"dataset": "web"})
     project.dvc("repro", "fetch")

@@ -165,8 +165,8 @@ _IMPORTING = _Importing()
 
 def when_imported(name: str, change: Callable[[Any], object]) -> None:
     """`change` gets the module before its importer does, or now if it has been imported."""
-    if name in sys.modules:
-        change(sys.modules[name])
+    if module := sys.modules.get(name):
+        change(module)
         return
     _IMPORTING.waiting.setdefault(name, []).append(change)
     if _IMPORTING not in sys.meta_path:
