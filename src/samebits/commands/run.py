@@ -65,9 +65,8 @@ def main(arguments: list[str]) -> NoReturn:
     parser = _parser()
     given = parser.parse_args(arguments)
     if given.check is not None:
-        if given.command or {given.seed, given.edition, given.receipt, given.blas_threads} != {
-            None
-        }:
+        settings = given.seed, given.edition, given.receipt, given.blas_threads
+        if given.command or any(setting is not None for setting in settings):
             parser.error("--check takes the command and its settings from the receipt")
         from samebits.run.check import check
 

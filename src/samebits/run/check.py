@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -40,7 +40,7 @@ def check(path: Path, ignored: Sequence[str] = (), *, unguarded: bool = False) -
             start, home, temp = (receipt.paths[key] for key in ("folder", "home", "temp"))
             places = Places.find(start, home, temp, shared)
             places.root, places.here = root, os.path.realpath(path.parent / receipt.folder)
-            status, lines = _Check(receipt, places, ignored).run(path, shared, unguarded)
+            status, lines = _Check(receipt, places, ignored).run(path, unguarded)
     except (SamebitsError, OSError) as error:
         status, lines = UNCHECKED, [f"could not check: {error}"]
     except KeyboardInterrupt:
@@ -61,13 +61,13 @@ class _Check:
         self.scratch, self.journal = Scratch(self.claimed, self.places), Journal(self.places)
         self.content = Content(self.places.root)
 
-    def run(self, path: Path, shared: str, unguarded: bool) -> tuple[int, list[str]]:
+    def run(self, path: Path, unguarded: bool) -> tuple[int, list[str]]:
         if changed := self.scratch.find_inputs(originals_folder(path), self._is_ignored):
             return MISMATCH, [
                 "mismatch: an input is not the one that was recorded",
                 *_some(changed),
             ]
-        outcome = self._rerun(shared, unguarded)
+        outcome = self._rerun(unguarded)
         written = {self.places.name(file): file for file in self.journal.finish()}
         if outcome.was_signalled:
             raise KeyboardInterrupt
@@ -100,12 +100,16 @@ class _Check:
             ]
         return MATCH, self._match(written, outcome)
 
-    def _rerun(self, shared: str, unguarded: bool) -> Outcome:
+    def _rerun(self, unguarded: bool) -> Outcome:
         claimed, places = self.claimed, self.places
-        guard = guard_command([places.root, shared])
-        job = Job(claimed.command, claimed.seed, shared, asdict(places))
-        job = replace(
-            job, may_start_programs=bool(guard) or unguarded, blas_threads=claimed.blas_threads
+        guard = guard_command([places.root, places.shared])
+        job = Job(
+            claimed.command,
+            claimed.seed,
+            places.shared,
+            asdict(places),
+            may_start_programs=bool(guard) or unguarded,
+            blas_threads=claimed.blas_threads,
         )
         variables = {k: v for k, v in environment(job).items() if k not in REPOSITORY_VARIABLES}
         variables |= self.scratch.build(may_link=bool(guard)) | zone_variable(claimed.zone)
@@ -210,9 +214,11 @@ class _Check:
 
     def _logs(self) -> Iterator[tuple[str, Path]]:
         """One that has more after the run's own lines is no longer the run's."""
-        for name in self.claimed.logs if (printed := self.claimed.printed) else ():
+        if not (printed := self.claimed.printed):
+            return
+        for name in self.claimed.logs:
             for file in map(Path, self.scratch.beside(name)):
-                if not has_grown((printed or {}).get(STDOUT, {}), file):
+                if not has_grown(printed.get(STDOUT, {}), file):
                     yield name, file
 
     def _match(self, written: dict[str, str], outcome: Outcome) -> list[str]:

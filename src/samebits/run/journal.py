@@ -19,7 +19,7 @@ from samebits.run.repository import describe_repository
 
 FOLDER, LINK = "folder", "link to "  # what a path is, if not a file of some size
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
-_MOST_LINKS = 40
+MOST_LINKS = 40
 _QUICKLY_HASHED = 1 << 18  # bytes, which take less time than waking a thread
 
 Stamp = tuple[int, ...] | None
@@ -80,10 +80,9 @@ class Journal:
                 self.repository = describe_repository(plain, self.places.start)
             if use == "read" and (name := self.places.weights(plain)):
                 self._note_input(plain, name)
-            kind = self.places.kind(plain)
-            if use not in READING and self._escapes(use, given):
-                self.refused += [] if kind == "cache" else [self.places.original(plain)]
+            if self._refuses(use, given):
                 return False
+            kind = self.places.kind(plain)
             if kind == "cache" or (kind == "system" and use in READING):
                 return True
             if use in READING:
@@ -155,6 +154,14 @@ class Journal:
                     self._keep(file)
         self._before.setdefault(path, stamp(path))
 
+    def _refuses(self, use: Use, given: str) -> bool:
+        """A write that would leave the scratch folder. It is noted, unless it is to a cache."""
+        if use in READING or not self._escapes(use, given):
+            return False
+        if self.places.kind(plain := os.path.normpath(given)) != "cache":
+            self.refused.append(self.places.original(plain))
+        return True
+
     def _escapes(self, use: Use, given: str) -> bool:
         """From a check. Landlock has the last word, but leaves modes and times alone."""
         if not self.places.root or (use == "make" and os.path.lexists(given)):
@@ -181,7 +188,7 @@ class Journal:
                 path = path.rpartition("/")[0]
             elif part not in ("", "."):
                 path = f"{path}/{part}"
-                if links < _MOST_LINKS and os.path.islink(path) and self._is_followed(path):
+                if links < MOST_LINKS and os.path.islink(path) and self._is_followed(path):
                     self._note_present(path)
                     target = os.path.join(os.path.dirname(path), os.readlink(path))
                     path, links = "", links + 1

@@ -4,11 +4,9 @@ import os
 import shutil
 from contextlib import suppress
 
-from samebits.dvc_tools.watching import READING, THROUGH_LINKS, Use, within
-from samebits.run.journal import Journal
+from samebits.dvc_tools.watching import THROUGH_LINKS, Use, within
+from samebits.run.journal import MOST_LINKS, Journal
 from samebits.run.places import DEVICES, Places
-
-_MOST_LINKS = 40
 
 
 class Overlay(Journal):
@@ -25,11 +23,7 @@ class Overlay(Journal):
             if use != "read" and within(given, self.places.root):
                 with suppress(OSError):  # the script's own call meets the same error
                     self.uncover(use, given)
-            if use in READING or not self._escapes(use, given):
-                return True
-            if self.places.kind(plain := os.path.normpath(given)) != "cache":
-                self.refused.append(self.places.original(plain))
-            return False
+            return not self._refuses(use, given)
 
     def scan(self) -> None:
         """Whatever is not a link is the run's own."""
@@ -40,7 +34,7 @@ class Overlay(Journal):
     def uncover(self, use: Use, given: str) -> None:
         root, links = self.places.root, 0
         path, parts = root, given.removeprefix(root).split("/")[::-1]
-        while parts and within(path, root) and links < _MOST_LINKS:
+        while parts and within(path, root) and links < MOST_LINKS:
             path = os.path.normpath(f"{path}/{parts.pop()}")
             self._own_folder(path)
             is_followed = parts or use in (*THROUGH_LINKS, "list")
