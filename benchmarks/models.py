@@ -18,16 +18,18 @@ import torch
 
 import samebits
 from benchmarks.measuring import alternate, hardware
-from benchmarks.workloads import EXAMPLES, MID_SIZED, PRETRAINED
+from benchmarks.workloads import EXAMPLES, MID_SIZED, PRETRAINED, Workload
 
 WORKLOADS = MID_SIZED | EXAMPLES | PRETRAINED
 
 
-def training(name: str, is_exact: bool, device: str) -> tuple[Callable[[], None], int]:
+def training(
+    build: Callable[[], Workload], is_exact: bool, device: str
+) -> tuple[Callable[[], None], int]:
     """A function that trains on, and its steps."""
     torch.manual_seed(0)
     with samebits.exact(0) if is_exact else nullcontext(), torch.device(device):
-        model, loss, steps = WORKLOADS[name]()
+        model, loss, steps = build()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def train() -> None:
@@ -54,7 +56,7 @@ def peak_megabytes(name: str, is_exact: bool, device: str) -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
     before = so_far()
-    training(name, is_exact, device)
+    training(WORKLOADS[name], is_exact, device)
     return so_far() - before
 
 
@@ -81,7 +83,10 @@ def main() -> None:
     print_row("model", *(f"threads: {n}: plain ms | ratio" for n in counts), "plain MB | ratio")
     ratios: dict[int, list[float]] = {count: [] for count in counts}
     for name in given.names:
-        modes = {mode: training(name, is_exact, given.device) for mode, is_exact in kinds.items()}
+        modes = {
+            mode: training(WORKLOADS[name], is_exact, given.device)
+            for mode, is_exact in kinds.items()
+        }
         cells = []
         for count in counts:
             torch.set_num_threads(count)

@@ -31,10 +31,18 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long forms")
 
 
+def has_card():
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "slow" in item.keywords and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip(reason="a long form; pass --slow"))
+    if not has_card():  # tests/card/test_imitated.py then runs them
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
     # The long tests go first, so that no worker is left with one at the end.
     items.sort(key=lambda item: item.path.parent.name != "pipeline")
 

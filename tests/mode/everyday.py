@@ -9,19 +9,25 @@ from torchvision.models import detection
 
 from tests.mode.table import numbers, picks
 
-X = torch.zeros(())
-EDGES = torch.stack([picks(X, (400,), 23), picks(X, (400,), 41) % 23])  # with repeats
-BOXES = torch.cat([numbers("corner", (40, 2)) * 5 + 6, numbers("size", (40, 2)) * 3 + 6], 1)
-BOXES[:, 2:] += BOXES[:, :2]
+
+def edges():
+    """With repeats."""
+    like = torch.zeros(())
+    return torch.stack([picks(like, (400,), 23), picks(like, (400,), 41) % 23])
+
+
+def some_boxes():
+    corners = numbers("corner", (40, 2)) * 5 + 6
+    return torch.cat([corners, numbers("size", (40, 2)) * 3 + 6 + corners], 1)
 
 
 def matrix(values, layout=torch.sparse_coo):
-    found = torch.sparse_coo_tensor(EDGES, values, (23, 23), check_invariants=True)
+    found = torch.sparse_coo_tensor(edges(), values, (23, 23), check_invariants=True)
     return found if layout == torch.sparse_coo else found.to_sparse(layout=layout)
 
 
 def aligned(x, **options):
-    boxes = torch.cat([picks(x, (40, 1), 2), BOXES], 1).to(x.dtype)
+    boxes = torch.cat([picks(x, (40, 1), 2), some_boxes()], 1).to(x.dtype)
     return ops.roi_align(x, boxes, (3, 2), 0.5, **options)
 
 
@@ -30,7 +36,7 @@ def stepped(kind, weights, **options):
     optimizer = kind(table.parameters(), lr=0.01, **options)
     for step in range(3):
         optimizer.zero_grad()
-        (table(EDGES[0, :30] + step).square().sum() + table(EDGES[1]).sum()).backward()
+        (table(edges()[0, :30] + step).square().sum() + table(edges()[1]).sum()).backward()
         optimizer.step()
     return table.weight.detach()
 
@@ -72,9 +78,9 @@ CASES = {
     "sparse SGD": (lambda w: stepped(torch.optim.SGD, w, momentum=0.9), (30, 5)),
     "sparse SGD on lists": (lambda w: stepped(torch.optim.SGD, w, foreach=True), (30, 5)),
     "sparse Adagrad": (lambda w: stepped(torch.optim.Adagrad, w), (30, 5)),
-    "nms": (lambda s: ops.nms(BOXES.to(s.dtype), s.detach(), 0.2), (40,)),
+    "nms": (lambda s: ops.nms(some_boxes().to(s.dtype), s.detach(), 0.2), (40,)),
     "batched_nms": (
-        lambda s: ops.batched_nms(BOXES.to(s.dtype), s.detach(), EDGES[0, :40] % 3, 0.1),
+        lambda s: ops.batched_nms(some_boxes().to(s.dtype), s.detach(), edges()[0, :40] % 3, 0.1),
         (40,),
     ),
     "roi_align": (lambda x: aligned(x, sampling_ratio=2), (2, 3, 9, 11)),
@@ -103,12 +109,15 @@ CASES = {
         ),
         D,
     ),
-    "legendre": (lambda x: torch.special.legendre_polynomial_p(x.detach() / 2, EDGES[0]), V),
+    "legendre": (lambda x: torch.special.legendre_polynomial_p(x.detach() / 2, edges()[0]), V),
     "codecs": (
         lambda x: io.decode_image(io.encode_jpeg((x.detach() * 60 + 128).byte())),
         (3, 16, 16),
     ),
 }
+
+
+FOR_THE_CPU = "histogram", "histogramdd", "codecs"
 
 
 def results(name, dtype=torch.float32):
@@ -135,7 +144,7 @@ class Graph(nn.Module):
         scale = torch.diag(torch.sparse.sum(links, 1).to_dense().pow(-0.5)).to_sparse()
         mean = scale @ links @ scale
         hidden = torch.sparse.mm(mean, self.first(x)).relu()
-        return f.cross_entropy(torch.spmm(mean, self.second(hidden)), EDGES[0, :23] % 4)
+        return f.cross_entropy(torch.spmm(mean, self.second(hidden)), edges()[0, :23] % 4)
 
 
 class Detector(nn.Module):
@@ -154,7 +163,9 @@ class Detector(nn.Module):
         )
 
     def forward(self, x):
-        targets = [{"boxes": BOXES[:2].abs().to(x.dtype), "labels": torch.tensor([1, 2])}] * 2
+        targets = [
+            {"boxes": some_boxes()[:2].abs().to(x.dtype), "labels": torch.tensor([1, 2])}
+        ] * 2
         return sum(self.net(list(x), targets).values())
 
 

@@ -50,7 +50,7 @@ def values_and_gradients(info, call, settled):
     ends = [y for y in outputs if y.requires_grad]
     if not (inputs and ends):
         return outputs
-    weights = [(torch.arange(y.numel()) % 7 - 2).view(y.shape).to(y.dtype) for y in ends]
+    weights = [(torch.arange(y.numel()) % 7 - 2).view(y.shape).to(y) for y in ends]
     gradients = torch.autograd.grad(ends, inputs, weights, materialize_grads=True)
     return [*outputs, *(gradient.to_dense() for gradient in gradients)]
 

@@ -27,7 +27,7 @@ def numbers(name, shape, dtype=torch.float32):
     """The same on every machine, and in both types."""
     values = streams.uniform(streams.key(0, name), torch.Size(shape).numel())
     values *= 1.99  # which fills the low bits, so that sums round
-    return torch.from_numpy(values).view(shape).to(dtype)
+    return torch.as_tensor(values).view(shape).to(dtype)
 
 
 def inputs(name, dtype=torch.float32):

@@ -3,15 +3,13 @@
 import gc
 import math
 from contextlib import contextmanager, nullcontext
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from samebits import digest, exact
-from samebits.mode import safe
-from samebits.mode.replay import Recordings, Replay, python_state, recorder, runners
-from tests.mode import pretend
+from samebits.mode.replay import Recordings, Replay, runners
+from tests.card.parts import count_waits
 from tests.mode.table import TABLE, inputs, numbers, values_and_gradients
 
 STEPS = 6
@@ -71,34 +69,21 @@ def test_torchs_own_elementwise_operations_on_special_values():
     assert both_ways(function, x, y)
 
 
-def test_on_a_card_a_step_is_captured_once_and_never_waits(card, monkeypatch):
-    """The CUDA kernels' own source runs. The imitated graph repeats the calls that it was given."""
-
+@pytest.mark.cuda
+def test_on_a_card_a_step_is_replayed_and_never_waits():
     def step(seed, x):
         with exact(seed):
             hidden = torch.dropout((x @ weight).relu() + 1, 0.5, True)
             weight.mul_(0.5).add_(x.T @ hidden.log_softmax(1).flip(1))
             return [torch.cat([hidden, x], 1).sum(0) * torch.arange(16, device=x.device)]
 
-    def captured(steps):
-        graphs.append(steps)
-        return SimpleNamespace(replay=lambda: [run() for run in steps])
-
-    x, graphs = numbers("x", (STEPS, 5, 7)), []
-    weight = numbers("w", (7, 9))
+    x, weight = numbers("x", (STEPS, 5, 7)), numbers("w", (7, 9))
     expected = Replay("a step", step, [weight], Recordings(), is_on=False)(range(STEPS), x)
-    monkeypatch.setattr(runners, "_captured", captured)
-    monkeypatch.setattr(recorder, "_OURS", (*recorder._OURS, pretend.__file__))
-    monkeypatch.setattr(safe, "PLAIN_CLASSES", {*safe.PLAIN_CLASSES, pretend.OnGpu})
-    monkeypatch.setattr(python_state, "_TRUSTED", (*python_state._TRUSTED, pretend.__name__))
-    with pretend.Gpu() as gpu:
-        weight, x = pretend.on_gpu(numbers("w", (7, 9))), pretend.on_gpu(x)
-        replay = Replay("a step", step, [weight], Recordings())
-        first = replay(range(3), x[:3])
-        gpu.costs.clear()
-        second = replay(range(3, STEPS), x[3:])
-    assert digest(torch.cat([first[0].held, second[0].held])) == digest(expected[0])
-    assert (len(graphs), replay.replayed, gpu.costs) == (1, 4, set())
+    weight, x = numbers("w", (7, 9)).cuda(), x.cuda()
+    replay = Replay("a step", step, [weight], Recordings())
+    found = replay(range(3), x[:3])
+    assert not count_waits(lambda: found.extend(replay(range(3, STEPS), x[3:])))
+    assert (digest(torch.cat(found)), replay.replayed) == (digest(expected[0]), 4)
 
 
 @pytest.mark.parametrize("fails", [False, True])

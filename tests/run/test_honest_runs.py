@@ -250,6 +250,23 @@ def test_a_stale_cache_an_edited_log_and_a_databases_own_log_do_not_match(folder
     assert "your train.log is not what was printed" in verdict
 
 
+def test_a_macs_caches_are_no_input_and_start_empty(folder, author, reviewer):
+    script = """
+        import os
+        os.makedirs(caches := os.path.expanduser("~/Library/Caches/study"), exist_ok=True)
+        if not os.path.exists(cache := f"{caches}/score"):
+            open(cache, "w").write("0.7")
+        print(open(cache).read())
+        """
+    folder.write("../author/Library/Caches/study/score", "0.7")
+    folder.record(script, env=author)
+    assert list(folder.receipt()["inputs"]) == ["train.py"]
+    assert folder.check(env=reviewer).startswith("match")
+    folder.write("../author/Library/Caches/study/score", "0.99")
+    folder.record(script, env=author)
+    assert folder.check(env=author, status=1).startswith("mismatch")
+
+
 def test_a_receipt_of_100_000_logged_steps_is_small(folder):
     folder.record("""
         import logging, time

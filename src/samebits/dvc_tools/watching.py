@@ -1,11 +1,9 @@
 """Sees which files a program reads and writes, by wrapping the calls that open them.
 
-It imports only the standard library, since an audit puts this file into any project's stages.
+It imports only base/patching.py, since an audit puts both files into any project's stages.
 """
 
 import builtins
-import copy
-import inspect
 import io
 import os
 import re
@@ -17,11 +15,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial, reduce, wraps
+from functools import cache, cached_property, partial, reduce
 from importlib.machinery import SourceFileLoader
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from samebits.base.patching import when_imported, wrap
 
 # To `write` empties a file, and follows a link. To `replace` puts another entry in its place.
 Use = Literal[
@@ -97,80 +97,6 @@ _OTHERS: dict[str, dict[str, Argument]] = {
 }
 
 _THREAD = threading.local()
-
-
-class Builtin:
-    """Stands in for a function in C: a class that holds it does not make it a method."""
-
-    def __init__(self, owner: Any, name: str, function: Callable[..., Any]) -> None:
-        self.__wrapped__, self._function = getattr(owner, name), function
-        self.__module__, self.__name__, self.__qualname__ = owner.__name__, name, name
-        self.__doc__ = self.__wrapped__.__doc__
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original, and then the call's arguments."""
-    original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
-
-    @wraps(original, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    new: Any = call
-    if inspect.ismodule(owner):
-        call.__module__, call.__qualname__ = owner.__name__, name  # where pickle will look for it
-        if not inspect.isfunction(original):
-            new = Builtin(owner, name, partial(wrapper, original))
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if original in able:
-            able.add(new)
-    setattr(owner, name, staticmethod(new) if isinstance(stored, staticmethod) else new)
-
-
-def wrap_result(owner: Any, name: str, change: Callable[[Any], Any]) -> None:
-    wrap(owner, name, lambda original, *args, **kwargs: change(original(*args, **kwargs)))
-
-
-class _Importing:
-    """A finder that finds nothing of its own. It has the others' loaders run what is waiting."""
-
-    def __init__(self) -> None:
-        self.waiting: dict[str, list[Callable[[Any], object]]] = {}
-
-    def find_spec(self, name: str, *where: Any) -> Any:
-        if name not in self.waiting:
-            return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
-        if spec and spec.loader:
-            spec.loader = copy.copy(spec.loader)
-            wrap(spec.loader, "exec_module", partial(self._execute, name, spec.loader))
-        return spec
-
-    def _execute(self, name: str, loader: Any, execute: Any, module: Any) -> None:
-        del loader.exec_module
-        execute(module)
-        for change in self.waiting.pop(name, []):
-            change(sys.modules.get(name, module))
-
-
-_IMPORTING = _Importing()
-
-
-def when_imported(name: str, change: Callable[[Any], object]) -> None:
-    """`change` gets the module before its importer does, or now if it has been imported."""
-    if module := sys.modules.get(name):
-        change(module)
-        return
-    _IMPORTING.waiting.setdefault(name, []).append(change)
-    if _IMPORTING not in sys.meta_path:
-        sys.meta_path.insert(0, _IMPORTING)
 
 
 @contextmanager

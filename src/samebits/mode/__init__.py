@@ -10,8 +10,8 @@ A call passes through these in turn:
     kernels/     the compiled form of those, which must equal definition.py
     replay/      a step's kernels, recorded and run again without Python
 
-half.py and complex_numbers.py bring those types down to the others. backward, edges, generator,
-initialisers, loading, mixed_precision, optimizers and workers settle what no mode is shown.
+half.py and complex_numbers.py bring those types down to the others. The remaining modules patch
+the parts of torch that no mode is shown, such as its generators, optimizers and `DataLoader`.
 """
 
 from samebits.mode.versions import incompatible

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from numbers import Integral
@@ -18,6 +18,7 @@ from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.calls import ExactCalls
+from samebits.mode.device_branches import level_device_branches
 from samebits.mode.dispatch import ExactOperations, pushed
 from samebits.mode.edges import watch_parameters
 from samebits.mode.generator import redirect_seeding
@@ -30,6 +31,9 @@ from samebits.mode.scope import THREAD, Block, Scope, open_block
 from samebits.mode.self_check import failed_probe
 from samebits.mode.versions import incompatible, is_tested
 from samebits.mode.workers import watch_workers
+
+# Each makes a function mode that sees, in every thread, the calls that `ExactCalls` passes on.
+INNER_MODES: list[Callable[[], Any]] = []
 
 
 @contextmanager
@@ -103,6 +107,7 @@ def _switch_on(scope: Scope) -> Scope:
         torch.autograd.set_multithreading_enabled(False),
         # TorchScript's fused kernels bypass the dispatcher.
         torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+        *(make() for make in INNER_MODES),
         ExactCalls(scope),
         pushed(operations) if scope.starter else operations,
     ]
@@ -129,6 +134,7 @@ def _install_hooks() -> None:
     key_loaders()
     overrule_mixed_precision()
     watch_parameters()
+    level_device_branches()
     start = threading.Thread.start
 
     @wraps(start)

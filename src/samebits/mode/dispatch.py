@@ -22,6 +22,7 @@ _EXPLICIT = (
     torch._C.DispatchKey.CompositeExplicitAutograd,
     torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
 )
+_COPIES = frozenset(["copy", "_to_copy", "_foreach_copy"])
 _FILLING = ("copy", "normal", "uniform")
 # torch writes these in other operations, the same on every device, though autograd sees them whole.
 _MADE_OF_OTHERS = frozenset(
@@ -121,6 +122,8 @@ class ExactOperations(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 if self._scope.outermost is None or is_tracing():
                     return op._op(*args, **kwargs)
+                if plan.name in _COPIES:
+                    args, kwargs = _waiting_for_card(plan.name, args, kwargs)
                 if plan.writes:
                     args = aliasing.separated(args, kwargs)
                     _note_written(plan, args, kwargs)
@@ -186,6 +189,17 @@ eval_frame.set_code_exec_strategy(
     ExactOperations.__torch_dispatch__.__code__,
     eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
 )
+
+
+def _waiting_for_card(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """A copy's arguments, less any `non_blocking` that would let the host read it too early."""
+    if len(args) > 2 and args[2] and any(x.is_cpu for x in tree_leaves(args[0])):
+        return args[:2], kwargs
+    if name == "_to_copy" and kwargs.get("non_blocking") and args[0].is_cuda:
+        return args, {**kwargs, "non_blocking": False, "pin_memory": None}
+    return args, kwargs
 
 
 def _note_written(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

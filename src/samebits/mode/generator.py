@@ -17,7 +17,9 @@ from torch import Tensor
 
 from samebits.base import streams
 from samebits.mode.refusal import UnsupportedError, refusal
-from samebits.mode.scope import Block, own_block
+from samebits.mode.scope import Block, open_block, own_block
+
+_TORCHS_GENERATOR: Any = torch.Generator
 
 
 class _Redirect:
@@ -68,8 +70,23 @@ class _Module(ModuleType):
         return import_module, (self.__name__,)
 
 
+class _GeneratorType(type(_TORCHS_GENERATOR)):  # type: ignore[misc]
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, _TORCHS_GENERATOR) if cls is Generator else cls in type(x).__mro__
+
+
+class Generator(_TORCHS_GENERATOR, metaclass=_GeneratorType):  # type: ignore[misc]
+    """Within a block it is a CPU's, whatever device is asked for, and serves every device."""
+
+    __module__, __qualname__ = "torch", "Generator"  # so that its pickle loads anywhere
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return super().__new__(cls, "cpu" if open_block() else device)
+
+
 def redirect_seeding() -> None:
     """Outside a block, torch's functions still reach its own generator."""
+    vars(torch)["Generator"] = Generator
     vars(torch.random)["default_generator"] = _Redirect()
     torch.random.__class__ = _Module
 
@@ -77,7 +94,8 @@ def redirect_seeding() -> None:
 def next_stream(generator: torch.Generator | None) -> int:
     """The key of a new stream. It advances `generator`, or the block's, by one draw."""
     block = own_block()
-    redirected: list[Any] = [torch.default_generator, *(block.replaced if block else ())]
+    redirected: list[Any] = [torch.default_generator, *torch.cuda.default_generators]
+    redirected += block.replaced if block else ()
     if generator is None or generator._cdata in [own._cdata for own in redirected]:  # type: ignore[attr-defined]
         generator = block.generator if block else None
     if block and generator is block.generator:
@@ -87,9 +105,7 @@ def next_stream(generator: torch.Generator | None) -> int:
             "threads would draw in no fixed order. Open a block in this thread, with its own seed"
         )
     if generator.device.type != "cpu":
-        raise UnsupportedError(
-            "its generator belongs to a GPU. Pass torch.Generator(), which here serves any device"
-        )
+        raise UnsupportedError("its generator was made for a GPU outside the block. Make it inside")
     draw = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
     # The Mersenne Twister reads only the low 32 bits of its seed, so the whole seed joins in.
     return streams.key(generator.initial_seed(), "draw", int(draw))

@@ -9,7 +9,6 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sized
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import wraps
 from numbers import Integral
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -25,6 +24,7 @@ from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFe
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from samebits.base import streams
+from samebits.base.patching import wrap
 from samebits.mode.scope import Block, own_block
 
 # Each gives, for a seed, a context in which another library draws from it. See `samebits run`.
@@ -93,13 +93,6 @@ def _counted_key(dataset: object, block: Block) -> int:
     return streams.key(0, state, kind, block.passes[kind])
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-    setattr(
-        owner, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-    )
-
-
 def _start(start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
     if (block := own_block()) is None:
         return start(loader)
@@ -152,8 +145,8 @@ def _fetch(fetch: Callable[..., Any], fetcher: object, rows: Any) -> Any:
 
 def key_loaders() -> None:
     """Outside a block, the hooks do nothing."""
-    _wrap(DataLoader, "__iter__", _start)
-    _wrap(_BaseDataLoaderIter, "_reset", _reset)
-    _wrap(_BaseDataLoaderIter, "_next_index", _next_index)
+    wrap(DataLoader, "__iter__", _start)
+    wrap(_BaseDataLoaderIter, "_reset", _reset)
+    wrap(_BaseDataLoaderIter, "_next_index", _next_index)
     for fetcher in (_MapDatasetFetcher, _IterableDatasetFetcher):
-        _wrap(fetcher, "fetch", _fetch)
+        wrap(fetcher, "fetch", _fetch)

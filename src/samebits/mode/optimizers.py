@@ -87,8 +87,9 @@ def _settings(group: Group) -> Group:
     """What `group` is to say for the length of one step."""
     found: Group = {}
     has_plain_lr = isinstance(group.get("lr"), int | float)
-    if group.get("fused"):
-        found["fused"] = False
+    for name in ("fused", "capturable"):  # each has formulas of its own, for some devices
+        if group.get(name):
+            found[name] = False
     if group.get("foreach", False) is None:  # left to itself, torch chooses by device
         is_plain = not any(isinstance(beta, Tensor) for beta in group.get("betas", ()))
         found["foreach"] = has_plain_lr and is_plain and not group.get("differentiable")

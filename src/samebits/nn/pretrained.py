@@ -1,5 +1,7 @@
 """What a model downloads, kept in a folder that stands in for the libraries' caches."""
 
+import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -7,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,7 +23,8 @@ from samebits.project.catalog import MODELS, PRETRAINED
 # Hugging Face's snapshots are links to its blobs, and a copy holds their content.
 _NOT_KEPT = shutil.ignore_patterns("blobs", ".locks", "CACHEDIR.TAG", "*.partial", *CLUTTER)
 _INERT = ("", ".safetensors", ".json", ".txt", ".model")
-_IS_OFFLINE = ContextVar("is_offline", default=False)
+_DOWNLOAD = re.compile(r"/models--[^/]+/(snapshots|refs|blobs)/|/hub/checkpoints/")
+_PINNED = ContextVar("pinned", default="")  # the folder
 
 
 def pinned_for(model: Path) -> Path | None:
@@ -47,7 +51,11 @@ def caches_in(folder: Path, *, offline: bool) -> Iterator[None]:
     changes: list[tuple[Any, str, object]] = [(torch.hub, "_hub_dir", str(folder / "torch"))]
     if hub := _hub_settings():
         changes.append((hub, "HF_HUB_CACHE", str(folder / "huggingface")))
-        changes += [(hub, "HF_HUB_OFFLINE", True)] * offline
+        if offline:
+            changes.append((hub, "HF_HUB_OFFLINE", True))
+    if old := _settings_of_transformers_4():
+        changes.append((old, "TRANSFORMERS_CACHE", str(folder / "huggingface")))
+        changes.append((old, "_is_offline_mode", offline or old._is_offline_mode))
     with ExitStack() as stack:
         for owner, name, value in changes:
             stack.callback(setattr, owner, name, getattr(owner, name))
@@ -60,9 +68,9 @@ def only_from(folder: Path | None) -> Iterator[None]:
     """With a folder, this thread reaches neither the network nor the user's caches."""
     with ExitStack() as stack:
         if folder:
-            _guard_sockets()
+            _install_guard()
             stack.enter_context(caches_in(folder.absolute(), offline=True))
-            stack.callback(_IS_OFFLINE.reset, _IS_OFFLINE.set(True))
+            stack.callback(_PINNED.reset, _PINNED.set(os.path.realpath(folder)))
         yield
 
 
@@ -72,9 +80,23 @@ def _hub_settings() -> Any:
 
 
 @cache
-def _guard_sockets() -> None:
-    def refuse(event: str, arguments: object) -> None:
-        if event in ("socket.connect", "socket.getaddrinfo") and _IS_OFFLINE.get():
+def _settings_of_transformers_4() -> Any:
+    """It copies the hub's as it is imported, which must not happen while they are changed."""
+    is_old = any(found.version.startswith("4.") for found in distributions(name="transformers"))
+    return is_old and import_module("transformers.utils.hub")
+
+
+@cache
+def _install_guard() -> None:
+    def refuse(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("socket.connect", "socket.getaddrinfo") and _PINNED.get():
             raise OSError("the network is closed to a pinned model")
+        path = str(arguments[0]) if event == "open" and _PINNED.get() else ""
+        if _DOWNLOAD.search(path) and not Path(path).resolve().is_relative_to(_PINNED.get()):
+            # Not an OSError, which a library would take for a missing file, and work around.
+            raise SamebitsError(
+                f"a pinned model reads {path}, which is not among its pinned files. "
+                "Remove any cache_dir from the model's file, and run `samebits pin` again."
+            )
 
     sys.addaudithook(refuse)

@@ -6,6 +6,7 @@ In the script's process:
     children.py    brings new processes into the mode, through site/, and seeds a pool's tasks
     entries.py     notes what enters torch from outside
     tape.py        records or plays back the clock, the host's name and the like
+    devices.py     does so for what a script asks of its card; no_card.py lets the CPU stand in
     steps.py       digests the optimizers' parameters
     calls.py       reports Python's use of paths, and in a check leads them to the scratch folder
 

@@ -19,6 +19,7 @@ from multiprocessing.connection import Client, Connection
 from operator import methodcaller
 from typing import Any
 
+from samebits.base.patching import when_imported, wrap, wrap_result
 from samebits.dvc_tools.watching import (
     READING,
     THROUGH_LINKS,
@@ -27,10 +28,7 @@ from samebits.dvc_tools.watching import (
     Watcher,
     is_watched,
     unwatched,
-    when_imported,
     within,
-    wrap,
-    wrap_result,
 )
 from samebits.run import tracer
 from samebits.run.job import Job

@@ -17,7 +17,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from samebits.dvc_tools.watching import when_imported, wrap
+from samebits.base.patching import when_imported, wrap
 from samebits.run import entropy, tape
 from samebits.run.job import ENTRY, Job
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from samebits.base import streams
-from samebits.dvc_tools.watching import when_imported, wrap
+from samebits.base.patching import when_imported, wrap
 
 _MACHINERY = ("random", "numpy", "samebits", "subprocess")
 
@@ -147,17 +147,8 @@ def take_over(seed: int) -> None:
 def _seed_torch_generators() -> None:
     import torch
 
-    original = torch.Generator
+    def seed(generator: torch.Generator) -> int:
+        return generator.manual_seed(next_seed()).initial_seed()
 
-    class Kind(type(original)):  # type: ignore[misc]
-        def __instancecheck__(cls, x: object) -> bool:
-            return isinstance(x, original) if cls is Generator else super().__instancecheck__(x)
-
-    class Generator(original, metaclass=Kind):  # type: ignore[misc,valid-type]
-        __module__, __qualname__ = "torch", "Generator"  # so that its pickle loads anywhere
-
-        def seed(self) -> int:
-            return int(self.manual_seed(next_seed()).initial_seed())
-
-    vars(torch)["Generator"] = Generator
+    torch.Generator.seed = seed  # type: ignore[assignment,method-assign]
     torch.seed = torch.random.seed = lambda: torch.manual_seed(next_seed()).initial_seed()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, Self
 
-from samebits.dvc_tools.watching import wrap
+from samebits.base.patching import wrap
 
 
 class Entries:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from samebits.dvc_tools.watching import when_imported, wrap
+from samebits.base.patching import when_imported, wrap
 
 MODERN, OLDER, ARM, OTHER = "x86-64-v3", "x86-64-v2", "armv8", "unpinned"
 

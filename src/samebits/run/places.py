@@ -119,7 +119,8 @@ class Places:
         named = [os.environ.get(name, "") for name in CACHE_VARIABLES if "XDG" not in name]
         if within(path, *filter(None, named), *self.system) or self.kind(path) != "cache":
             return False
-        folders = [*(f"{home}/.cache" for home in self.homes), os.environ.get("XDG_CACHE_HOME")]
+        folders = [f"{home}/{name}" for home in self.homes for name in (".cache", "Library/Caches")]
+        folders.append(os.environ.get("XDG_CACHE_HOME", ""))
         names = (path[len(x) + 1 :] for x in folders if x and within(os.path.dirname(path), x))
         return any(name.partition("/")[0] not in _TRUSTED for name in names)
 

@@ -90,8 +90,11 @@ def _enter(job: Job, seed: int, process: str, *, is_main: bool = False) -> _Ente
     listings.sort_listings()
     pins.pin_libraries(job.blas_threads)
     from samebits.mode import exact, loading, scope, workers
-    from samebits.run import children, entropy, ties
+    from samebits.run import children, devices, entropy, ties
 
+    devices.hide_unusable_devices()
+    if job.shared and not job.twins:
+        devices.record_or_play_cards()
     entered.closing.enter_context(exact(seed))
     workers.SPAWNED_IN.extend(filter(None, [scope.own_block()]))
     loading.OTHER_SOURCES.append(entropy.source)

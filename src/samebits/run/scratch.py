@@ -136,7 +136,8 @@ class Scratch:
         real, home = str(Path.home()), self.places.home
         outputs = [self.places.path(name) for name in self.receipt.outputs]
         with suppress(FileNotFoundError):
-            for name in os.listdir(real):
+            # macOS asks before a program may look into the rest of ~/Library.
+            for name in (x.replace("Library", "Library/Caches") for x in os.listdir(real)):
                 is_written = any(within(path, f"{home}/{name}") for path in outputs)
                 if self.places.kind(f"{home}/{name}") == "cache" and not is_written:
                     own = self._inside(f"{self.places.root}{home}/{name}")

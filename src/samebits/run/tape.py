@@ -30,8 +30,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from samebits.dvc_tools.watching import Builtin, when_imported, wrap
-from samebits.run.patching import set_method
+from samebits.base.patching import Builtin, set_method, when_imported, wrap
 
 # These wait, lock, signal or sign requests. They get the truth, which reaches no result.
 _LIVE = (
@@ -63,7 +62,7 @@ _FACTS = (
     *((os, "getpid"), (os, "getlogin"), (getpass, "getuser"), (os, "cpu_count")),
     *((os, "process_cpu_count"), (multiprocessing, "cpu_count")),
 )
-_READING = struct.Struct("<qq")  # a track's number, and microseconds
+_READING = struct.Struct("<qq")  # a track's number, and microseconds or an answer's number
 _REAL = {name: getattr(time, f"{name}_ns") for name in _CLOCKS}
 _real_pid = os.getpid
 _THREAD = threading.local()
@@ -83,7 +82,12 @@ class Tape:
         self._facts: dict[str, Any] = dict((self._played or {}).get("facts", {}))
         self._tracks: dict[str, Any] = {}
         self._files: dict[str, int] = {}
+        self._answers: dict[str, int] = {}
         self._lag, self._draws, self._numbers = Counter[str](), Counter[str](), itertools.count()
+
+    @property
+    def is_playing(self) -> bool:
+        return self._played is not None
 
     def next_child(self) -> str:
         return f"{self.process}.{next(self._children)}"
@@ -106,6 +110,19 @@ class Tape:
             self._facts[name] = real()
             self._append("notes", json.dumps(["facts", name, self._facts[name]]).encode() + b"\n")
         return self._facts[name]
+
+    def answer(self, question: str, real: Callable[[], Any]) -> Any:
+        """JSON that may change from one asking to the next. Each distinct value is one fact."""
+        name = f"{question} in {_thread_name()}"
+        if name not in self._tracks:
+            self._tracks[name] = self._open_track(name)
+        if self._played is not None:
+            number = next(self._tracks[name], None)
+            return real() if number is None else self._facts[f"answer {number}"]
+        value = real()
+        number = self._answers.setdefault(repr(value), len(self._answers))
+        self._append("readings", _READING.pack(self._tracks[name], number))
+        return self.fact(f"answer {number}", lambda: value)
 
     def own_pid(self, pid: Any) -> Any:
         """So that a process which looks for itself by a recorded id finds no stranger."""
@@ -189,9 +206,12 @@ def _caller() -> str | None:
     module = frame.f_globals.get("__name__") or ""
     if _is_among(module, _LIVE):
         return None
+    return f"{module}.{frame.f_code.co_name} in {_thread_name()}"
+
+
+def _thread_name() -> str:
     thread = vars(threading)["_active"].get(threading.get_ident())
-    name = vars(_THREAD).get("task") or getattr(thread, "_name", "")
-    return f"{module}.{frame.f_code.co_name} in {name}"
+    return vars(_THREAD).get("task") or getattr(thread, "_name", "")
 
 
 def pack(readings: list[int]) -> str:

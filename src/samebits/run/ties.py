@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.run.patching import set_method
+from samebits.base.patching import set_method
 
 _ORIGINAL = {name: getattr(np.ndarray, name) for name in ("sort", "argsort", "partition")}
 

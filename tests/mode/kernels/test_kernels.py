@@ -9,7 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as f
-from torch.utils._pytree import tree_map
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from samebits import exact
 from samebits.mode import definition, kernels
@@ -20,7 +21,6 @@ from samebits.mode.kernels.cpu import runtime, tiling
 from samebits.mode.numerics.products import product
 from samebits.mode.rules import pairwise as pairwise_rules
 from samebits.mode.rules.table import RULES
-from tests.mode import pretend
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -1e-39, 3e38]
@@ -67,19 +67,22 @@ def on_threads(count):
         torch.set_num_threads(before)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.extended)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def check(request):
     """Calls a rule as the dispatcher does, with kernels and without."""
-    is_cuda = request.param == "cuda" and request.getfixturevalue("card")
+
+    def as_it_lies(x):
+        memory = x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
+        return memory.cuda().as_strided(x.shape, x.stride(), x.storage_offset())
 
     def compare(threads, rule, *args):
-        with exact(), torch._C.DisableTorchFunction(), pretend.below_the_mode():
+        with exact(), torch._C.DisableTorchFunction(), _disable_current_modes():
             with kernels.by_definition():
                 expected = rule(*args)
             torch.manual_seed(0)
-            if is_cuda:
-                with pretend.Gpu():
-                    found = tree_map(pretend.on_cpu, rule(*tree_map(pretend.as_it_lies, args)))
+            if request.param == "cuda":
+                found = rule(*tree_map_only(torch.Tensor, as_it_lies, args))
+                found = tree_map_only(torch.Tensor, torch.Tensor.cpu, found)
             else:
                 with on_threads(threads):
                     found = rule(*args)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
+from samebits.base import patching
 from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import write_json
@@ -69,7 +70,9 @@ def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     variables |= _own_caches(variables, scratch)
     (site := scratch / "site").mkdir()
     shutil.copy(Path(__file__).with_name("site.py"), site / "sitecustomize.py")
-    shutil.copy(watching.__file__, site / "samebits_watching.py")
+    shutil.copy(patching.__file__, site / "samebits_patching.py")
+    watcher = Path(watching.__file__).read_text().replace(patching.__name__, "samebits_patching")
+    (site / "samebits_watching.py").write_text(watcher)
     # A download is checked against the revision's checksum.
     stores = [variables.get(name) for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE")]
     private = [scratch, cache_folder(), PACKAGE, *filter(None, stores)]

@@ -1,4 +1,4 @@
-"""Functions for which torch's formula of the gradient has changed between its versions."""
+"""Functions for which torch's formula of the gradient depends on the version, or the device."""
 
 from typing import Any
 
@@ -53,6 +53,20 @@ def log10(input: Tensor, **options: Any) -> Tensor:
         return _Log10.apply(input)
     with torch._C.DisableTorchFunction():
         return torch.log10(input, **options)
+
+
+@replaces(torch.renorm, Tensor.renorm)
+def renorm(input: Tensor, *args: Any, **options: Any) -> Tensor:
+    """torch takes the gradient's norms in float64 on a CPU, and in float32 on a card."""
+    with torch._C.DisableTorchFunction():
+        if not _needs_gradient(input):
+            return torch.renorm(input, *args, **options)
+        return torch.renorm(input.cpu(), *args, **options).to(input.device)
+
+
+@replaces(Tensor.renorm_)
+def renorm_(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    return x.copy_(renorm(x.clone(), *args, **options))
 
 
 @replaces(torch.linalg.solve)

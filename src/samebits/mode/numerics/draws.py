@@ -57,8 +57,10 @@ def _single_normal(draws: Tensor) -> Tensor:
 
 
 def _flag(draws: Tensor, p: Tensor | float, value: float, dtype: torch.dtype) -> Tensor:
-    scaled = p * math.ldexp(1, 62)
-    is_set = _top(draws, 62) < (scaled.long() if isinstance(scaled, Tensor) else int(scaled))
+    if isinstance(p, Tensor):  # each device casts a float that is out of range in its own way
+        is_set = _top(draws, 62) < (p.nan_to_num(0.0).clamp(0, 1) * math.ldexp(1, 62)).long()
+    else:
+        is_set = _top(draws, 62) < int(p * math.ldexp(1, 62))
     return is_set.to(dtype) if value == 1 else is_set.to(dtype) * value
 
 

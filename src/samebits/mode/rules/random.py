@@ -135,7 +135,8 @@ def binomial(trials: Tensor, p: Tensor, generator: Source = None) -> Tensor:
 @rule("bernoulli_")
 def bernoulli_(x: Tensor, p: Operand = 0.5, generator: Source = None) -> Tensor:
     require((p >= 0) & (p <= 1), "bernoulli expects p to be in [0, 1]")
-    return x.copy_(draws.flags(next_stream(generator), x, p))
+    chance = p.to(x.device) if isinstance(p, Tensor) else p
+    return x.copy_(draws.flags(next_stream(generator), x, chance))
 
 
 @rule("bernoulli")

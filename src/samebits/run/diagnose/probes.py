@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.dvc_tools.watching import when_imported, wrap
+from samebits.base.patching import when_imported, wrap
 from samebits.run import children, tape
 from samebits.run.diagnose.values import leaves, told
 from samebits.run.entries import watch_entries

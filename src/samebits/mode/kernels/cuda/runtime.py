@@ -59,13 +59,24 @@ def compiled(source: str, architecture: str, form: str = "CUBIN") -> bytes:
         _call("nvrtc", "DestroyProgram", byref(program))
 
 
+def _handle(index: int) -> c_int:
+    _call("cu", "Init", 0)
+    _call("cu", "DeviceGet", byref(device := c_int()), index)
+    return device
+
+
+def capability(index: int) -> int:
+    """A card's, such as 89. Unlike torch's function, it leaves torch's CUDA uninitialised."""
+    major, minor = c_int(), c_int()
+    for value, attribute in ((major, 75), (minor, 76)):  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+        _call("cu", "DeviceGetAttribute", byref(value), attribute, _handle(index))
+    return 10 * major.value + minor.value
+
+
 @cache
 def _context(index: int) -> c_void_p:
     """The one that torch uses too."""
-    device, context = c_int(), c_void_p()
-    _call("cu", "Init", 0)
-    _call("cu", "DeviceGet", byref(device), index)
-    _call("cu", "DevicePrimaryCtxRetain", byref(context), device)
+    _call("cu", "DevicePrimaryCtxRetain", byref(context := c_void_p()), _handle(index))
     return context
 
 
@@ -80,7 +91,7 @@ def _on(device: torch.device) -> Iterator[None]:
 
 @cache
 def _loaded(source: str, device: torch.device) -> c_void_p:
-    architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+    architecture = f"sm_{capability(device.index)}"
     inputs = source, architecture, str(torch.version.cuda), *_OPTIONS
     _, code = kept(inputs, lambda name: compiled(source, architecture))
     module, function = c_void_p(), c_void_p()

@@ -1,17 +1,14 @@
-"""What only a card can show. With no conftest, so that scripts/check-gpu runs on a bare host."""
-
-import warnings
+"""The trainer on a card."""
 
 import pytest
-import torch
 
 from samebits.nn import batches
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
-from tests.mode import on_a_card
+from tests.support.datasets import CATALOG, run_stages
 from tests.support.training import trainer, weight_bytes
 
-pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+pytestmark = pytest.mark.cuda
 
 
 @pytest.mark.parametrize("resident", [True, False])
@@ -37,21 +34,11 @@ def test_a_cpu_checkpoint_resumes_on_the_gpu(tmp_path):
     assert loop.train(gpu, Checkpoint(tmp_path / "c.npz")) == loop.train(cpu)
 
 
-def test_steps_are_replayed_and_only_an_epochs_end_waits_for_the_gpu():
-    gpu = trainer("images", "cuda", epochs=8)
-    for epoch in range(5):
-        gpu.epoch(epoch)
-    before = gpu.replay.replayed
-    with warnings.catch_warnings(record=True, action="always") as waits:
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            gpu.epoch(5)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert gpu.replay.replayed == before + 5
-    assert sum("synchronizing CUDA operation" in str(wait.message) for wait in waits) == 1
-
-
-def test_the_mode_gives_the_cpus_bits_and_does_not_wait():
-    assert list(on_a_card.faults("cuda")) == []
-    on_a_card.step_without_waiting("cuda")
+def test_the_pipelines_default_ensemble_and_its_predictions_are_the_cpus(tmp_path, caplog):
+    caplog.set_level("INFO")
+    for device in ("cpu", "auto"):
+        run_stages(CATALOG / "ionosphere", tmp_path / device, train={"epochs": 2, "device": device})
+    assert "its first steps give the CPU's bits" in caplog.text
+    for name in ("model/weights.npz", "history.csv"):
+        ours, theirs = (tmp_path / device / "results" / name for device in ("auto", "cpu"))
+        assert ours.read_bytes() == theirs.read_bytes()

@@ -1,1 +1,0 @@
-from tests.mode.conftest import card, emulator  # noqa: F401
