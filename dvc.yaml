@@ -92,7 +92,7 @@ stages:
       - src/samebits/project
       - src/samebits/mode
       - src/samebits/base
-    outs: [results/plots, results/settings.json]
+    outs: [results/plots, results/predictions.csv, results/settings.json]
     metrics: [results/metrics.json]
 
 # The settings with every blank filled in: the `used.` columns of `dvc exp show`.

@@ -107,7 +107,7 @@ def dense(rows: int) -> Workload:
 
 def usual_loader(data: Examples, batch_size: int, *, shuffle: bool = True) -> "DataLoader[Any]":
     """torchvision's MNIST with ToTensor, or a TensorDataset, in a DataLoader."""
-    x, y = data.x, np.asarray(data.y)
+    x, y = data.x[:], np.asarray(data.y)
     if x.shape[1:] != (1, 28, 28):
         inputs = torch.from_numpy(x) / 255 if data.pixels else torch.from_numpy(x)
         return DataLoader(TensorDataset(inputs, torch.from_numpy(y)), batch_size, shuffle)
@@ -193,7 +193,7 @@ def scikit_learn(work: Workload, device: torch.device) -> Epoch:
         nesterovs_momentum=False,
     )
     x, val_x = (
-        rows.x.reshape(len(rows), -1) / np.float32(255 if rows.pixels else 1)
+        rows.x[:].reshape(len(rows), -1) / np.float32(255 if rows.pixels else 1)
         for rows in (work.data, work.val)
     )
 

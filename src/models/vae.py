@@ -46,14 +46,21 @@ def build(
     return VAE(inputs, codes, width, hidden)
 
 
-def loss(outputs: tuple[Tensor, ...], targets: Tensor, *, beta: float = 1.0) -> Tensor:
+def loss(outputs: tuple[Tensor, ...], targets: Tensor, *, beta: float = 1.0) -> dict[str, Tensor]:
     """For each image, in nats: the error of its pixels, and `beta` times its codes' divergence."""
     _, logits, mean, log_variance = outputs
     if ((targets < 0) | (targets > 1)).any():
         raise ValueError("vae needs pixels from 0 to 1. Set filter.normalize=none")
     error = nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
-    return error.sum((1, 2, 3)) + beta * divergence.sum(1)
+    reconstruction, kl = error.sum((1, 2, 3)), divergence.sum(1)
+    return {
+        "loss": reconstruction + beta * kl,
+        "reconstruction": reconstruction,
+        "kl": kl,
+        # The codes that vary from image to image (Burda et al., 2016). A collapsed VAE has none.
+        "active_units": (mean.detach().var(0, correction=0) > 0.01).sum(),
+    }
 
 
 def optimizer(model: VAE, *, lr: float = 1e-3) -> torch.optim.Optimizer:

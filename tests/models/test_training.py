@@ -198,7 +198,7 @@ def test_assigning_to_a_weights_data_does_not_end_its_training(shop):
 def test_a_last_batch_of_one_row_does_not_stop_batch_norm(shop):
     shop.layers(NORMED)
     trainer = trainer_of(shop, rows=33)
-    assert np.isfinite(trainer.epoch(0))
+    assert np.isfinite(trainer.epoch(0)["train_loss"])
     assert trainer.model[2].num_batches_tracked == 2
 
 

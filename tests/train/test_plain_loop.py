@@ -78,4 +78,4 @@ def test_what_would_be_lost_is_refused(given, words):
 )
 def test_harmless_sharing_trains(built):
     made = trainer(built=built)
-    assert made.epoch(0) > made.epoch(1)
+    assert made.epoch(0)["train_loss"] > made.epoch(1)["train_loss"]

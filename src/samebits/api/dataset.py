@@ -53,7 +53,9 @@ class Split(Dataset[tuple[Any, Any]]):
         y = preprocessing.targets(decoded, rows)
         if y is not None and not preprocessing.kind.has_classes:
             y = y.astype(np.float32)
-        self._examples = Examples(preprocessing.inputs(decoded, rows), y, preprocessing.pixels)
+        self._examples = Examples(
+            preprocessing.streamed_inputs(decoded, rows), y, preprocessing.pixels
+        )
         self._scaler = PixelScaler(preprocessing.pixels) if preprocessing.pixels else None
         self._seed = seed
         # A row's nth visit has its own seed. The counts are shared with DataLoader workers, so
@@ -88,7 +90,7 @@ class Split(Dataset[tuple[Any, Any]]):
         Args:
             device: Where to put them. Images travel as uint8.
         """
-        x = torch.from_numpy(self._examples.x).to(device)
+        x = torch.from_numpy(self._examples.x[:]).to(device)
         if self._examples.pixels:
             x = PixelScaler(self._examples.pixels, device)(x)
         return x, (x if self._examples.y is None else self.y.to(device))

@@ -35,7 +35,7 @@ from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.typed import typed_cells
 
 _SECTIONS = {"val": "split", "normalize": "filter"}  # any other setting is one of train
-_READING = {"types": "columns", "missing": "missing", "decimal": "decimal", "dates": "dates"}
+_READING = {"types": "columns"} | {x: x for x in ("missing", "replacements", "decimal", "dates")}
 
 
 class InputError(SamebitsError, ValueError):
@@ -84,6 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         normalize: "none", "standard" or "robust".
         types: Types by column, where the inferred one is wrong: `{"zip": "category"}`.
         missing: Further spellings of a missing value.
+        replacements: Numbers for cells that hold text: `{"<0.02": 0.01}`.
         decimal: The decimal mark of numbers that are given as text.
         dates: The format of dates that are given as text, such as "dmy".
     """
@@ -117,6 +118,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         normalize: str | None = None,
         types: Mapping[str, str] | None = None,
         missing: Sequence[str | float] | None = None,
+        replacements: Mapping[str, float] | None = None,
         decimal: str | None = None,
         dates: str | None = None,
     ) -> None:

@@ -53,8 +53,8 @@ class TrainedModel(nn.Module):
         Args:
             raw: For a table: a file, a DataFrame, a Series, a dict, a list of dicts, or a matrix.
                 For images: a file, a folder, PIL images, or an array of pixels.
-            **reading: `decimal`, `dates`, `missing`, `encoding`, `quotes`, `sheet` or
-                `header_rows`, where a table is written otherwise than the training file was.
+            **reading: `decimal`, `dates`, `missing`, `replacements`, `encoding`, `quotes`, `sheet`
+                or `header_rows`, where a table is written otherwise than the training file was.
         """
         return self.predictions(self.saved.outputs(prepare(self.preprocessing, raw, reading).x))
 

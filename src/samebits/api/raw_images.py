@@ -9,16 +9,18 @@ from PIL import Image, ImageOps
 from samebits.base.errors import SamebitsError
 from samebits.base.validation import validate
 from samebits.data.preprocessing import Preprocessing
+from samebits.data.streaming import Rows, scratch_array, select_rows
+from samebits.readers.array_files import holds_arrays, read_arrays
 from samebits.readers.formats import npz
 from samebits.readers.image_files import images_in
 from samebits.readers.images import Rendering, open_image, resize, warn_if_blank
 from samebits.readers.parallel import ordered_map
 
 
-def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[np.ndarray, list[str]]:
+def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[Rows, list[str]]:
     """The pixels, from 0 to `maximum`, and the names of the files if a path gave them."""
-    if isinstance(raw, str | Path) and Path(raw).suffix.lower() == ".npz":
-        if (images := npz.take_inputs(str(raw), npz.read_arrays(Path(raw)))) is None:
+    if isinstance(raw, str | Path) and holds_arrays(Path(raw)):
+        if (images := npz.take_inputs(str(raw), read_arrays(Path(raw)))) is None:
             raise SamebitsError(f"{raw} holds no images. Give an array of three or four axes.")
         return _from_array(images, fitted.shape, maximum), []
     if isinstance(raw, str | Path):
@@ -34,14 +36,15 @@ def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[np.ndar
     return _from_array(raw, fitted.shape, maximum), []
 
 
-def _from_array(raw: Any, shape: list[int], maximum: int) -> np.ndarray:
+def _from_array(raw: Any, shape: list[int], maximum: int) -> Rows:
     try:
         array = np.asarray(raw)
     except (ValueError, TypeError, RuntimeError):
         raise SamebitsError(
             "the input is not an array of pixels. Give images of one size."
         ) from None
-    if array.dtype.kind in "iuf" and array.size and 0 <= array.min() <= array.max() <= maximum:
+    is_other = array.dtype.kind in "iuf" and array.dtype != np.uint8
+    if is_other and array.size and 0 <= array.min() <= array.max() <= maximum:
         array = array.astype(np.uint8) if (array == array.round()).all() else array
     images = npz.channels_first("the input", _as_batch(array, shape))
     if images.shape[1] != shape[0] or images.max() > maximum:
@@ -49,7 +52,7 @@ def _from_array(raw: Any, shape: list[int], maximum: int) -> np.ndarray:
             f"the input has {images.shape[1]} channels and pixels up to {images.max()}. "
             f"Give {shape[0]}, with pixels from 0 to {maximum}, as the model was trained on."
         )
-    return resize(images, *shape[1:]).clip(max=maximum)
+    return select_rows(images, slice(None), lambda x: resize(x, *shape[1:]).clip(max=maximum))
 
 
 def _as_batch(array: np.ndarray, shape: list[int]) -> np.ndarray:
@@ -80,5 +83,8 @@ def _from_pictures(pictures: list[Any], fitted: Preprocessing, maximum: int) -> 
         image, name = named
         return rendering.pixels(image or open_image(Path(name), name), name, fitted.shape)
 
-    x = np.stack(list(warn_if_blank(ordered_map(pixels, zip(upright, names, strict=True)), names)))
-    return x if maximum == 255 else ((x.astype(np.uint16) * maximum + 127) // 255).astype(np.uint8)
+    x = scratch_array((len(names), *fitted.shape), np.uint8)
+    rendered = warn_if_blank(ordered_map(pixels, zip(upright, names, strict=True)), names)
+    for row, image in enumerate(rendered):
+        x[row] = (image.astype(np.uint16) * maximum + 127) // 255
+    return x

@@ -12,6 +12,8 @@ from samebits.api.raw_images import image_inputs
 from samebits.api.raw_tables import table_inputs
 from samebits.base.errors import SamebitsError
 from samebits.data.preprocessing import Preprocessing
+from samebits.data.streaming import Rows, select_rows
+from samebits.readers.array_files import holds_arrays, read_arrays
 from samebits.readers.formats import npz
 from samebits.readers.tables.cells import Cells
 
@@ -20,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    x: np.ndarray
+    x: Rows
     files: list[str] = field(default_factory=list)  # for images that came from a path
     cells: Cells | None = None  # for a table
 
@@ -32,7 +34,7 @@ def prepare(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
     if fitted.pixels:
         return Inputs(*image_inputs(fitted, fitted.pixels.maximum, raw))
     if not fitted.columns:
-        return Inputs(fitted.scaled(_signals_or_tokens(fitted, raw)))
+        return Inputs(select_rows(_signals_or_tokens(fitted, raw), slice(None), fitted.scaled))
     x, cells = table_inputs(fitted, raw, reading)
     return Inputs(x, cells=cells)
 
@@ -40,7 +42,7 @@ def prepare(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
 def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
     wanted, origin = f"Give an array or an .npz of shape {('rows', *fitted.shape)}.", "the input"
     if isinstance(raw, str | Path):
-        arrays = npz.read_arrays(Path(raw)) if Path(raw).suffix.lower() == ".npz" else {}
+        arrays = read_arrays(Path(raw)) if holds_arrays(Path(raw)) else {}
         fitting = [name for name, array in arrays.items() if list(array.shape[1:]) == fitted.shape]
         names = [name for name in fitting if name == fitted.reading.get("tokens")] or fitting
         if len(names) != 1:
@@ -62,4 +64,5 @@ def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
             x.max(),
             fitted.vocabulary - 1,
         )
-    return npz.as_tokens(origin, x) if fitted.vocabulary else npz.as_signals(origin, x)
+    (npz.check_tokens if fitted.vocabulary else npz.check_signals)(origin, x)
+    return x

@@ -25,7 +25,16 @@ from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
 
-READING = ("decimal", "dates", "encoding", "quotes", "sheet", "missing", "header_rows")
+READING = (
+    "decimal",
+    "dates",
+    "encoding",
+    "quotes",
+    "sheet",
+    "missing",
+    "replacements",
+    "header_rows",
+)
 _MOST_NOTICES = 10
 
 
@@ -40,7 +49,9 @@ def table_inputs(
     cells = _cells(fitted, raw, schema, given)
     # A model of version 1 was trained with -999.0 as a number, though -999 meant missing.
     codes = given.missing if schema.format_version == 1 else schema.missing
-    reader = ColumnReader(cells, schema.missing, is_new=True, codes=codes)
+    reader = ColumnReader(
+        cells, schema.missing, is_new=True, codes=codes, replacements=schema.replacements
+    )
     places = _places(fitted, cells, schema)
     if schema.format_version == 1:  # an older model stored types, and no formats
         used = {name: schema.columns[name] for name in places}
@@ -93,8 +104,8 @@ def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     )
     if given.header_rows is not None:
         stated["subheaders"] = []
-    changed = {"columns": columns, "formats": formats, "missing": stored.missing + given.missing}
-    return stored.model_copy(update=stated | changed)
+    added = {"missing": given.missing, "replacements": given.replacements}
+    return stored.merged(stated | added | {"columns": columns, "formats": formats})
 
 
 def _cells(fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableSettings) -> Cells:

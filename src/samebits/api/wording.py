@@ -22,6 +22,7 @@ _REWORDINGS = {
     r"--header-rows (\d+)": r"header_rows=\1",
     r"--(type|format) '(.+?)=([^=']+)'": r"\1s={'\2': '\3'}",
     r"--(type|format)\b": r"`\1s`",
+    r"--replace\b": "`replacements`",
     r"--split-column": "`column`",
     r"--(decimal) ([.,])": r"\1='\2'",
     r"--(dates|totals|quotes) (dmy|mdy|ymd|keep|drop|none|backslash)": r"\1='\2'",

@@ -9,12 +9,12 @@ from samebits.base.errors import SamebitsError
 
 
 def host_memory() -> int:
-    """The bytes this process may use: the least of the machine's, its cgroup's and its ulimit."""
+    """The bytes this process may use: the least of the machine's, its cgroup's and its ulimits."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     with suppress(AttributeError):  # only some systems have rlimits
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        limits += (psutil.Process().rlimit(x)[0] for x in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
     return min(limit for limit in limits if limit > 0)
 
 

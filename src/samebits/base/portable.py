@@ -4,7 +4,7 @@ With the random `streams`, this is all the arithmetic that the stages before tra
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Floats = TypeVar("Floats", np.ndarray, "Tensor")
 
+_STREAMED_VALUES = 1 << 17
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(9)]
 
@@ -52,6 +53,25 @@ def ordered_sum(values: np.ndarray) -> np.ndarray:
         level[:half] += level[n - half : n]
         n -= half
     return np.asarray(level[0] + 0.0)
+
+
+def streamed_sum(read: Callable[[int, int], np.ndarray], count: int) -> float:
+    """`ordered_sum` of `count` values, in bounded memory.
+
+    `read(start, end)` gives those from `start` to before `end`, as a new float64 vector.
+    """
+    if count <= _STREAMED_VALUES:
+        return float(ordered_sum(read(0, count)))
+    half = count // 2
+    rest = count - half
+
+    def folded(start: int, end: int) -> np.ndarray:
+        level, paired = read(start, end), min(end, half)
+        if start < paired:
+            level[: paired - start] += read(start + rest, paired + rest)
+        return level
+
+    return streamed_sum(folded, rest)
 
 
 def ordered_mean(values: np.ndarray) -> np.ndarray:

@@ -15,8 +15,7 @@ from samebits.data.decoded import Decoded, read_splits
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.data.tasks import Task
-from samebits.evaluate import metrics, scoring
-from samebits.evaluate.class_scores import class_scores
+from samebits.evaluate import scoring
 from samebits.nn.batches import PixelScaler
 
 MOST_VALUES = 50_000_000  # rows times inputs to fit on; MNIST has 39 million
@@ -25,7 +24,7 @@ _COMPONENTS = 16
 
 def baselines(
     decoded: Decoded, filtered: Path, settings: dict[str, Any], splits: Sequence[str]
-) -> tuple[dict[str, dict[str, scoring.Scores]], int | None]:
+) -> tuple[dict[str, dict[str, scoring.Scored]], int | None]:
     """Each model's scores on `splits`, and the number of rows fitted on if that was not all.
 
     `settings` are the train settings of the model that they are compared with.
@@ -44,21 +43,19 @@ def baselines(
     def predict(model: Any, some: np.ndarray) -> np.ndarray:
         if fitted.kind.rebuilds_input:
             return fitted.own_units(model.inverse_transform(model.transform(inputs(some))))
-        return np.asarray(model.predict(inputs(some)))
+        return np.asarray(model.predict(inputs(some))).reshape(len(some), -1)
 
-    def score(model: Any, split: np.ndarray) -> scoring.Scores:
-        blocks = list(scoring.blocks(fitted, split))
-        if fitted.kind.has_classes:
-            said = np.zeros((len(split), fitted.outputs))
-            said[:, model.classes_] = np.vstack([model.predict_proba(inputs(b)) for b in blocks])
-            return class_scores(said, said.argmax(1), scoring.true_values(fitted, decoded, split))
-        errors = metrics.Errors()
-        for block in blocks:
-            true = scoring.true_values(fitted, decoded, block)
-            errors.add(predict(model, block).reshape(true.shape), true)
-        return errors.scores()
+    def score(model: Any, split: np.ndarray) -> scoring.Scored:
+        if not fitted.kind.has_classes:
+            return scoring.score_values(
+                fitted, decoded, split, lambda at: predict(model, split[at])
+            )
+        said, blocks = np.zeros((len(split), fitted.outputs)), scoring.blocks(fitted, split)
+        said[:, model.classes_] = np.vstack([model.predict_proba(inputs(b)) for b in blocks])
+        labels = scoring.true_values(fitted, decoded, split)
+        return scoring.score_classes(said, said.argmax(1), labels)
 
-    scores: dict[str, dict[str, scoring.Scores]] = defaultdict(dict)
+    scores: dict[str, dict[str, scoring.Scored]] = defaultdict(dict)
     models, train, cut_to = {}, np.empty(0, int), None
     for split in splits:
         seen = scoring.trained_rows(settings, rows, use, split)

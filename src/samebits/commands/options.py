@@ -19,6 +19,7 @@ Dates = Annotated[
     flag("dmy, mdy, ymd or a pattern like %Y%m%d; 'dmy from 1930' for two-digit years.", "FORMAT"),
 ]
 Missing = Annotated[list[str] | None, flag("One more spelling of missing.", "TEXT")]
+Replace = Annotated[list[str] | None, flag("Read such a cell as this number.", "TEXT=NUMBER")]
 NoHeader = Annotated[bool, Option("--no-header", help="The first row is data.")]
 HeaderRows = Annotated[int | None, flag("How many rows the header has.", "N")]
 Encoding = Annotated[str | None, flag("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
@@ -29,6 +30,25 @@ Sheet = Annotated[str | None, flag("The sheet of a workbook.", "NAME")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Run the model's model.py, though it is not this project's.")
 ]
+
+
+def pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
+    """The values of a repeated flag `name`, each of a `form` such as COLUMN=TYPE."""
+    if wrong := [entry for entry in entries or [] if "=" not in entry]:
+        raise SamebitsError(f"{name} {wrong[0]} lacks a part. Write {name} {form}.")
+    return dict(entry.rsplit("=", 1) for entry in entries or [])
+
+
+def replacements_of(entries: list[str] | None) -> dict[str, float]:
+    found = {}
+    for text, number in pairs(entries, "--replace", "TEXT=NUMBER").items():
+        try:
+            found[text.strip()] = float(number)
+        except ValueError:
+            raise SamebitsError(
+                f"--replace {text}={number} must end in a number with a decimal point, like 0.01."
+            ) from None
+    return found
 
 
 def header_of(no_header: bool, header_rows: int | None) -> int | None:

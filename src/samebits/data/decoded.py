@@ -82,9 +82,14 @@ class Decoded:
         return self.x.ndim == 2 and not self.is_tokens
 
     def optional(self, name: str) -> np.ndarray | None:
-        """`clean` (the points before noise) or `parts` (the source's own split), if stored."""
+        """`clean` (points before noise), `parts` (the source's split) or `source_rows`, if kept."""
         path = self.folder / f"{name}.npy"
         return read_array(path, mapped=True) if path.exists() else None
+
+    def source_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's place among the source's rows, counted from 0, or its picture's name."""
+        known = self.optional("source_rows")
+        return rows * self.meta["settings"]["stride"] if known is None else np.asarray(known[rows])
 
     def require(self, name: str, key: str) -> None:
         """Refuse a setting `key` that names no factor or column."""

@@ -33,7 +33,9 @@ def write_history(path: Path, history: History) -> None:
     """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
     names = dict.fromkeys(name for row in reversed(history) for name in row)
     digests = [name for name in names if name.startswith((DIGEST, SNAPSHOT_DIGEST))]
-    figures = dict.fromkeys(name for name in (*history[0], "val_loss") if name not in digests)
+    figures = dict.fromkeys(
+        name for name in (*history[0], "val_loss", *names) if name not in digests
+    )
     lines = [[*figures, *digests]] + [
         [f"{row[name]:.8g}" if name in row else "" for name in figures]
         + [str(row.get(name, "")) for name in digests]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samebits.data.streaming import Rows, select_rows
+
 
 @dataclass(frozen=True)
 class PixelScale:
@@ -21,7 +23,7 @@ class Examples:
     `y` is int64 classes, a float32 matrix, or None when the input is its own target.
     """
 
-    x: np.ndarray
+    x: Rows
     y: np.ndarray | None
     pixels: PixelScale | None = None
     weights: np.ndarray | None = None  # float32: what each row's loss counts for
@@ -31,7 +33,7 @@ class Examples:
 
     def take(self, rows: np.ndarray | slice) -> "Examples":
         y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
-        return Examples(self.x[rows], y, self.pixels, weights)
+        return Examples(select_rows(self.x, rows), y, self.pixels, weights)
 
     @property
     def classifies(self) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.base.memory import require_memory
 from samebits.base.storage import read_versioned
 from samebits.data.decoded import Decoded, Level, level_codes
 from samebits.data.model_inputs import Examples, PixelScale
+from samebits.data.streaming import Rows, scratch_array, select_rows
 from samebits.data.tasks import Task, task_named
 
 _BLOCK_ROWS = 16_384
@@ -122,12 +122,16 @@ class Preprocessing:
         y = self.targets(decoded, rows)
         if y is not None and not self.kind.has_classes:
             y = ((y - self.target_mean) / self.target_std).astype(np.float32)
-        return Examples(self.inputs(decoded, rows), y, self.pixels)
+        return Examples(self.streamed_inputs(decoded, rows), y, self.pixels)
+
+    def streamed_inputs(self, decoded: Decoded, rows: np.ndarray) -> Rows:
+        """`inputs`, for any number of rows."""
+        if self.columns:
+            return self.inputs(decoded, rows)
+        return select_rows(decoded.x, rows, self.scaled)
 
     def inputs(self, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
         """uint8 images, int64 token ids, or float32 inputs."""
-        size = len(rows) * math.prod(self.shape) * (1 if self.pixels else 4)
-        require_memory(size, "the data", "Take a subset with filter.n_train or decode.stride.")
         if not self.columns:
             return self.scaled(np.asarray(decoded.x[rows]))
         codes = {
@@ -143,15 +147,16 @@ class Preprocessing:
         return self.encode(len(rows), read)
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
-        """The inputs for an array of images, signals or token ids."""
+        """The inputs for an array of images, signals or token ids, which it may overwrite."""
         if self.channels:
             mean, std = np.array(self.channels, np.float32).T[:, :, None]
-            return np.asarray((x - mean) / std)
+            x = x.astype(np.float32, copy=False)
+            return np.divide(np.subtract(x, mean, out=x), std, out=x)
         return x.astype(np.int64) if self.vocabulary else x
 
     def encode(self, rows: int, read: Callable[[Column, slice], np.ndarray]) -> np.ndarray:
         """A table's inputs, from a function that gives a column's numbers or codes."""
-        x = np.empty((rows, *self.shape), np.float32)
+        x = scratch_array((rows, *self.shape), np.float32)
         for first in range(0, rows, _BLOCK_ROWS):
             block, start = slice(first, first + _BLOCK_ROWS), 0
             for column in self.columns:

@@ -67,8 +67,8 @@ def write_decoded(
             blocks = _resized(blocks, contents, shape[2:])
         write_blocks(partial / "x.npy", shape, dtype, _with_progress(blocks, shape[0]))
         write_array(partial / "factors.npy", contents.indices[:: chosen.stride].astype(np.int32))
-        for name, array in (("clean", contents.clean), ("parts", contents.parts)):
-            if array is not None:
+        for name in ("clean", "parts", "source_rows"):
+            if (array := getattr(contents, name)) is not None:
                 write_array(partial / f"{name}.npy", array[:: chosen.stride])
         meta: dict[str, object] = {
             **about,

@@ -38,6 +38,14 @@ def dvc(folder: Path, *arguments: str) -> bytes:
     return _run("dvc", [*DVC, *arguments], folder, b"", None)
 
 
+def dvc_root() -> Path:
+    """The top of the DVC project that the working folder is in."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / ".dvc").is_dir():
+            return folder
+    raise SamebitsError(f"{Path.cwd()} is not in a DVC project. Go to one.")
+
+
 def python_first() -> dict[str, str]:
     """Stages take `python` from the PATH. With this variable, it is the one that is running."""
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}

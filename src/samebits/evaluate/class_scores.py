@@ -62,3 +62,16 @@ def class_scores(
     if areas := [(ranking.roc_auc, ranking.average_precision) for ranking in rankings]:
         scores["roc_auc"], scores["average_precision"] = ordered_mean(np.array(areas)).tolist()
     return scores
+
+
+def roc_auc_terms(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """ROC-AUC to first order, as a mean of one term for each row (DeLong's placement values)."""
+    classes, terms = ranked_classes(labels, probabilities.shape[1]), np.zeros(len(labels))
+    for k in classes:
+        scores, is_positive = probabilities[:, k], labels == k
+        area = Ranking.of(scores, is_positive).roc_auc
+        for own, sign in ((is_positive, 1), (~is_positive, -1)):
+            others, values = np.sort(sign * scores[~own]), sign * scores[own]
+            beaten = sum(np.searchsorted(others, values, side) for side in ("left", "right")) / 2
+            terms[own] += area + (beaten / len(others) - area) * (len(labels) / len(values))
+    return terms / len(classes)

@@ -1,6 +1,7 @@
 """The scores and plots of a model that has `encode`."""
 
 import logging
+import math
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from samebits.data.decoded import Decoded, Level
 from samebits.evaluate.disentanglement import (
     Labels,
     binned,
+    dci,
     explained,
     information,
     linear_score,
@@ -25,6 +27,7 @@ from samebits.nn.saved import SavedModel
 log = logging.getLogger(__name__)
 
 _MOST_ROWS, _MOST_CODES, _MOST_FACTORS, _MOST_LEVELS = 10_000, 2048, 64, 100
+_MOST_DCI_CODES = 512
 _SHOWN_CODES, _SHOWN_FACTORS, _SHOWN_POINTS = 12, 10, 300
 _PANEL, _GAP, _LEFT, _TOP = 72, 6, 130, 84
 
@@ -80,15 +83,19 @@ class Codes:
         codes, factors, seen = self._codes[split], self._labels(split), self._labels("train")
         if not factors:
             return {}
-        return {
+        linear = {
+            f"linear_{name}": linear_score(self._codes["train"], seen[name], codes, factor)
+            for name, factor in factors.items()
+            if name in seen
+        }
+        found = {
             "mig": mean_gap({name: information(codes, f) for name, f in factors.items()}),
             "sap": mean_gap({name: explained(codes, f) for name, f in factors.items()}),
-            **{
-                f"linear_{name}": linear_score(self._codes["train"], seen[name], codes, factor)
-                for name, factor in factors.items()
-                if name in seen
-            },
         }
+        if len(linear) > 1 and 1 < codes.shape[1] <= _MOST_DCI_CODES:
+            found["dci"], found["dci_completeness"] = dci(codes, list(factors.values()))
+            found["dci_informativeness"] = math.fsum(linear.values()) / len(linear)
+        return found | linear
 
     def plots(self) -> dict[str, bytes]:
         codes = self._codes["test"]

@@ -1,15 +1,17 @@
 """How well a model's codes find a dataset's true factors. docs/scores.md defines each score."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from samebits.base.portable import ordered_mean
 from samebits.mode import exact
 
 BINS = 20
+LASSO_PENALTY, _MOST_SWEEPS = 0.02, 200
 _RIDGE = 1e-9  # for codes that repeat each other, or never vary
 
 
@@ -82,6 +84,44 @@ def linear_score(seen: np.ndarray, of_seen: Labels, codes: np.ndarray, factor: L
     recalls, _ = _class_means(is_right.double()[:, None], levels)
     chance = 1 / len(recalls)
     return (float(recalls.mean()) - chance) / (1 - chance)
+
+
+def dci(codes: np.ndarray, factors: Sequence[Labels]) -> tuple[float, float]:
+    """Eastwood and Williams' disentanglement and completeness, with a lasso for each factor."""
+    importance = torch.from_numpy(np.column_stack([importances(codes, f) for f in factors]))
+    with exact():
+        if not importance.any():
+            return 0.0, 0.0
+        return _concentration(importance), _concentration(importance.T)
+
+
+def importances(codes: np.ndarray, factor: Labels) -> np.ndarray:
+    """The size of each code's weight in a lasso. For names, the mean over one lasso for each."""
+    with exact():
+        x, levels, numbers = factor.known(codes)
+        y = (levels[:, None] == levels.unique()).double() if numbers is None else numbers[:, None]
+        x, y = _standardised(x, x), _standardised(y, y)
+        gram, left = (x.T @ x / len(x)).numpy(), (x.T @ y / len(x)).numpy()
+    weights = np.zeros_like(left)
+    for _ in range(_MOST_SWEEPS):  # of coordinate descent. `left` is each code times the residual
+        before = weights.copy()
+        for code in range(len(gram)):
+            free = left[code] + weights[code]
+            shrunk = np.sign(free) * np.maximum(np.abs(free) - LASSO_PENALTY, 0)
+            if (change := shrunk - weights[code]).any():
+                left -= gram[code][:, None] * change
+                weights[code] = shrunk
+        if np.abs(weights - before).max() < 1e-7:
+            break
+    return ordered_mean(np.abs(weights).T)
+
+
+def _concentration(importance: Tensor) -> float:
+    """One less the entropy of each row's shares, averaged with the rows' totals as weights."""
+    totals = importance.sum(1, keepdim=True)
+    shares = (importance / totals).nan_to_num(0.0)
+    entropy = -shares.xlogy(shares).sum(1, keepdim=True) / totals.new_tensor(shares.shape[1]).log()
+    return float(((1 - entropy) * totals).sum() / totals.sum())
 
 
 def _entropy(levels: np.ndarray) -> float:

@@ -20,7 +20,11 @@ MEASURES = {
     "r2": Measure("R²", 1),
     "mig": Measure("mutual information gap", 1),
     "sap": Measure("SAP", 1),
+    "dci": Measure("DCI disentanglement", 1),
+    "dci_completeness": Measure("DCI completeness", 1),
+    "dci_informativeness": Measure("DCI informativeness", 1),
 }
+LOPSIDED = 0.85  # if one class has more of the training rows, accuracy says little
 
 
 def headline(scores: dict[str, float]) -> str:

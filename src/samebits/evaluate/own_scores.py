@@ -13,7 +13,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.data.decoded import Decoded
 from samebits.evaluate.measures import MEASURES
-from samebits.evaluate.scoring import Scores, blocks, model_outputs, true_values
+from samebits.evaluate.scoring import Scores, blocks, true_values
 from samebits.nn.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def own_scores(
-    model: SavedModel, decoded: Decoded, rows: np.ndarray, taken: Collection[str]
+    model: SavedModel, decoded: Decoded, rows: np.ndarray, given: np.ndarray, taken: Collection[str]
 ) -> Scores:
-    """Of all `rows` at once. A name that is `taken`, or one of ours, gets `own_` before it."""
+    """Of the outputs `given` for all `rows`. A name that is `taken`, or ours, gets `own_` first."""
     fitted, file = model.preprocessing, model.architecture.code.shown
     require_memory(16 * len(rows) * fitted.outputs, "`metrics`", "Lower filter.n_val and n_test.")
-    outputs, targets = model_outputs(model, decoded, rows), []
+    outputs, targets = torch.tensor(given), []
     for block in blocks(fitted, np.arange(len(rows))):
         true = torch.from_numpy(true_values(fitted, decoded, rows[block]))
         targets.append(true if fitted.kind.has_classes else true.float())

@@ -38,8 +38,9 @@ def pitfalls(
     decoded: Decoded, fitted: Preprocessing, rows: dict[str, np.ndarray], use: RowUse
 ) -> list[str]:
     """A warning for each pitfall found, with its fix."""
+    mistyped = list(_mistyped_classes(fitted))[:_MOST_OF_A_KIND]
     if not (decoded.is_table and fitted.kind.has_target):
-        return []
+        return mistyped
     seen = np.concatenate([rows["train"], rows["val"]])
     seen = np.unique(seen)[streams.permutation(streams.key(0, "pitfalls"), len(np.unique(seen)))]
     leaks = [*_leaking_columns(decoded, fitted, seen[:_SAMPLE_ROWS])]
@@ -56,7 +57,19 @@ def pitfalls(
     for found in kinds:
         if (more := len(found) - _MOST_OF_A_KIND) > 1:
             found[_MOST_OF_A_KIND:] = [f"The like holds for {more} more."]
-    return [message for found in kinds for message in found]
+    return mistyped + [message for found in kinds for message in found]
+
+
+def _mistyped_classes(fitted: Preprocessing) -> Iterator[str]:
+    """Those that differ from another only by a mark at one end. A sign, as in A+, is no slip."""
+    first: dict[str, str] = {}
+    for name in sorted(map(str, fitted.classes), key=len):
+        key = name.rstrip(" .,;:!?'\"").lstrip(" ,;:'\"").casefold()
+        if key and first.setdefault(key, name).casefold() != name.casefold():
+            yield (
+                f"{fitted.target} has the classes {first[key]!r} and {name!r}, which differ only "
+                "in punctuation. If they are one class, correct the second."
+            )
 
 
 def _values(decoded: Decoded, name: str, rows: np.ndarray | slice) -> np.ndarray:

@@ -7,19 +7,22 @@ from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.evaluate import charts, curves
 from samebits.evaluate.pictures import Caption, sheet
-from samebits.evaluate.scoring import predictions, true_values
+from samebits.evaluate.scoring import true_values
 from samebits.evaluate.svg import as_typed, shorten
-from samebits.nn.saved import SavedModel
 
 _MOST_POINTS = 2000
 _SAMPLE_IMAGES, _SAMPLE_ROWS, _SAMPLE_COLUMNS = 32, 12, 7
 
 
 def draw(
-    model: SavedModel, decoded: Decoded, rows: np.ndarray, probabilities: np.ndarray | None
+    fitted: Preprocessing,
+    decoded: Decoded,
+    rows: np.ndarray,
+    outputs: np.ndarray,
+    probabilities: np.ndarray | None,
 ) -> dict[str, bytes]:
-    """File names and contents. A classifier's `probabilities` are for all the test `rows`."""
-    fitted, drawn = model.preprocessing, {}
+    """File names and contents. The outputs and probabilities are those of the test `rows`."""
+    drawn = {}
     if probabilities is not None:
         labels, classes = true_values(fitted, decoded, rows), fitted.classes
         drawn["confusion.svg"] = charts.confusion_matrix(labels, probabilities.argmax(1), classes)
@@ -28,9 +31,10 @@ def draw(
             drawn["roc.svg"] = curves.roc_curves(probabilities, labels, classes)
 
     most = _MOST_POINTS if fitted.kind.has_classes else max(1, 2 * _MOST_POINTS // fitted.outputs)
-    shown = rows[streams.permutation(streams.key(0, "plots"), len(rows))]
-    shown = shown[: min(_MOST_POINTS, max(most, _SAMPLE_IMAGES))]
-    true, predicted = true_values(fitted, decoded, shown), predictions(model, decoded, shown)
+    places = streams.permutation(streams.key(0, "plots"), len(rows))
+    places = places[: min(_MOST_POINTS, max(most, _SAMPLE_IMAGES))]
+    shown, predicted = rows[places], fitted.interpret(outputs[places])
+    true = true_values(fitted, decoded, shown)
     if not fitted.kind.has_classes:
         name = str(fitted.target) if fitted.kind.has_target else "value"
         some = streams.permutation(streams.key(0, "plots"), true.size)[:_MOST_POINTS]

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,10 @@ from samebits.base.portable import ordered_mean, ordered_sum
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
+from samebits.data.streaming import scratch_array
 from samebits.evaluate import metrics
-from samebits.evaluate.bootstrap import interval, resampled_means
-from samebits.evaluate.class_scores import class_scores
+from samebits.evaluate.bootstrap import FEWEST_UNITS, interval, resampled_means
+from samebits.evaluate.class_scores import class_scores, roc_auc_terms
 from samebits.nn import losses
 from samebits.nn.saved import SavedModel
 
@@ -27,11 +28,19 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Scored:
-    ours: Scores
-    constant: Scores
-    # For each row, ours and the constant's: whether it is right, or its mean squared error.
-    by_row: np.ndarray
+    """What one predictor gave for one split."""
+
+    scores: Scores
+    by_row: np.ndarray  # whether each row is right, or its mean squared error
+    labels: np.ndarray | None = None  # a classifier's
     probabilities: np.ndarray | None = None
+
+    def terms(self, measure: str) -> np.ndarray:
+        """A value for each row, whose mean over resampled rows follows `measure`, or its square."""
+        if measure != "roc_auc":
+            return self.by_row
+        assert self.probabilities is not None and self.labels is not None
+        return roc_auc_terms(self.probabilities, self.labels)
 
 
 def blocks(fitted: Preprocessing, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -48,25 +57,21 @@ def true_values(fitted: Preprocessing, decoded: Decoded, rows: np.ndarray) -> np
     return x.reshape(len(x), -1) / fitted.pixels.maximum if fitted.pixels else fitted.own_units(x)
 
 
-def predictions(model: SavedModel, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
-    """The model's predictions, in the form of `true_values`."""
-    return model.preprocessing.interpret(model_outputs(model, decoded, rows).numpy())
-
-
 def model_outputs(
     model: SavedModel, decoded: Decoded, rows: np.ndarray, members: np.ndarray | None = None
-) -> torch.Tensor:
+) -> np.ndarray:
+    """`members` gives each row to one member of an ensemble, and not to the whole."""
     fitted = model.preprocessing
-    outputs = torch.empty(len(rows), fitted.outputs)
+    outputs = scratch_array((len(rows), fitted.outputs), np.float32)
     for member in [None] if members is None else np.unique(members).tolist():
         own = np.arange(len(rows)) if members is None else np.flatnonzero(members == member)
         for block in blocks(fitted, own):
-            outputs[block] = model.outputs(fitted.inputs(decoded, rows[block]), member)
-    if not torch.isfinite(outputs).all():
-        raise SamebitsError(
-            "the model's output overflows on some rows. Look for extreme values in the data, "
-            "or lower train.lr."
-        )
+            outputs[block] = found = model.outputs(fitted.inputs(decoded, rows[block]), member)
+            if not found.isfinite().all():
+                raise SamebitsError(
+                    "the model's output overflows on some rows. Look for extreme values in the "
+                    "data, or lower train.lr."
+                )
     return outputs
 
 
@@ -78,49 +83,56 @@ def constant_prediction(fitted: Preprocessing, decoded: Decoded, train: np.ndarr
     return ordered_sum(np.stack(sums)) / len(train)
 
 
-def score(
-    model: SavedModel,
+def score_model(
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, outputs: np.ndarray
+) -> Scored:
+    if not fitted.kind.has_classes:
+        return score_values(fitted, decoded, rows, lambda block: fitted.own_units(outputs[block]))
+    logits, labels = torch.from_numpy(outputs), true_values(fitted, decoded, rows)
+    scored = score_classes(losses.probabilities(logits), outputs.argmax(1), labels)
+    scored.scores["loss"] = float(ordered_mean(losses.exact_losses(logits, torch.tensor(labels))))
+    return scored
+
+
+def score_constant(
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, constant: np.ndarray
+) -> Scored:
+    if not fitted.kind.has_classes:
+        return score_values(fitted, decoded, rows, lambda block: constant)
+    shares = np.broadcast_to(constant, (len(rows), fitted.outputs))
+    commonest = np.full(len(rows), constant.argmax())
+    return score_classes(shares, commonest, true_values(fitted, decoded, rows))
+
+
+def score_classes(probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> Scored:
+    scores = class_scores(probabilities, predicted, labels)
+    return Scored(scores, predicted == labels, labels, probabilities)
+
+
+def score_values(
+    fitted: Preprocessing,
     decoded: Decoded,
     rows: np.ndarray,
-    constant: np.ndarray,
-    members: np.ndarray | None = None,
+    predict: Callable[[np.ndarray], np.ndarray],
 ) -> Scored:
-    """`members` gives each row to one member of an ensemble, and not to the whole."""
-    fitted = model.preprocessing
-    if fitted.kind.has_classes:
-        logits = model_outputs(model, decoded, rows, members)
-        return _score_classes(logits, true_values(fitted, decoded, rows), constant)
-    ours, theirs, by_row = metrics.Errors(), metrics.Errors(), []
+    """`predict` takes places in `rows`, and gives values in the target's own units."""
+    errors, by_row = metrics.Errors(), []
     for block in blocks(fitted, np.arange(len(rows))):
-        true = true_values(fitted, decoded, rows[block])
-        outputs = model_outputs(
-            model, decoded, rows[block], None if members is None else members[block]
-        )
-        predicted = fitted.own_units(outputs.numpy())
-        ours.add(predicted, true)
-        theirs.add(constant, true)
-        by_row.append([ordered_mean(np.square(p - true).T) for p in (predicted, constant)])
-    return Scored(ours.scores(), theirs.scores(), np.hstack(by_row).T)
+        true, predicted = true_values(fitted, decoded, rows[block]), predict(block)
+        errors.add(predicted, true)
+        by_row.append(ordered_mean(np.square(predicted - true).T))
+    return Scored(errors.scores(), np.concatenate(by_row))
 
 
-def _score_classes(logits: torch.Tensor, labels: np.ndarray, shares: np.ndarray) -> Scored:
-    probabilities, predicted = losses.probabilities(logits), logits.argmax(1).numpy()
-    loss = float(ordered_mean(losses.exact_losses(logits, torch.from_numpy(labels))))
-    commonest = np.full(len(labels), shares.argmax())
-    return Scored(
-        class_scores(probabilities, predicted, labels) | {"loss": loss},
-        class_scores(np.broadcast_to(shares, probabilities.shape), commonest, labels),
-        np.column_stack([predicted == labels, commonest == labels]),
-        probabilities,
-    )
-
-
-def intervals(scored: Scored, groups: np.ndarray | None) -> tuple[Scores, Scores]:
-    """95% intervals for the accuracy or the RMSE, and for its gain over the constant's."""
-    means = resampled_means(scored.by_row, groups)
-    ours, theirs = (np.sqrt(means) if scored.probabilities is None else means).T
-    gain = theirs - ours if scored.probabilities is None else ours - theirs
-    return interval(ours), interval(gain)
+def intervals(
+    ours: Scored, theirs: Scored, measure: str, groups: np.ndarray | None
+) -> tuple[Scores, Scores] | None:
+    """95% intervals for our accuracy, ROC-AUC or RMSE, and for our lead. None with too few rows."""
+    if len(ours.by_row if groups is None else np.unique(groups)) < FEWEST_UNITS:
+        return None
+    means = resampled_means(np.column_stack([x.terms(measure) for x in (ours, theirs)]), groups)
+    own, other = (np.sqrt(means) if measure == "rmse" else means).T
+    return interval(own), interval(other - own if measure == "rmse" else own - other)
 
 
 def trained_rows(
@@ -134,12 +146,13 @@ def trained_rows(
 def duplicated(fitted: Preprocessing, decoded: Decoded, train: np.ndarray, test: np.ndarray) -> int:
     """How many test rows have the very inputs of a training row."""
 
-    def fingerprints(rows: np.ndarray) -> Iterator[bytes]:
+    def fingerprints(block: np.ndarray) -> np.ndarray:
         """A digest of each row, to find equal rows without holding them."""
-        for block in blocks(fitted, np.sort(rows)):
-            for row in fitted.inputs(decoded, block).reshape(len(block), -1):
-                yield hashlib.sha256(row.data).digest()[:12]
+        inputs = fitted.inputs(decoded, block).reshape(len(block), -1)
+        return np.array([hashlib.sha256(row.data).digest()[:12] for row in inputs], "S12")
 
-    tested = list(fingerprints(test))
-    shared = set(tested).intersection(fingerprints(train))
-    return sum(fingerprint in shared for fingerprint in tested)
+    tested, seen = (
+        np.concatenate([*map(fingerprints, blocks(fitted, np.sort(rows)))])
+        for rows in (test, train)
+    )
+    return int(np.isin(tested, seen).sum())

@@ -9,20 +9,21 @@ from samebits.data.decoded import Decoded, read_splits
 from samebits.data.history import read_history
 from samebits.data.row_use import RowUse
 from samebits.evaluate import plots, scoring
-from samebits.evaluate.bootstrap import FEWEST_UNITS
 from samebits.evaluate.codes import Codes
 from samebits.evaluate.learning import learning_curves
+from samebits.evaluate.measures import headline
 from samebits.evaluate.own_scores import own_scores
 from samebits.evaluate.pitfalls import pitfalls
+from samebits.evaluate.predictions import write_predictions
 from samebits.evaluate.svg import figures
-from samebits.evaluate.verdict import verdict
+from samebits.evaluate.verdict import CONSTANT, verdict
 from samebits.nn.saved import SavedModel
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
-    """Write `plots/`, `settings.json` and `metrics.json` beside `results/model`."""
+    """Write the scores, predictions, plots and settings beside `results/model`."""
     decoded = Decoded(decoded_folder)
     model = SavedModel.load(results / "model", trust_code=True)  # the stage before wrote it
     fitted, rows = model.preprocessing, read_splits(filtered)
@@ -32,18 +33,21 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
     for name, members in (("val", model.held_out), ("test", None)):
         if len(rows[name]):
             seen = scoring.trained_rows(trained, rows, use, name)
-            constant = scoring.constant_prediction(fitted, decoded, seen)
-            scored = scoring.score(model, decoded, rows[name], constant, members)
-            metrics["constant"][name] = scored.constant
-            metrics[name] = scored.ours | (codes.scores(name) if codes else {})
+            usual = scoring.constant_prediction(fitted, decoded, seen)
+            constant = scoring.score_constant(fitted, decoded, rows[name], usual)
+            outputs = scoring.model_outputs(model, decoded, rows[name], members)
+            scored = scoring.score_model(fitted, decoded, rows[name], outputs)
+            metrics["constant"][name] = constant.scores
+            metrics[name] = scored.scores | (codes.scores(name) if codes else {})
             if "metrics" in model.hooks:
-                metrics[name] |= own_scores(model, decoded, rows[name], metrics[name])
+                metrics[name] |= own_scores(model, decoded, rows[name], outputs, metrics[name])
             log.info("%s: %s", name, figures(metrics[name]))
     groups = use.groups(decoded, rows["test"])
-    if len(rows["test"] if groups is None else set(groups)) >= FEWEST_UNITS:
-        metrics["test_interval"], metrics["test_gain"] = scoring.intervals(scored, groups)
-    found = verdict(metrics)
-    log.log(logging.INFO if found.beats_constant else logging.WARNING, "%s", found.text)
+    if bounds := scoring.intervals(scored, constant, headline(scored.scores), groups):
+        metrics["test_interval"], metrics["test_gain"] = bounds
+    found = verdict(scored, {CONSTANT: constant}, groups)
+    log.log(logging.WARNING if found.is_warning else logging.INFO, "%s", found.text)
+    write_predictions(results / "predictions.csv", fitted, decoded, rows["test"], outputs, scored)
 
     metrics["test_duplicates"] = scoring.duplicated(fitted, decoded, seen, rows["test"])
     if metrics["test_duplicates"]:
@@ -56,7 +60,9 @@ def evaluate(decoded_folder: Path, filtered: Path, results: Path) -> None:
         log.warning("%s", message)
 
     with atomic_folder(results / "plots") as folder:
-        write_files(folder, plots.draw(model, decoded, rows["test"], scored.probabilities))
+        write_files(
+            folder, plots.draw(fitted, decoded, rows["test"], outputs, scored.probabilities)
+        )
         write_files(folder, codes.plots() if codes else {})
         curves = learning_curves(read_history(results / "history.csv"), model.about)
         (folder / "learning.svg").write_bytes(curves.encode())

@@ -1,36 +1,52 @@
-"""The test score in one line."""
+"""What the test score is worth, in one line."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from samebits.evaluate.measures import MEASURES, headline
+import numpy as np
+
+from samebits.evaluate.measures import LOPSIDED, MEASURES, headline
+from samebits.evaluate.scoring import Scored, intervals
 from samebits.evaluate.svg import figure
 
-_SKILLED_AUC = 0.7
+CONSTANT = "constant"
 
 
 @dataclass(frozen=True)
 class Verdict:
     text: str
-    beats_constant: bool
+    is_warning: bool
 
 
-def verdict(metrics: dict[str, Any]) -> Verdict:
-    """`metrics` is the content of metrics.json."""
-    scores, bounds = metrics["test"], metrics.get("test_interval")
-    spread = "too few test rows or groups for an interval"
-    if bounds:
-        spread = f"95% interval {figure(bounds['low'])} to {figure(bounds['high'])}"
-    title, sign = MEASURES[name := headline(scores)]
-    ours, theirs, auc = scores[name], metrics["constant"]["test"][name], scores.get("roc_auc")
-    found = (
-        f"test {title} is {figure(ours)} ({spread}), and a constant's is {figure(theirs)}."
-    ) + ("" if auc is None else f" ROC-AUC is {auc:.3f}.")
-    ranks_well = auc is not None and auc >= _SKILLED_AUC
-    if sign * (ours - theirs) <= 0:
-        if ranks_well:
-            found += " To call the rarer classes more often, set train.class_weight=balanced."
-        return Verdict(f"By {title}, the model is no better than a constant: {found}", False)
-    if bounds and metrics["test_gain"]["low"] <= 0 and not ranks_well:
-        return Verdict(f"Within chance, the model is no better than a constant: {found}", False)
-    return Verdict(f"The model beats a constant: {found}", True)
+def verdict(ours: Scored, baselines: Mapping[str, Scored], groups: np.ndarray | None) -> Verdict:
+    """Against the best of `baselines`, the constant among them, by the score that fits the data."""
+    shares, measure = baselines[CONSTANT].probabilities, headline(ours.scores)
+    if shares is not None and shares[0].max() > LOPSIDED and "roc_auc" in ours.scores:
+        measure = "roc_auc"
+    title, sign = MEASURES[measure]
+    name = max(
+        baselines, key=lambda name: (sign * baselines[name].scores[measure], name == CONSTANT)
+    )
+    own, theirs = ours.scores[measure], baselines[name].scores[measure]
+    rival = "a constant" if name == CONSTANT else f"the best baseline, {name}"
+    if found := intervals(ours, baselines[name], measure, groups):
+        low, high = found[1]["low"], found[1]["high"]
+        spread = f"95% interval of the lead: {figure(low)} to {figure(high)}"
+    else:
+        low = high = sign * (own - theirs)
+        spread = "too few test rows or groups for an interval"
+    if low > 0:
+        standing = f"beats {rival}"
+    elif name == CONSTANT:
+        standing = f"is no better than {rival}" + (
+            ", within chance" if sign * (own - theirs) > 0 else ""
+        )
+    else:
+        standing = f"is behind {rival}" if high < 0 else f"is within chance of {rival}"
+    text = f"The model {standing}: test {title} {figure(own)} against {figure(theirs)} ({spread})."
+    if measure == "roc_auc" and ours.scores["accuracy"] <= baselines[CONSTANT].scores["accuracy"]:
+        text += (
+            " Its accuracy is no better than a constant's. To call the rarer classes more often, "
+            "set train.class_weight=balanced."
+        )
+    return Verdict(text, high < 0 or (low <= 0 and name == CONSTANT))

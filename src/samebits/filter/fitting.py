@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from samebits.base.errors import SamebitsError
-from samebits.base.portable import ordered_mean
+from samebits.base.portable import ordered_mean, streamed_sum
 from samebits.data.decoded import MISSING, Decoded, Factor, Level
 from samebits.data.model_inputs import PixelScale
 from samebits.data.preprocessing import Column, Preprocessing
+from samebits.data.streaming import row_slices
 from samebits.data.tasks import Task
 from samebits.filter.settings import Statistic
 
@@ -84,9 +85,8 @@ def _fit_pixels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> Pix
         return PixelScale(maximum, *_given_scale(normalize, channels, "channel"))
     # Integer sums are exact, and a block at a time needs no copy of the images.
     sums, squares = np.zeros((2, channels), np.int64)
-    block_rows = max(1, 2**22 // decoded.x[0].size)
-    for start in range(0, len(rows), block_rows):
-        block = decoded.x[rows[start : start + block_rows]]
+    for some in row_slices((len(rows), *decoded.x.shape[1:])):
+        block = decoded.x[rows[some]]
         sums += block.sum((0, 2, 3), np.int64)
         squares += np.square(block, dtype=np.uint16).sum((0, 2, 3), np.int64)
     n = len(rows) * decoded.x[0, 0].size
@@ -101,9 +101,29 @@ def _fit_pixels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> Pix
 def _fit_channels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> list[list[float]]:
     count = decoded.x.shape[1]
     if normalize == "standard":
-        each = (decoded.x[np.sort(rows), k].astype(np.float64).ravel() for k in range(count))
-        return [list(mean_and_std(values)) for values in each]
+        x, rows = np.asarray(decoded.x), np.sort(rows)
+        return [list(_channel_scale(x[:, channel], rows)) for channel in range(count)]
     return [list(pair) for pair in zip(*_given_scale(normalize, count, "channel"), strict=True)]
+
+
+def _channel_scale(signals: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """`mean_and_std` of all values of those rows, which need not fit in memory."""
+    length, first = signals.shape[1], signals[rows[0], 0]
+    if all((signals[rows[block]] == first).all() for block in row_slices((len(rows), length))):
+        return float(first), 1.0
+
+    def values(start: int, end: int) -> np.ndarray:
+        covering = signals[rows[start // length : (end - 1) // length + 1]].reshape(-1)
+        return covering[start % length :][: end - start].astype(np.float64)
+
+    def squares(start: int, end: int) -> np.ndarray:
+        centred = values(start, end)
+        centred -= mean
+        return np.square(centred, out=centred)
+
+    count = len(rows) * length
+    mean = streamed_sum(values, count) / count
+    return mean, math.sqrt(streamed_sum(squares, count) / count) or 1.0
 
 
 def _vocabulary(decoded: Decoded, normalize: Normalize, task: Task) -> int:

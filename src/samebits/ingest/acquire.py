@@ -1,6 +1,7 @@
 """Bring what a user points at (a file, a folder, a URL, openml:ID) into one local file."""
 
 import logging
+import re
 import shutil
 import zipfile
 from dataclasses import dataclass, field
@@ -12,15 +13,23 @@ import pyarrow.parquet
 
 from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
+from samebits.base.source import read_source
 from samebits.base.storage import atomic, file_digest
 from samebits.fetch.description import PrivateError, describe, server_url
 from samebits.fetch.download import Check, UnavailableError, download, is_offline
 from samebits.fetch.places import is_url
 from samebits.fetch.store import Checksum, is_web_page, locked
+from samebits.project.catalog import dataset_folder
+from samebits.readers.array_files import npy_files, read_arrays
 from samebits.readers.formats import format_of, parquet
 from samebits.readers.image_files import composed, images_in
 
 log = logging.getLogger(__name__)
+
+_CATALOG_FILES = {
+    "cars3d": r"car_\d+_mesh\.mat|nips2015-analogy-data.*",
+    "norb": r"smallnorb-.*\.mat(\.gz)?",
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,13 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
             f"{without_credentials(origin)} does not exist. "
             "Give a file, a folder, a URL or openml:ID."
         )
+    _refuse_catalog_files(path)
     kind, ending = format_of(path), path.suffix.lower()
-    if path.is_dir():
+    if kind == "npz" and (path.is_dir() or ending == ".npy"):
+        read_arrays(path)  # so that a fault is told of the user's own files
+        files, ending = {f"{file.stem}.npy": file for file in npy_files(path)}, ".npz"
+        _pack(files, path := scratch / f"{path.resolve().name or name}.npz")
+    elif path.is_dir():
         folder, path = path, scratch / (path.resolve().name or name)
         if kind == "parquet":
             ending = ".parquet"
@@ -66,6 +80,7 @@ def _from_url(url: str, name: str, scratch: Path) -> Acquired:
     path, shown = scratch / Path(unquote(urlsplit(url).path)).name, without_credentials(url)
     if path.is_dir():
         raise SamebitsError(f"{shown} names no file. Give an address that ends like data.csv.")
+    _refuse_catalog_files(path)
     kind = format_of(path)
     _download(url, path, lambda file: "it is a web page" if is_web_page(file) else None)
     if shown != url:
@@ -107,7 +122,6 @@ def _download(url: str, path: Path, check: Check) -> None:
 
 
 def _pack_images(folder: Path, archive_path: Path) -> None:
-    """Zip a folder's images, with bytes that depend only on their names and contents."""
     found = images_in(folder)
     if not found:
         raise SamebitsError(f"{folder} has no images. Give a folder of them, or a table's file.")
@@ -121,8 +135,34 @@ def _pack_images(folder: Path, archive_path: Path) -> None:
     if len(images) + len(loose) < len(found):
         twin = next(name for name in found if images.get(composed(name), name) != name)
         raise SamebitsError(f"{folder} has two files that are both spelled {twin}. Rename one.")
+    _pack({stored: folder / name for stored, name in images.items()}, archive_path)
+
+
+def _pack(files: dict[str, Path], archive_path: Path) -> None:
+    """A zip whose bytes depend only on the names and contents."""
     with zipfile.ZipFile(archive_path, "w") as archive:
-        for stored, name in images.items():
+        for stored, path in files.items():
             entry = zipfile.ZipInfo(stored)
-            entry.create_system = 3
-            archive.writestr(entry, (folder / name).read_bytes())
+            entry.create_system, entry.file_size = 3, path.stat().st_size
+            with path.open("rb") as source, archive.open(entry, "w") as target:
+                shutil.copyfileobj(source, target, 1 << 22)
+
+
+def _refuse_catalog_files(path: Path) -> None:
+    """Files that only the reader of one of the catalog's datasets understands."""
+    if path.is_dir():
+        names = {
+            file.name for pattern in ("*", "cars/*", "data/cars/*") for file in path.glob(pattern)
+        }
+    else:
+        names = {path.name}
+    for dataset, pattern in _CATALOG_FILES.items():
+        if found := sorted(name for name in names if re.fullmatch(pattern, name)):
+            wanted = ", ".join(
+                f.name for f in read_source(dataset_folder(dataset) / "source").files
+            )
+            raise SamebitsError(
+                f"{found[0]} belongs to the catalog's {dataset}, which has a reader of its own: "
+                f"run `dvc exp run -S dataset={dataset}`. With no download, it takes {wanted} "
+                f"from DIR/{dataset}, if you set SAMEBITS_MIRROR=DIR."
+            )

@@ -20,7 +20,7 @@ from samebits.readers.settings import TableSettings
 from samebits.split.settings import SplitSettings
 
 READING = {
-    *("types", "formats", "missing", "decimal", "dates"),
+    *("types", "formats", "missing", "replacements", "decimal", "dates"),
     *("encoding", "quotes", "sheet", "header_rows", "totals"),
 }
 

@@ -2,9 +2,10 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,11 @@ from samebits.ingest import infer
 from samebits.ingest.acquire import Acquired, acquire, keep_in_store
 from samebits.ingest.recipes import completed
 from samebits.project.settings import Settings
+from samebits.readers.array_files import holds_arrays
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells
+from samebits.readers.tables.cells import Cells, TableError
+
+_MOST_TRIES = 6
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,20 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     folder, incoming = scratch / "catalog" / name, scratch / "incoming"
     (folder / "source").mkdir(parents=True)
     incoming.mkdir()
-    with _each_notice_once():
-        data = acquire(origin, name, incoming)
-        defaults, options = _first_defaults(data, asked)
+
+    def decode(table: TableSettings) -> dict[str, Any]:
+        defaults, options = _first_defaults(data, replace(asked, table=table))
         source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
         source |= data.source | ({"options": options} if options else {})
         write_yaml(folder / "source/source.yaml", source)
         card = read_source(folder / "source")
         decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
+        return defaults
 
-    decoded = Decoded(scratch / "decoded")
+    with _each_notice_once():
+        data = acquire(origin, name, incoming)
+        defaults = _naming_every_fault(decode, asked.table)
+    decoded, file = Decoded(scratch / "decoded"), data.source["files"][0]["name"]
     if data.source["format"] == "image_folders" and decoded.factors:
         defaults["target"] = "class"
     if defaults["target"] is not None:
@@ -68,14 +76,36 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
         keep_in_store(data.path, data.checksum)
         return Draft(folder, decoded, defaults, None)
     place = shutil.move if data.path.parent == incoming else shutil.copyfile
-    place(data.path, folder / "source" / card.files[0].name)
-    return Draft(folder, decoded, defaults, card.files[0].name)
+    place(data.path, folder / "source" / file)
+    return Draft(folder, decoded, defaults, file)
+
+
+def _naming_every_fault(
+    decode: Callable[[TableSettings], dict[str, Any]], table: TableSettings
+) -> dict[str, Any]:
+    """One fault may hide others, so each is mended for another try. The error has them all."""
+    errors: list[TableError] = []
+    for _ in range(_MOST_TRIES):
+        try:
+            defaults = decode(table)
+        except SamebitsError as error:
+            if not errors and not isinstance(error, TableError):
+                raise
+            errors.append(error if isinstance(error, TableError) else TableError(str(error)))
+            if not errors[-1].fixes:
+                break
+            table = reduce(TableSettings.merged, errors[-1].fixes, table)
+        else:
+            if errors:
+                raise TableError.of_all(errors)
+            return defaults
+    raise TableError.of_all(errors, is_fixed=False)
 
 
 def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
-    if asked.tokens and data.source["format"] != "npz":
+    if asked.tokens and not holds_arrays(data.path):
         raise SamebitsError("--tokens names an array of an .npz file. Save the ids with np.savez.")
     needs_target = asked.task is None or task_named(asked.task).has_target
     if data.source["format"] == "image_folders":
@@ -87,7 +117,7 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
     else:
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None
-        if data.source["format"] == "npz":
+        if holds_arrays(data.path):
             cells, options, is_table = infer.array_cells(data.path, asked.tokens)
         else:
             cells, is_table = infer.file_cells(data, roles, given), True

@@ -16,6 +16,7 @@ from samebits.base.errors import SamebitsError, choices
 from samebits.data.decoded import Decoded
 from samebits.data.tasks import CLASSIFY, RECONSTRUCT, REGRESS
 from samebits.ingest.acquire import Acquired
+from samebits.readers.array_files import read_arrays
 from samebits.readers.formats import format_named, npz
 from samebits.readers.formats.image_folders import lazy_images
 from samebits.readers.images import Rendering
@@ -63,7 +64,7 @@ def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
 
 def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any], bool]:
     """An .npz file's columns if it has any, source.yaml's options, and whether it is a table."""
-    arrays = npz.read_arrays(path)
+    arrays = read_arrays(path)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
     tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
     x = npz.take_inputs(path.name, arrays, tokens)
@@ -139,7 +140,10 @@ def cell_settings(
     others = [name for name in listed if name != target] if len(listed) > 1 else []
     if others:
         log.warning("OpenML lists %d more targets. They are labels, and not inputs", len(others))
-    reader, left_out = ColumnReader(cells, given.missing), _listed(not_inputs, cells)
+    reader, left_out = (
+        ColumnReader(cells, given.missing, replacements=given.replacements),
+        _listed(not_inputs, cells),
+    )
 
     def inferred(place: int, name: str) -> ColumnType:
         if "%" in formats.get(name, "") or formats.get(name, "")[:3] in ORDERS:

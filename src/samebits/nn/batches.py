@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, TensorDataset
+from torch.utils.data import Dataset, StackDataset
 
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.model_inputs import Examples, PixelScale
+from samebits.data.streaming import BLOCK_VALUES, LazyRows, row_slices
 
 Batch = tuple[Tensor, ...]
 Device = str | torch.device
-_STACK_VALUES = 1 << 20  # which stay in a processor's last cache
 
 
 class Loader:
@@ -29,7 +29,7 @@ class Loader:
 
     def __init__(
         self,
-        tensors: Sequence[Tensor],
+        tensors: Sequence[Tensor | LazyRows],
         batch_size: int,
         *,
         shuffle: bool = False,
@@ -46,9 +46,9 @@ class Loader:
         self.rows, self.batch_size = lengths[0], int(batch_size)
         self.shuffle, self.seed, self.device = shuffle, seed, torch.device(device)
         self._home = self.device if _fits(tensors, self.device) else torch.device("cpu")
-        self._tensors = [tensor.to(self._home) for tensor in tensors]
+        self._tensors = [_placed(tensor, self._home) for tensor in tensors]
         self.drop_last = drop_last
-        self.dataset: Dataset[Any] = TensorDataset(*tensors)
+        self.dataset: Dataset[Any] = StackDataset(*tensors)  # type: ignore[arg-type]
         self.classes: list[Any] = []  # what `y` indexes, if it stands for names
         self._finish = finish
         self._epochs = 0
@@ -69,7 +69,11 @@ class Loader:
             rows = order[start : start + self.batch_size]
             yield self._finish(tuple(self._gather(tensor, rows) for tensor in self._tensors))
 
-    def _gather(self, tensor: Tensor, rows: Tensor) -> Tensor:
+    def _gather(self, tensor: Tensor | LazyRows, rows: Tensor) -> Tensor:
+        if isinstance(tensor, LazyRows):
+            batch = torch.from_numpy(tensor[rows.numpy()])
+            batch = batch.pin_memory() if self.device.type == "cuda" else batch
+            return batch.to(self.device, non_blocking=True)
         if self._home == self.device:
             return tensor.index_select(0, rows)
         # torch's pinned allocator holds a buffer back until the copy from it is done.
@@ -78,11 +82,23 @@ class Loader:
         return torch.index_select(tensor, 0, rows, out=staged).to(self.device, non_blocking=True)
 
 
-def _fits(tensors: Sequence[Tensor], device: torch.device) -> bool:
+def _fits(tensors: Sequence[Tensor | LazyRows], device: torch.device) -> bool:
     if device.type != "cuda":
-        return True
-    needed = sum(tensor.nbytes for tensor in tensors if not tensor.is_cuda)
+        return device.type == "cpu" or all(map(torch.is_tensor, tensors))
+    needed = sum(x.nbytes for x in tensors if not getattr(x, "is_cuda", False))
     return needed <= torch.cuda.mem_get_info(device)[0] // 2
+
+
+def _placed(rows: Tensor | LazyRows, device: torch.device) -> Tensor | LazyRows:
+    """Lazy rows go to a card a block at a time, and on the host they stay lazy."""
+    if isinstance(rows, Tensor):
+        return rows.to(device)
+    if device.type == "cpu":
+        return rows
+    whole = torch.from_numpy(rows[:1]).new_empty(rows.shape, device=device)
+    for block in row_slices(rows.shape):
+        whole[block] = torch.from_numpy(rows[block])
+    return whole
 
 
 class PixelScaler:
@@ -123,7 +139,9 @@ def example_loader(
         return x, (x if examples.y is None else batch[1]), *batch[2:]
 
     arrays = examples.x, examples.y, examples.weights
-    tensors = [torch.from_numpy(array) for array in arrays if array is not None]
+    tensors = [
+        torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arrays if x is not None
+    ]
     return Loader(tensors, batch_size, shuffle=shuffle, seed=seed, device=device, finish=finish)
 
 
@@ -139,7 +157,7 @@ class StackedBatches:
         seed: int | None = None,
     ) -> None:
         """With a `seed` they are shuffled. With `is_single`, a stack has one batch."""
-        room = _STACK_VALUES * (1 if device.type == "cpu" else 16)
+        room = BLOCK_VALUES * (1 if device.type == "cpu" else 16)
         height = 1 if is_single else max(1, room // (size * math.prod(rows.x.shape[1:])))
         self._size, self._count = size, -(-len(rows) // size)
         self._loader = example_loader(

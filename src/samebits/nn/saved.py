@@ -27,6 +27,7 @@ from samebits.base.storage import (
 from samebits.data.arrays import read_array, write_array, write_npz
 from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
+from samebits.data.streaming import Rows
 from samebits.nn.architecture import Architecture
 from samebits.nn.batches import example_loader
 from samebits.nn.hooks import Hooks
@@ -134,7 +135,7 @@ class SavedModel:
             hooks.setdefault("decode", method)
         return cls(network, preprocessing, about, architecture, held_out, hooks)
 
-    def outputs(self, x: np.ndarray, member: int | None = None) -> Tensor:
+    def outputs(self, x: Rows, member: int | None = None) -> Tensor:
         """The outputs, on the CPU, for inputs as `Preprocessing.inputs` gives them.
 
         With `member`, they are those of that member of an ensemble.
@@ -143,7 +144,7 @@ class SavedModel:
         predict = partial(self.architecture.predict, network)
         return self._in_batches(predict, x, (self.preprocessing.outputs,))
 
-    def codes(self, x: np.ndarray) -> Tensor:
+    def codes(self, x: Rows) -> Tensor:
         """Each row's codes, on the CPU, for inputs as `Preprocessing.inputs` gives them."""
         return self._in_batches(self.encode, x, (0,))
 
@@ -176,7 +177,7 @@ class SavedModel:
 
     @torch.no_grad()
     def _in_batches(
-        self, compute: Callable[[Tensor], Tensor], x: np.ndarray, shape: tuple[int, ...]
+        self, compute: Callable[[Tensor], Tensor], x: Rows, shape: tuple[int, ...]
     ) -> Tensor:
         device, size = next(self.network.parameters()).device, self.architecture.prediction_batch
         batches = example_loader(Examples(x, None, self.preprocessing.pixels), size, device=device)

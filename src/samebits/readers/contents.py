@@ -40,6 +40,7 @@ class Contents:
     columns: list[str] = field(default_factory=list)
     clean: np.ndarray | None = None
     parts: np.ndarray | None = None  # the source's own split: 0 train, 1 val, 2 test
+    source_rows: np.ndarray | None = None  # pictures' names, or rows' places if some were left out
     val_is_last: bool = False  # by custom, validation takes the last training rows
     pixel_max: int = 255
     reading: dict[str, Any] = field(default_factory=dict)

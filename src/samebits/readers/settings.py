@@ -1,8 +1,9 @@
 """The `decode` section of params.yaml."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, FiniteFloat
 
 from samebits.base.validation import Schema
 from samebits.project.settings import COUNT, LISTED, Name, Section, Seed
@@ -29,12 +30,22 @@ class TableSettings(Schema):
     decimal: Literal[".", ","] | None = None
     dates: str | None = None
     missing: Annotated[list[Spelling], LISTED] = Field(default_factory=list)
+    replacements: dict[Spelling, FiniteFloat] = Field(default_factory=dict)  # in columns of numbers
     columns: dict[Name, ColumnType] = Field(default_factory=dict)
     # A column's own decimal mark or date format, or what its levels are: boolean or text.
     formats: dict[Name, str] = Field(default_factory=dict)
     zoned: list[Name] = Field(default_factory=list)  # dates that come with an offset from UTC
     ticks: dict[Name, int] = Field(default_factory=dict)  # in a second, for each duration
     order: list[Name] = Field(default_factory=list)  # of the file's columns; JSON sorts `columns`
+
+    def merged(self, changes: Mapping[str, Any]) -> "TableSettings":
+        """With `changes` added to its lists and mappings, and in place of its other values."""
+        found = self.model_dump()
+        for key, value in changes.items():
+            if isinstance(value, list | dict):
+                value = found[key] + value if isinstance(value, list) else found[key] | value
+            found[key] = value
+        return TableSettings(**found)
 
     def format_of(self, name: str) -> str | None:
         """The decimal mark of a column of numbers, or the format of a column of dates."""

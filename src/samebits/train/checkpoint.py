@@ -16,6 +16,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic, remove, tree_digest
 from samebits.data.history import History
 from samebits.data.model_inputs import Examples
+from samebits.data.streaming import row_blocks
 from samebits.nn.architecture import Architecture
 from samebits.project.catalog import library_digest
 from samebits.train.devices import describe_device
@@ -148,7 +149,8 @@ class Checkpoints:
         for examples in data:
             digest.update(repr((examples.x.shape, examples.pixels)).encode())
             for array in (examples.x, examples.y):
-                digest.update(b"" if array is None else array.reshape(-1).data)
+                for block in () if array is None else row_blocks(array):
+                    digest.update(block.reshape(-1).data)
         self._names.append(name := f"{digest.hexdigest()[:32]}.npz")
         path = self._folder / name
         return SharedCheckpoint(path, self._group) if self._group.size > 1 else Checkpoint(path)

@@ -16,11 +16,11 @@ import torch
 from torch import nn
 
 from samebits.base import streams
-from samebits.base.memory import require_memory
 from samebits.base.portable import ordered_mean
 from samebits.data.folds import assign_folds
 from samebits.data.history import DIGEST, DIGESTS, SNAPSHOT_DIGEST, History, digest_column
 from samebits.data.model_inputs import Examples
+from samebits.data.streaming import row_slices, scratch_array
 from samebits.nn.architecture import Architecture
 from samebits.nn.ensemble import Ensemble, PiecewiseLinearEmbedding
 from samebits.nn.losses import exact_losses
@@ -34,7 +34,6 @@ from samebits.train.run import Run
 log = logging.getLogger(__name__)
 
 _SHARES = np.arange(9) / 8  # that the networks with the embedding may get
-_BLOCK_VALUES = 1 << 20
 _SMALL_DATA = 1 << 26  # bytes. Each member in training holds a copy of its rows
 _SMALL_STEP = 1 << 26  # weights times batch rows
 
@@ -46,7 +45,8 @@ def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedMod
     members, bins = (config.architecture.settings[key] for key in ("members", "bins"))
     rows, folds = _folds(members, config.recipe.seed, data)
     plain, fitted = data.examples(rows), data.preprocessing
-    trained_on = plain.x if members > 1 else plain.x[folds < 0]
+    # Only a table has numbers to embed, and its inputs are an array. Its val rows come last.
+    trained_on = plain.x[: len(rows if members > 1 else data.rows["train"]) if bins else 0]
     embedding = PiecewiseLinearEmbedding.fit(trained_on, fitted.number_inputs, bins)
     architecture = replace(config.architecture, ramps=len(embedding.place))
     config = replace(config, architecture=architecture)
@@ -133,10 +133,9 @@ def _map(
 
 def _embedded(examples: Examples, embedding: PiecewiseLinearEmbedding) -> Examples:
     shape = len(examples), examples.x.shape[1] + len(embedding.place)
-    require_memory(8 * shape[0] * shape[1], "the data with its embedding", "Lower train.bins.")
-    x, step = np.empty(shape, np.float32), max(1, _BLOCK_VALUES // shape[1])
-    for start in range(0, len(x), step):
-        x[start : start + step] = embedding(torch.from_numpy(examples.x[start : start + step]))
+    x = scratch_array(shape, np.float32)
+    for block in row_slices(shape):
+        x[block] = embedding(torch.from_numpy(examples.x[block]))
     return replace(examples, x=x)
 
 
@@ -145,11 +144,13 @@ def _held_outputs(
     architecture: Architecture, networks: list[nn.Module], examples: Examples, folds: np.ndarray
 ) -> torch.Tensor:
     """For each row that is held out, the outputs of the member that held it out."""
-    x, outputs = torch.from_numpy(examples.x), torch.zeros(len(examples), architecture.outputs)
+    outputs = torch.zeros(len(examples), architecture.outputs)
     for member, network in enumerate(networks):
         held = torch.from_numpy(np.flatnonzero(folds == member))
         for rows in held.split(architecture.prediction_batch) if len(held) else ():
-            outputs[rows] = architecture.predict(network, x[rows])
+            outputs[rows] = architecture.predict(
+                network, torch.from_numpy(examples.x[rows.numpy()])
+            )
     return outputs[torch.from_numpy(folds >= 0)]
 
 
@@ -175,9 +176,10 @@ def _mean_history(outcomes: dict[str, loop.Outcome]) -> History:
     longest = max(outcomes.values(), key=lambda outcome: len(outcome.history))
     for epoch, row in enumerate(longest.history):
         rows = {name: o.history[min(epoch, len(o.history) - 1)] for name, o in outcomes.items()}
+        shared = {name: x for name, x in row.items() if all(name in r for r in rows.values())}
         means = {
             figure: math.fsum(found[figure] for found in rows.values()) / len(rows)
-            for figure in row.keys() - {"epoch", "lr", DIGEST, SNAPSHOT_DIGEST}
+            for figure in shared.keys() - {"epoch", "lr", DIGEST, SNAPSHOT_DIGEST}
         }
         digests = {digest_column(name): found[DIGEST] for name, found in rows.items()}
         snapshots = {
@@ -185,6 +187,6 @@ def _mean_history(outcomes: dict[str, loop.Outcome]) -> History:
             for name, found in rows.items()
             if SNAPSHOT_DIGEST in found and found["epoch"] == row["epoch"]
         }
-        figures = {name: value for name, value in row.items() if name != SNAPSHOT_DIGEST} | means
+        figures = {name: value for name, value in shared.items() if name != SNAPSHOT_DIGEST} | means
         history.append(figures | {DIGEST: sum(digests.values()) % DIGESTS} | digests | snapshots)
     return history

@@ -69,13 +69,10 @@ def train(
         kept = int(row["epoch"]) if is_best(row) else kept
     while not is_finished() and len(history) < until:
         epoch = len(history)
-        row = {
-            "epoch": epoch + 1,
-            "lr": trainer.learning_rate(epoch),
-            "train_loss": trainer.epoch(epoch),
-            **trainer.validate(),
-        }
-        if not all(map(math.isfinite, (*row.values(), *map(float, torch.aminmax(weights))))):
+        row = {"epoch": epoch + 1, "lr": trainer.learning_rate(epoch)}
+        row |= trainer.epoch(epoch) | trainer.validate()
+        losses = row["train_loss"], row.get("val_loss", 0)
+        if not all(map(math.isfinite, (*losses, *map(float, torch.aminmax(weights))))):
             raise SamebitsError(
                 f"the loss turned NaN or infinite in epoch {epoch + 1}. "
                 f"Lower train.lr (now {row['lr']:g}), or set filter.normalize=standard."
@@ -86,6 +83,7 @@ def train(
                 "unused layer, or for a detach() behind it.",
                 ", ".join(list(trainer.without_gradient)[:6]),
             )
+        row = {name: value for name, value in row.items() if math.isfinite(value)}
         row[DIGEST] = weights_digest(weights)
         history.append(row)
         if is_best(row):

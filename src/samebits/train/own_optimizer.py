@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from samebits.base.errors import SamebitsError
 from samebits.train.optimizers import Optimizer, to_float32
 
-Gradients = tuple[Tensor, Sequence[Tensor | None]]  # with the loss
+Gradients = tuple[Tensor, Sequence[Tensor | None]]  # after the loss's terms
 
 OPTIMIZER_KEYS = ("lr", "momentum", "weight_decay")  # of `train`, for a function that names them
 _LAYOUT = "optimizer.layout"
@@ -64,7 +64,7 @@ class OwnOptimizer(Optimizer):
             loss, gradients = compute()
             self._hand_over(gradients)
             losses.append(loss)
-            return loss
+            return loss[0]
 
         if not self._needs_closure:
             closure()

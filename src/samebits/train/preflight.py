@@ -123,12 +123,12 @@ def _first_steps(trainer: Trainer, epochs: int) -> list[str]:
     """Digests of all that training carries forward."""
     found, diverged = [], ["diverged"]  # NaNs spread in no one way, and the loop will stop the run
     for epoch in range(epochs):
-        loss = trainer.epoch(min(epoch, trainer.recipe.epochs - 1))
+        loss = trainer.epoch(min(epoch, trainer.recipe.epochs - 1))["train_loss"]
         if not (math.isfinite(loss) and trainer.weights.isfinite().all()):
             return diverged
         found.append(digest({"loss": loss, **trainer.state()}))
     scores = trainer.validate()
-    return [*found, repr(scores)] if all(map(math.isfinite, scores.values())) else diverged
+    return [*found, repr(scores)] if math.isfinite(scores.get("val_loss", 0)) else diverged
 
 
 @torch.no_grad()

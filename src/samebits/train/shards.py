@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.train.group import Group
+from samebits.train.objective import MOST_TERMS
 from samebits.train.optimizers import to_float32
 from samebits.train.own_optimizer import Gradients
 
@@ -36,7 +38,7 @@ class Shards:
         averaged = [name for name, values in before.items() if values.dtype == torch.float32]
         held = [x.detach().clone() for x in self._weights if self._group.size > 1]
         sizes = [p.numel() for p in parameters] + [2 * before[n].numel() for n in averaged]
-        sizes += [1, len(parameters)]
+        sizes += [MOST_TERMS, len(parameters)]
         like, first = self._weights[0].new_empty(()).expand(sum(sizes)), dict[str, Tensor]()
 
         def term(part: int) -> Tensor:
@@ -50,7 +52,7 @@ class Shards:
             pieces = [
                 *(torch.zeros_like(p) if g is None else g for g, p in pairs),
                 *(torch.stack([after[n], (after[n] != before[n]).float()]) for n in averaged),
-                loss.float(),
+                functional.pad(loss.float(), (0, MOST_TERMS - len(loss))),
                 like.new_tensor([gradient is not None for gradient in gradients]),
             ]
             vector = torch.cat([piece.reshape(-1) for piece in pieces])
@@ -69,7 +71,7 @@ class Shards:
         found = zip(parameters, pieces, reached.tolist(), strict=False)
         gradients = [piece.view_as(p) if share else None for p, piece, share in found]
         self._trainer.note_reached(gradients)
-        return loss[0], gradients
+        return loss.clone(), gradients
 
     def gathered(self, scored: list[Scores], is_resumable: bool, digest: str) -> list[Scores]:
         """The scores of all validation batches, which the processes have taken in turn."""

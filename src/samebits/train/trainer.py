@@ -23,11 +23,12 @@ from samebits.mode.replay import PYTHON_LOCK, Recordings, Replay
 from samebits.nn.architecture import Architecture, Built
 from samebits.nn.batches import StackedBatches, shifted
 from samebits.nn.hooks import ARGUMENTS, parameters
-from samebits.nn.losses import TINY, row_losses
+from samebits.nn.losses import TINY
 from samebits.nn.seeding import CPU
 from samebits.train.aliases import require_no_aliases
 from samebits.train.group import Group
 from samebits.train.hidden_state import hidden_state
+from samebits.train.objective import Objective
 from samebits.train.optimizers import RecipeOptimizer, to_float32
 from samebits.train.own_optimizer import OPTIMIZER_KEYS, Gradients, OwnOptimizer
 from samebits.train.recipe import Recipe
@@ -62,30 +63,32 @@ class Trainer:
         self._homes = [parameter.data for parameter in self.parameters]
         self._names = [name for name, p in self.model.named_parameters() if p.requires_grad]
         self.without_gradient = dict.fromkeys(self._names)  # those that no step has reached
-        self._class_weights = torch.tensor(recipe.loss_weights, dtype=torch.float32, device=device)
         self._classifies, self._steps = train.classifies, _steps(len(train), recipe.batch_size)
         self._total_steps = _steps(rows or len(train), recipe.batch_size) * recipe.epochs
+        own_loss = self._hooks.get("loss")
+        self._objective = Objective(architecture, recipe, own_loss, self._total_steps, device)
+        follows_step = self._objective.follows_step
 
         # Where Python must run between the gradients and the weights, those alone are replayed.
         shards = architecture.settings.get("shards", 1)
         is_whole = shards == 1 and "optimizer" not in self._hooks
         used = [self._hooks.get(name) for name in ("loss", "augment")]
-        roots = self.model, used, self.optimizer.tensors, self._class_weights
+        roots = self.model, used, self.optimizer.tensors, self._objective.class_weights
         replay = partial(Replay, roots=roots, recordings=recordings or Recordings())
         is_exact = recipe.arithmetic == "exact"
-        self.replay = replay(
-            "the step", self._step if is_whole else self._gradients, is_on=is_exact
-        )
+        step = self._step if is_whole else self._gradients
+        self.replay = replay("the step", step, is_on=is_exact and not follows_step)
         self._replayed_scores = replay("validation", self._scores, is_on=is_exact)
         self._shards = Shards(self, shards, self._group) if shards > 1 else None
-        self._is_whole, is_single = is_whole, not is_whole or "schedule" in self._hooks
+        self._is_whole = is_whole
+        is_single = not is_whole or follows_step or "schedule" in self._hooks
         self._batches = StackedBatches(train, recipe.batch_size, device, is_single, recipe.seed)
         self._val = StackedBatches(val, architecture.prediction_batch, device, shards > 1)
         self.model.eval()
         self._hidden_at_start = self._hidden()
 
-    def epoch(self, number: int) -> float:
-        """Train one epoch, counted from 0, and return its mean loss."""
+    def epoch(self, number: int) -> dict[str, float]:
+        """Train one epoch, counted from 0. Returns `train_loss`, and the loss's other terms."""
         self.model.train()
         sums, done, rows = [], 0, 0
         for x, *others in self._batches.epoch(number):
@@ -95,6 +98,7 @@ class Trainer:
             x = shifted(x, self.recipe.shift, self.recipe.seed, number * self._steps + places[0])
             keys = [streams.key(self.recipe.seed, f"step {number}", place) for place in places]
             rate = self._rate(number, places[0])
+            self._objective.step = number * self._steps + places[0]
             counts = (number * len(self._batches) + place + 1 for place in places)
             floors = (-1 if count % _STEPS_BETWEEN_FLUSHES else TINY for count in counts)
             factors = torch.tensor([(rate, floor) for floor in floors], dtype=torch.float32)
@@ -107,10 +111,14 @@ class Trainer:
             sums.append(losses * x.shape[1])
             rows += x.shape[:2].numel()
         with np.errstate(invalid="ignore"):
-            return float(torch.cat(sums).cpu().double().numpy().cumsum()[-1] * (1 / rows))
+            means = torch.cat(sums).cpu().double().numpy().cumsum(0)[-1] * (1 / rows)
+        names = self._objective.names.get("train", [])
+        if self._shards:  # a process that has had no part has seen no names
+            names = max(self._group.gather(names), key=len)
+        return {f"train_{name}": float(mean) for name, mean in zip(names, means, strict=False)}
 
     def _step(self, key: int, factors: Tensor, *batch: Tensor) -> list[Tensor]:
-        """Train on a batch, and return its mean loss. Every random draw follows from `key`."""
+        """Train on a batch, and return its loss's terms. Every random draw follows from `key`."""
         loss, *gradients = self._gradients(key, *batch)
         assert isinstance(self.optimizer, RecipeOptimizer)
         self.optimizer.step(gradients, factors)
@@ -119,12 +127,12 @@ class Trainer:
     def _gradients(
         self, key: int, x: Tensor, y: Tensor, weights: Tensor | None = None
     ) -> list[Any]:
-        """A batch's mean loss, and then each parameter's gradient, or None if it has none."""
+        """The loss's terms, and then each parameter's gradient, or None if it has none."""
         with self._running(key):
             outputs = self.model(self._augmented(x))
-            loss = self._loss(outputs, y, weights, self.recipe.label_smoothing)
+            loss, terms = self._objective("train", outputs, y, weights)
             loss.backward()
-            return [loss.detach(), *self._take_gradients()]
+            return [terms, *self._take_gradients()]
 
     def _step_in_parts(
         self, key: int, rate: float, factors: Tensor, stacked: list[Tensor]
@@ -145,32 +153,6 @@ class Trainer:
             loss, gradients = compute(key, *batch)
             self.optimizer.step(gradients, factors)
         return loss
-
-    def _loss(
-        self, returned: Any, y: Tensor, weights: Tensor | None, smoothing: float = 0.0
-    ) -> Tensor:
-        prediction, rows = self.architecture.prediction(returned, len(y)), len(y)
-        if "loss" not in self._hooks:
-            losses = row_losses(prediction.reshape(rows, -1), y, smoothing)
-        else:  # in the prediction's shape, targets cannot broadcast against it by mistake
-            targets = y if self._classifies else y.reshape(prediction.shape)
-            losses = self._hooks["loss"](returned, targets)
-            if not isinstance(losses, Tensor) or (self.model.training and not losses.requires_grad):
-                raise SamebitsError(
-                    f"`loss` in {self._code.shown} returned a value with no gradient. "
-                    "Return a tensor computed from the outputs, without .item() or .detach()."
-                )
-        if self.recipe.loss_weights:
-            by_class = self._class_weights.gather(0, y)
-            weights = by_class if weights is None else by_class * weights
-        if weights is None:
-            return losses.mean()
-        if losses.shape[:1] != (rows,):
-            raise SamebitsError(
-                f"`loss` in {self._code.shown} returned shape {tuple(losses.shape)} for {rows} "
-                "rows, so they cannot be weighted. Return each row's loss, with reduction='none'."
-            )
-        return (losses * weights.view(rows, *[1] * (losses.ndim - 1))).mean()
 
     def _augmented(self, x: Tensor) -> Tensor:
         if "augment" not in self._hooks:
@@ -228,13 +210,15 @@ class Trainer:
         return self.recipe.lr * to_float32(float(factor))
 
     def validate(self) -> dict[str, float]:
-        """The validation loss, and accuracy for a classifier. Empty without validation rows."""
+        """`val_loss`, its other terms, and a classifier's accuracy. Empty with no val rows."""
         self.model.eval()
         key, scored = streams.key(self.architecture.settings["seed"], "predict"), []
         for x, y, *weights in islice(self._val.epoch(0), self._group.rank, None, self._group.size):
             losses, outputs = self._replayed_scores([key] * len(x), x, y, *weights)
             assert losses is not None
-            scored.append({"val_loss": losses[:, None].expand(x.shape[:2]).flatten().cpu()})
+            by_row = losses.cpu().repeat_interleave(x.shape[1], 0).T
+            names = (f"val_{name}" for name in self._objective.names["val"])
+            scored.append(dict(zip(names, by_row, strict=True)))
             if outputs is not None:
                 scored[-1]["val_accuracy"] = (outputs.argmax(2) == y).flatten().cpu()
         if self._shards and self._group.size > 1:
@@ -248,11 +232,12 @@ class Trainer:
     def _scores(
         self, key: int, x: Tensor, y: Tensor, weights: Tensor | None = None
     ) -> list[Tensor | None]:
-        """A batch's mean loss, and a classifier's outputs."""
+        """The loss's terms, and a classifier's outputs."""
         with torch.no_grad(), self._running(key):
             returned = self.model(x)
             outputs = self.architecture.prediction(returned, len(x)).reshape(len(x), -1).clone()
-            return [self._loss(returned, y, weights), outputs if self._classifies else None]
+            terms = self._objective("val", returned, y, weights)[1]
+            return [terms, outputs if self._classifies else None]
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that one epoch hands to the next."""

@@ -1,9 +1,13 @@
 """`samebits add`: its arguments and flags."""
 
-from typing import Annotated
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.commands import options
 from samebits.commands.options import flag, header_of
@@ -15,8 +19,8 @@ def command(
     source: Annotated[
         str,
         Argument(
-            help="A CSV, TSV, xlsx, Parquet, ARFF or npz file, a folder of images (with a "
-            "sub-folder per class, if any), a folder of Parquet parts, a URL, or openml:ID."
+            help="A CSV, TSV, xlsx, Parquet, ARFF, npz or HDF5 file, a folder of images (with a "
+            "sub-folder per class, if any), of Parquet parts or of .npy files, a URL, or openml:ID."
         ),
     ],
     target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
@@ -28,6 +32,7 @@ def command(
         flag("number, date, category, cased_category, label or ignore.", "COLUMN=TYPE", "--type"),
     ] = None,
     missing: options.Missing = None,
+    replace: options.Replace = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     formats: Annotated[
@@ -50,11 +55,13 @@ def command(
     from samebits.ingest.draft import AddOptions
     from samebits.ingest.infer import Roles
     from samebits.readers.settings import TableSettings
+    from samebits.readers.tables.cells import TableError
 
     reading = {
-        "columns": _by_column(types, "--type", "TYPE"),
-        "formats": _by_column(formats, "--format", "FORMAT"),
+        "columns": options.pairs(types, "--type", "COLUMN=TYPE"),
+        "formats": options.pairs(formats, "--format", "COLUMN=FORMAT"),
         "missing": missing,
+        "replacements": options.replacements_of(replace),
         "decimal": decimal,
         "dates": dates,
         "encoding": encoding,
@@ -65,10 +72,23 @@ def command(
     }
     table = validate(TableSettings, reading, "")
     asked = AddOptions(Roles(target, group, split_column), table, task, size, tokens)
-    print(add(catalog.require_project(), name, source, asked, force=force))
+    try:
+        print(add(catalog.require_project(), name, source, asked, force=force))
+    except TableError as error:
+        if not error.fixes:
+            raise
+        flags = dict.fromkeys(pair for fix in error.fixes for pair in _as_flags(fix))
+        words = [without_credentials(word) for word in sys.argv[1:]]
+        again = shlex.join(["samebits", *words, *(word for pair in flags for word in pair)])
+        raise SamebitsError(
+            f"{error}\nThis would work. Check each choice first:\n  {again}"
+        ) from None
 
 
-def _by_column(entries: list[str] | None, name: str, value: str) -> dict[str, str]:
-    if wrong := [entry for entry in entries or [] if "=" not in entry]:
-        raise SamebitsError(f"{name} {wrong[0]} lacks a part. Write {name} COLUMN={value}.")
-    return dict(entry.rsplit("=", 1) for entry in entries or [])
+def _as_flags(fix: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in fix.items():
+        name = {"columns": "--type", "replacements": "--replace"}.get(key, f"--{key}")
+        if isinstance(value, dict):
+            yield from ((name, f"{left}={right}") for left, right in value.items())
+        else:
+            yield from ((name, text) for text in (value if isinstance(value, list) else [value]))

@@ -1,7 +1,7 @@
 """Score scikit-learn's models on each experiment's own rows."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from dvc.api import DVCFileSystem
@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from samebits.base.errors import SamebitsError
 from samebits.commands.baselines import baselines
-from samebits.commands.compare.results import Experiment, Scores
+from samebits.commands.compare.runs import Run, Scores
 from samebits.data.decoded import Decoded
 
 _COLUMNS = {
@@ -20,8 +20,10 @@ _COLUMNS = {
 }
 
 
-def peer_scores(project: Path, experiments: Iterable[Experiment]) -> dict[str, dict[str, Scores]]:
-    """Each model's test scores, by `Experiment.rows`. Runs on the same rows share one fit."""
+def peer_scores(project: Path, experiments: Sequence[Run]) -> dict[str, dict[str, Scores]]:
+    """Each model's test scores, by `Run.rows`. Runs on the same rows share one fit."""
+    if not all(experiment.train for experiment in experiments):
+        raise SamebitsError("--baselines needs the rows of a samebits project. Leave it out.")
     distinct = {experiment.rows: experiment for experiment in experiments}
     found = {}
     for rows, experiment in tqdm(distinct.items(), "baselines", disable=None, leave=False):
@@ -29,11 +31,11 @@ def peer_scores(project: Path, experiments: Iterable[Experiment]) -> dict[str, d
             decoded = Decoded(_output(project, experiment, "decoded", Path(scratch)))
             filtered = _output(project, experiment, "filtered", Path(scratch))
             scores, _ = baselines(decoded, filtered, experiment.train, ["test"])
-        found[rows] = {_COLUMNS.get(name, name): scores[name]["test"] for name in scores}
+        found[rows] = {_COLUMNS.get(name, name): scores[name]["test"].scores for name in scores}
     return found
 
 
-def _output(project: Path, experiment: Experiment, name: str, scratch: Path) -> Path:
+def _output(project: Path, experiment: Run, name: str, scratch: Path) -> Path:
     files = DVCFileSystem(str(project), rev=experiment.revision)
     try:
         files.get(f"data/{name}", str(scratch / name), recursive=True)

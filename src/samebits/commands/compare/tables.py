@@ -1,87 +1,157 @@
-"""Groups of experiments as a table or a plot."""
+"""Groups of runs as a table: a line for each, or methods as rows and datasets as columns."""
 
-import io
 import re
-from itertools import groupby
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 
-from tabulate import tabulate
-
-from samebits.base.errors import SamebitsError
-from samebits.base.storage import atomic
-from samebits.commands.compare.results import Group, Spread, differing_keys
-from samebits.commands.spreadsheet import write_csv
-
-
-def as_table(groups: list[Group], style: str) -> str:
-    """`style` is terminal, markdown, csv or latex."""
-    keys = ["dataset", *differing_keys(groups)]
-    header = [*keys, "metric", "runs"]
-    rows: list[list[object]] = [
-        [*(group.settings.get(key, "") for key in keys), group.metric, len(group.runs)]
-        for group in groups
-    ]
-    peers = [*dict.fromkeys(n for group in groups for n in group.others if n != "constant")]
-    if style == "csv":
-        header += ["val_mean", "val_std", "test_mean", "test_std", "constant"]
-        header += [f"{name}_{part}" for name in peers for part in ("mean", "std")]
-        for row, group in zip(rows, groups, strict=True):
-            row += [*_pair(group.val), *_pair(group.test), _pair(group.others.get("constant"))[0]]
-            row += [cell for name in peers for cell in _pair(group.others.get(name))]
-        text = io.StringIO()
-        write_csv(text, [header, *rows])
-        return text.getvalue().rstrip("\n")
-
-    for row, group in zip(rows, groups, strict=True):
-        if style == "markdown":
-            row[:] = [re.sub(r"([\\`*|<>&\[\]$~]|\b_|_\b)", r"\\\1", str(cell)) for cell in row]
-        constant = group.others.get("constant")
-        row += map(_shown, (group.val, group.test, constant and Spread(constant.mean, None)))
-        row += [_shown(group.others.get(name)) for name in peers]
-    header += ["val", "test", "constant", *peers]
-    layout = {"terminal": "simple", "markdown": "github", "latex": "latex_booktabs"}[style]
-    table = tabulate(rows, header, layout, disable_numparse=True)
-    return table.replace("±", r"$\pm$") if style == "latex" else table
+from samebits.base.errors import SamebitsError, choices
+from samebits.commands.compare.groups import (
+    Group,
+    Spread,
+    differing_keys,
+    method_labels,
+    paired_difference,
+    problem_names,
+)
+from samebits.commands.compare.styles import Cell, Table
 
 
-def _pair(spread: Spread | None) -> tuple[float | None, float | None]:
-    return (spread.mean, spread.deviation) if spread else (None, None)
+@dataclass(frozen=True)
+class Display:
+    digits: int | None  # decimals. By default, four significant digits of a column's largest mean
+    has_differences: bool
+    is_csv: bool  # with every digit, and a column for each number
 
 
-def _shown(spread: Spread | None) -> str:
-    """Four significant digits of the mean, and as many decimals of the deviation."""
-    if spread is None:
-        return "-"
-    decimals = max(0, 3 - int(f"{spread.mean:e}".split("e")[1]))
-    deviation = "" if spread.deviation is None else f" ± {spread.deviation:.{decimals}f}"
-    return f"{spread.mean:.{decimals}f}{deviation}"
+class _Rivals:
+    """The groups whose scores can be compared."""
+
+    def __init__(self, groups: list[Group], display: Display) -> None:
+        self._groups, self._display = groups, display
+        means = [abs(x.mean) for group in groups for x in (group.val, group.test) if x]
+        significant = max(0, 3 - int(f"{max(means, default=1):e}".split("e")[1]))
+        self._decimals = significant if display.digits is None else display.digits
+
+    def best(self, split: str) -> Group | None:
+        scored = (group for group in self._groups if getattr(group, split))
+        return max(scored, key=lambda x: x.sign * getattr(x, split).mean, default=None)
+
+    def cells(self, name: str, spread: Spread | None, split: str = "") -> dict[str, Cell]:
+        """By heading. With a `split`, it is bold if it rounds to that split's best."""
+        if self._display.is_csv:
+            mean, deviation = (spread.mean, spread.deviation) if spread else (None, None)
+            if name == "constant":
+                return {name: Cell(mean)}
+            return {f"{name}_mean": Cell(mean), f"{name}_std": Cell(deviation)}
+        if spread is None:
+            return {name: Cell("-")}
+        text, best = self._shown(spread.mean), split and self.best(split)
+        is_best = best and self._groups[1:] and text == self._shown(getattr(best, split).mean)
+        if spread.deviation is not None:
+            text += f" ± {self._shown(spread.deviation)}"
+        return {name: Cell(text, is_number=True, is_bold=bool(is_best))}
+
+    def difference(self, group: Group | None) -> dict[str, Cell]:
+        if not self._display.has_differences:
+            return {}
+        best, found = self.best("test"), None
+        if group and best and group.test and group is not best:
+            found = paired_difference(group, best)
+        if self._display.is_csv:
+            names = "difference", "difference_low", "difference_high"
+            return dict(zip(names, map(Cell, found or [None] * 3), strict=True))
+        text = "{} [{}, {}]".format(*map(self._shown, found)) if found else "-"
+        return {"difference": Cell(text, is_number=bool(found))}
+
+    def _shown(self, number: float) -> str:
+        return f"{number:z.{self._decimals}f}"
 
 
-def write_plot(groups: list[Group], output: Path) -> None:
-    """A panel for each dataset, with each group's mean and deviation."""
-    from matplotlib.figure import Figure
+def _rivals(
+    groups: list[Group], display: Display, key: Callable[[Group], Hashable]
+) -> dict[Hashable, _Rivals]:
+    parts = defaultdict(list)
+    for group in groups:
+        parts[key(group)].append(group)
+    return {name: _Rivals(own, display) for name, own in parts.items()}
 
-    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise SamebitsError(f"--plot {output}: the name must end in .png, .svg or .pdf.")
-    panels = [list(found) for _, found in groupby(groups, lambda group: group.problem)]
-    figure = Figure(figsize=(8, 0.4 * len(groups) + 0.9 * len(panels) + 0.4), layout="constrained")
-    grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(p) for p in panels])
-    handles = {}
-    for axes, panel in zip(grid[:, 0], panels, strict=True):
-        for place, group in enumerate(panel):
-            series = (("val", group.val, -0.15, "#e69f00"), ("test", group.test, 0.15, "#0072b2"))
-            for name, spread, shift, colour in series:
-                if spread:
-                    handles[name] = axes.errorbar(
-                        spread.mean, place + shift, xerr=spread.deviation, fmt="o", color=colour
-                    )
-        keys = differing_keys(panel)
-        labels = ["\n".join(f"{key}={g.settings.get(key)}" for key in keys) for g in panel]
-        axes.set_yticks(range(len(panel)), labels, parse_math=False, fontsize=8)
-        axes.set_ylim(len(panel) - 0.5, -0.5)
-        title = f"{panel[0].settings['dataset']}: {panel[0].metric}"
-        axes.set_title(title, loc="left", fontsize=10, parse_math=False)
-        axes.grid(axis="x", color="#d9dee3")
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, frameon=False)
-    with atomic(output) as partial:
-        figure.savefig(partial, format=output.suffix[1:].lower(), dpi=150)
+
+def long_table(groups: list[Group], display: Display) -> Table:
+    """A line for each group, with its validation and test scores."""
+    is_samebits = any(run.train for run in groups[0].runs.values())
+    keys = ["dataset"] if any("dataset" in group.settings for group in groups) else []
+    keys += differing_keys(group.settings for group in groups)
+    rivals = _rivals(groups, display, lambda group: (group.problem, group.metric))
+    others = [*["constant"] * is_samebits, *(name for group in groups for name in group.others)]
+    has_val = is_samebits or any(group.val for group in groups)
+    rows = []
+    for group in groups:
+        own = rivals[group.problem, group.metric]
+        scores = {"metric": Cell(group.metric), "runs": Cell(len(group.runs))}
+        scores |= own.cells("val", group.val, "val") if has_val else {}
+        scores |= own.cells("test" if has_val else "value", group.test, "test")
+        scores |= own.difference(group)
+        for name in others:
+            scores |= own.cells(name, group.others.get(name))
+        rows.append([*(Cell(group.settings.get(key, "")) for key in keys), *scores.values()])
+    return Table([("", heading) for heading in (*keys, *scores)], rows)
+
+
+def wide_table(groups: list[Group], display: Display, across: str) -> Table:
+    """Test scores, with a row for each method, and columns for each value of the key `across`."""
+    if not any(across in group.settings for group in groups):
+        known = dict.fromkeys(key for group in groups for key in group.settings)
+        raise SamebitsError(f"--columns {across}: {choices(known, across, 40)}")
+    names, labels = problem_names(groups), method_labels(groups, across)
+
+    def column(group: Group) -> tuple[str, str]:
+        name, value = names[group.problem], group.settings.get(across, "")
+        if across != "dataset":
+            name = f"{name}, {across}={value}" if len(names) > 1 else f"{across}={value}"
+        return name, group.metric
+
+    rivals = _rivals(groups, display, column)
+    columns = list(dict.fromkeys(map(column, groups)))
+    titles = [] if across == "dataset" else sorted({title for title, _ in columns}, key=_natural)
+    columns.sort(key=lambda pair: titles.index(pair[0]) if titles else 0)
+    methods = defaultdict[tuple[str, ...], dict[tuple[str, str], Group]](dict)
+    for group, label in zip(groups, labels, strict=True):
+        methods[tuple(label.values())][column(group)] = group
+    keys, rows, headings = list(labels[0]) or ["method"], [], []
+    for method in sorted(methods, key=lambda values: [*map(_natural, values)]):
+        cells: dict[tuple[str, str, str], Cell] = {}
+        for title, metric in columns:
+            own, found = rivals[title, metric], methods[method].get((title, metric))
+            parts = own.cells(metric, found.test if found else None, "test")
+            for name, cell in own.difference(found).items():
+                parts[f"{metric}_{name}" if display.is_csv else name] = cell
+            cells |= {(title, name, metric): cell for name, cell in parts.items()}
+        rows.append([*map(Cell, method or ["all"]), *cells.values()])
+        headings = [(title, name) for title, name, _ in cells]
+    for name in dict.fromkeys(name for group in groups for name in group.others):
+        if any(len(group.others) > 1 for group in groups):
+            scores = _baseline_cells(name, groups, columns, column, rivals)
+            rows.append([Cell(name), *[Cell("")] * (len(keys) - 1), *scores])
+    return Table([*(("", key) for key in keys), *headings], rows)
+
+
+def _baseline_cells(
+    name: str,
+    groups: list[Group],
+    columns: list[tuple[str, str]],
+    column: Callable[[Group], tuple[str, str]],
+    rivals: dict[Hashable, _Rivals],
+) -> Iterator[Cell]:
+    """A baseline learns from a method's own rows. Where those differ, its best score counts."""
+    for key in columns:
+        found = [x for x in groups if column(x) == key and name in x.others]
+        best = max(found, key=lambda x: x.sign * x.others[name].mean, default=None)
+        yield from rivals[key].cells("", best.others[name] if best else None).values()
+        yield from rivals[key].difference(None).values()
+
+
+def _natural(text: str) -> list[tuple[int, float | str]]:
+    """A sort key under which 20 comes before 100."""
+    parts = re.split(r"(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)", text)
+    return [(1, float(part)) if n % 2 else (0, part) for n, part in enumerate(parts)]

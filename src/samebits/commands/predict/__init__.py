@@ -12,12 +12,13 @@ from samebits.commands.options import flag, header_of
 def command(
     model: options.Model,
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A table, an image, a folder of images, or an .npz.")
+        Path, Argument(metavar="INPUT", help="A table, an image, a folder of images, or arrays.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
     keep: Annotated[list[str] | None, flag("Copy it to the output.", "COLUMN")] = None,
     codes: Annotated[bool, Option("--codes", help="Write each row's codes instead.")] = False,
     missing: options.Missing = None,
+    replace: options.Replace = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     encoding: options.Encoding = None,
@@ -32,6 +33,7 @@ def command(
 
     reading = {
         "missing": missing,
+        "replacements": options.replacements_of(replace),
         "decimal": decimal,
         "dates": dates,
         "encoding": encoding,

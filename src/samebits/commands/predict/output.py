@@ -1,5 +1,6 @@
 """`samebits predict`: raw rows or images in, a CSV of predictions out."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from samebits.api.model import TrainedModel, load_model
-from samebits.api.raw_inputs import Inputs, prepare
+from samebits.api.raw_inputs import prepare
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spreadsheet import write_csv
 from samebits.base.storage import atomic
-from samebits.commands.spreadsheet import write_csv
+from samebits.data.streaming import row_slices
 from samebits.nn.losses import probabilities
+from samebits.readers.array_files import holds_arrays, read_arrays
+from samebits.readers.formats import npz
+from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.typed import as_text
 
 
@@ -30,22 +35,34 @@ def predict(
         raise SamebitsError(f"-o {output} is the input, or a folder. Name a new CSV file.")
     model = load_model(model_folder, trust_code=trust_code)
     inputs = prepare(model.preprocessing, origin, reading)
-    columns: list[tuple[str, Any]] = [("file", inputs.files)] if inputs.files else []
-    columns += (_kept(inputs, name) for name in keep)
-    if codes:
-        columns += ((f"code_{k}", c) for k, c in enumerate(model.saved.codes(inputs.x).numpy().T))
-    else:
-        columns += _predictions(model, inputs)
-    if twice := [name for name, n in Counter(name for name, _ in columns).items() if n > 1]:
-        raise SamebitsError(f"--keep: the output would have {twice[0]!r} twice. Leave it out.")
+    copied = [("file", inputs.files)] if inputs.files else []
+    if keep:
+        cells = inputs.cells or _other_arrays(origin)
+        copied += (_kept(cells, name) for name in keep)
+    shape = len(inputs.x), max(math.prod(inputs.x.shape[1:]), model.preprocessing.outputs)
     with atomic(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, [[name for name, _ in columns]])
-        write_csv(file, zip(*(values for _, values in columns), strict=True))
+        for block in row_slices(shape, model.saved.architecture.prediction_batch):
+            columns: list[tuple[str, Any]] = [(name, values[block]) for name, values in copied]
+            columns += (_codes if codes else _predictions)(model, inputs.x[block])
+            if not block.start:
+                write_csv(file, [_header(columns)])
+            write_csv(file, zip(*(values for _, values in columns), strict=True))
     return len(inputs.x)
 
 
-def _predictions(model: TrainedModel, inputs: Inputs) -> Iterator[tuple[str, Any]]:
-    outputs = model.saved.outputs(inputs.x)
+def _header(columns: list[tuple[str, Any]]) -> list[str]:
+    names = [name for name, _ in columns]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise SamebitsError(f"--keep: the output would have {twice[0]!r} twice. Leave it out.")
+    return names
+
+
+def _codes(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
+    return ((f"code_{k}", code) for k, code in enumerate(model.saved.codes(x).numpy().T))
+
+
+def _predictions(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
+    outputs = model.saved.outputs(x)
     predicted = model.predictions(outputs).reshape(len(outputs), -1)
     if predicted.dtype == bool:  # as the training file spelled them
         predicted = np.array(model.classes)[outputs.argmax(1, keepdim=True).numpy()]
@@ -56,12 +73,19 @@ def _predictions(model: TrainedModel, inputs: Inputs) -> Iterator[tuple[str, Any
         yield from zip(names, probabilities(outputs).T, strict=True)
 
 
-def _kept(inputs: Inputs, name: str) -> tuple[str, list[str]]:
-    """A column as the input spells it."""
-    if (cells := inputs.cells) is None:
+def _other_arrays(origin: Path) -> Cells:
+    """The columns that lie beside a file's images, signals or token ids."""
+    arrays = read_arrays(origin) if holds_arrays(origin) else {}
+    if not (labels := {name: array for name, array in arrays.items() if array.ndim < 3}):
         raise SamebitsError(
-            "--keep takes a table's column. Leave it out: the rows keep their order."
+            "--keep takes a column, or an array beside the inputs. Leave it out: the rows keep "
+            "their order."
         )
+    return npz.array_cells(origin.name, labels)
+
+
+def _kept(cells: Cells, name: str) -> tuple[str, list[str]]:
+    """A column as the input spells it."""
     if (place := cells.find(name)) is None:
         raise SamebitsError(
             f"--keep: {cells.origin} has no column {name!r}. {choices(cells.names, name)}"

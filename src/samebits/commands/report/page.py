@@ -18,11 +18,13 @@ from samebits.data.history import read_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.dvc_tools.overrides import flatten, override_text
+from samebits.evaluate import scoring
 from samebits.evaluate.learning import learning_curves
 from samebits.evaluate.measures import MEASURES
 from samebits.evaluate.pitfalls import pitfalls
+from samebits.evaluate.predictions import read_predictions
 from samebits.evaluate.scoring import true_values
-from samebits.evaluate.verdict import verdict
+from samebits.evaluate.verdict import CONSTANT, verdict
 from samebits.project.catalog import MLP
 
 _MOST_CLASSES_SHOWN = 30
@@ -44,8 +46,16 @@ def write_report(project: Path, output: Path) -> None:
     label = "this MLP" if model["settings"].get("model", MLP) == MLP else "this model"
     splits = [name for name in ("val", "test") if name in metrics]
     others, baseline_rows = baselines(decoded, filtered, model["settings"], splits)
+    seen = scoring.trained_rows(model["settings"], rows, use, "test")
+    usual = scoring.constant_prediction(fitted, decoded, seen)
+    rivals = {name: scored["test"] for name, scored in others.items()}
+    rivals[CONSTANT] = scoring.score_constant(fitted, decoded, rows["test"], usual)
+    ours = read_predictions(
+        results / "predictions.csv", fitted, decoded, rows["test"], metrics["test"]
+    )
     commands, uncommitted = provenance.reproduction(project)
     curves = learning_curves(read_history(results / "history.csv"), model)
+    peers = {name: {k: x.scores for k, x in found.items()} for name, found in others.items()}
     plots = sorted(results.glob("plots/*"))
     used = flatten(read_json(results / "settings.json")["used"])
 
@@ -66,10 +76,10 @@ def write_report(project: Path, output: Path) -> None:
         titles=MEASURES,
         more=[m for m in metrics["test"] if m not in metrics["constant"]["test"] and m != "loss"],
         metrics=metrics,
-        verdict=verdict(metrics),
+        verdict=verdict(ours, rivals, use.groups(decoded, rows["test"])),
         pitfalls=pitfalls(decoded, fitted, rows, use),
         is_pooled=use.pool and model["settings"].get("members", 1) > 1,
-        scores={label: metrics, **others, "constant": metrics["constant"]},
+        scores={label: metrics, **peers, CONSTANT: metrics["constant"]},
         baseline_rows=baseline_rows,
         duplicates=metrics["test_duplicates"],
         curves=_embedded(curves.encode(), ".svg"),

@@ -11,13 +11,15 @@ from pathlib import Path
 from types import ModuleType
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.readers.array_files import HDF5_ENDINGS, holds_arrays
 
 _TABLE_ENDINGS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     ".arff": "arff",
-    ".npz": "npz",
+    **dict.fromkeys((".npz", ".npy"), "npz"),
+    **dict.fromkeys(HDF5_ENDINGS, "hdf5"),
 }
 
 
@@ -31,10 +33,12 @@ def format_named(name: str) -> ModuleType:
 
 
 def format_of(path: Path, *, tables_only: bool = False) -> str:
-    """The format that a user's file has, by its ending. A folder holds Parquet parts, or images."""
+    """The format that a user's file has, by its ending. A folder may hold parts of one."""
     if path.is_dir():
         if format_named("parquet").parts(path):
             return "parquet"
+        if holds_arrays(path):
+            return "npz"
         if tables_only:
             raise SamebitsError(f"{path} is a folder with no Parquet parts. Name a table's file.")
         return "image_folders"

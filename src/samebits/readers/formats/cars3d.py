@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import scipy.io
 
-from samebits.base.memory import require_memory
 from samebits.data.decoded import Factor
+from samebits.data.streaming import scratch_array
 from samebits.readers.binary import damaged, open_packed
 from samebits.readers.contents import Contents, Request
 from samebits.readers.images import resize
@@ -36,8 +36,7 @@ def read(request: Request) -> Contents:
 
     # Rows run car fastest, so every car is held, already resized, before the first is written.
     shape = (_VIEWS, len(names), 3, side, side)
-    require_memory(int(np.prod(shape)), f"Cars3D at {side} pixels", "Lower decode.size.")
-    x = np.empty(shape, np.uint8)
+    x = scratch_array(shape, np.uint8)
 
     def views(name: str) -> np.ndarray:
         return resize(_views(path, name, members.pop(f"{name}.mat")), side, side)

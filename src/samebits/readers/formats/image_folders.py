@@ -63,6 +63,7 @@ def read(request: Request) -> Contents:
             len(entries), -1 if labels else 0
         ),
         parts=parts,
+        source_rows=np.array(list(entries)),
         reading=rendering.model_dump(exclude_defaults=True),
     )
 

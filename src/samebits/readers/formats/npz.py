@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
-from samebits.base.memory import require_memory
 from samebits.data.decoded import MISSING, Factor
-from samebits.readers.binary import open_zip
+from samebits.data.streaming import row_blocks, row_slices, scratch_array
+from samebits.readers.array_files import read_arrays
 from samebits.readers.contents import Contents, Request
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 SETTINGS = {"table", "size"}
 
 _MOST_TOKENS = 2**24
+_STORED_TYPES: dict[int, type[np.generic]] = {2: np.int32, 3: np.float32, 4: np.uint8}  # by axes
 
 
 def read(request: Request) -> Contents:
@@ -51,41 +52,14 @@ def read(request: Request) -> Contents:
             found = np.where(np.isnan(numbers), MISSING, np.searchsorted(values, numbers))
             indices.append(found[:, None])
     reading = {"tokens": request.options["tokens"]} if x.ndim == 2 else {}
-    return Contents(x.shape, x.dtype.type, [x], factors, np.hstack(indices), reading=reading)
+    dtype = _STORED_TYPES[x.ndim]
+    return Contents(x.shape, dtype, row_blocks(x), factors, np.hstack(indices), reading=reading)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
     arrays = read_arrays(path)
     take_inputs(path.name, arrays)
     return array_cells(path.name, arrays)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The file's arrays, each checked against its stored size before it is allocated."""
-    arrays = {}
-    with open_zip(path) as archive:
-        for entry in archive.infolist():
-            with archive.open(entry) as file:
-                first = np.lib.format.read_magic(file) == (1, 0)
-                header = getattr(np.lib.format, f"read_array_header_{1 if first else 2}_0")
-                shape, _, dtype = header(file)
-                size = math.prod(shape) * dtype.itemsize
-                if dtype.hasobject or dtype.names:
-                    raise SamebitsError(
-                        f"{path.name}: {entry.filename} holds Python objects or records. "
-                        "Save it as numbers, or as text with .astype(str)."
-                    )
-                if size != entry.file_size - file.tell():
-                    raise ValueError(f"{entry.filename} claims a shape that it does not hold")
-            require_memory(size, path.name, "Use fewer rows.")
-            with archive.open(entry) as file:
-                arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
-    shapes = {name: array.shape for name, array in arrays.items()}
-    if len({shape[:1] for shape in shapes.values()}) != 1 or () in shapes.values():
-        raise SamebitsError(
-            f"{path.name} holds {shapes}. Every array needs one entry for each row."
-        )
-    return arrays
 
 
 def take_inputs(
@@ -104,31 +78,31 @@ def take_inputs(
         for name in [name for name, array in arrays.items() if array.shape == x.shape]:
             log.warning("%s is left out: a model gets only the token ids", name)
             del arrays[name]
-        return as_tokens(origin, x)
-    return (
-        as_signals(origin, x) if x.ndim == 3 and x.dtype.kind == "f" else channels_first(origin, x)
-    )
+        check_tokens(origin, x)
+    elif x.ndim == 3 and x.dtype.kind == "f":
+        check_signals(origin, x)
+    else:
+        return channels_first(origin, x)
+    return x
 
 
-def as_tokens(origin: str, ids: np.ndarray) -> np.ndarray:
+def check_tokens(origin: str, ids: np.ndarray) -> None:
     is_matrix = ids.ndim == 2 and ids.dtype.kind in "iu" and ids.size
     if not is_matrix or not 0 <= ids.min() <= ids.max() < _MOST_TOKENS:
         raise SamebitsError(
             f"{origin} is {ids.dtype} {ids.shape}. Token ids must be integers from 0 to below "
             f"{_MOST_TOKENS:,}, padded to the shape (rows, length)."
         )
-    return ids.astype(np.int32)
 
 
-def as_signals(origin: str, values: np.ndarray) -> np.ndarray:
+def check_signals(origin: str, values: np.ndarray) -> None:
     with np.errstate(over="ignore"):
-        signals = values.astype(np.float32, copy=False)
-    if not signals.size or not np.isfinite(signals).all():
+        are_finite = all(np.isfinite(np.asarray(x, np.float32)).all() for x in row_blocks(values))
+    if not values.size or not are_finite:
         raise SamebitsError(
             f"{origin} is empty, or has a NaN or a value past float32's range. "
             "Fill the gaps, or leave those rows out."
         )
-    return signals
 
 
 def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
@@ -152,6 +126,15 @@ def array_cells(origin: str, arrays: Mapping[str, np.ndarray]) -> Cells:
     columns = []
     for name, array in arrays.items():
         matrix = array.reshape(len(array), math.prod(array.shape[1:]))
-        for place, column in enumerate(matrix.T):
+        for place, column in enumerate(_columns(matrix)):
             columns.append((name if matrix.shape[1] == 1 else f"{name}_{place}", column))
     return replace(typed_cells(origin, columns), layout={"totals": "keep"})  # arrays have none
+
+
+def _columns(matrix: np.ndarray) -> np.ndarray:
+    """The transpose, in memory that Arrow can use as it is."""
+    native = np.float64 if matrix.dtype.kind == "f" else matrix.dtype.newbyteorder("=")
+    columns = scratch_array(matrix.shape[::-1], native)
+    for block in row_slices(matrix.shape):
+        columns[:, block] = matrix[block].T
+    return columns

@@ -1,9 +1,7 @@
 """3D Shapes: an HDF5 file of `images` (N, 64, 64, 3) and `labels` (N, 6)."""
 
-import math
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +9,8 @@ import h5py
 import numpy as np
 
 from samebits.data.decoded import Factor
-from samebits.readers.binary import MOST_DEFLATE_RATIO, damaged
+from samebits.readers.array_files import open_hdf5, require_whole
+from samebits.readers.binary import damaged
 from samebits.readers.contents import Contents, Request
 from samebits.readers.parallel import ordered_map
 
@@ -33,7 +32,7 @@ _FACTORS = [
 
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
-    with _opened(path) as file:
+    with open_hdf5(path) as file:
         rows = len(_dataset(path, file, "images", _IMAGE, "u"))
         labels = _dataset(path, file, "labels", (len(_FACTORS),), "f")
         if len(labels) != rows:
@@ -42,35 +41,17 @@ def read(request: Request) -> Contents:
     return Contents((rows, 3, _SIDE, _SIDE), np.uint8, _blocks(path), _FACTORS, indices)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, KeyError, RuntimeError, ValueError, TypeError, zlib.error) as error:
-        raise damaged(path, error) from None
-
-
 def _dataset(
     path: Path, file: h5py.File, name: str, row_shape: tuple[int, ...], kind: str
 ) -> h5py.Dataset:
     found = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
-    if not isinstance(found, h5py.Dataset) or found.external or found.is_virtual:
+    if not isinstance(found, h5py.Dataset):
         raise damaged(path, f"it holds no dataset `{name}`")
     wide_pixels = kind == "u" and found.dtype.itemsize > 1
     if found.shape[1:] != row_shape or found.dtype.kind != kind or wide_pixels or not len(found):
         raise damaged(path, f"`{name}` is {found.dtype} {found.shape}; rows must be {row_shape}")
-    # HDF5 would silently fill in whatever was declared and never written.
-    if found.nbytes > path.stat().st_size * MOST_DEFLATE_RATIO or not _is_complete(found):
-        raise damaged(path, f"`{name}` claims {len(found):,} rows, which it does not hold")
+    require_whole(path, found)
     return found
-
-
-def _is_complete(dataset: h5py.Dataset) -> bool:
-    if not dataset.chunks:
-        return bool(dataset.id.get_storage_size() == dataset.nbytes)
-    counts = (-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
-    return bool(dataset.id.get_num_chunks() == math.prod(counts))
 
 
 def _indices(path: Path, labels: np.ndarray) -> np.ndarray:
@@ -84,7 +65,7 @@ def _indices(path: Path, labels: np.ndarray) -> np.ndarray:
 
 
 def _blocks(path: Path) -> Iterator[np.ndarray]:
-    with _opened(path) as file:
+    with open_hdf5(path) as file:
         images = file["images"]
         # Whole rows of chunks: any other slice would unpack each chunk many times.
         step = min(images.chunks[0] if images.chunks else 1024, _MOST_BLOCK_ROWS)

@@ -14,6 +14,24 @@ import pyarrow.compute as pc
 from samebits.base.errors import SamebitsError
 from samebits.readers.settings import ColumnType
 
+_MOST_FAULTS = 40
+
+
+class TableError(SamebitsError):
+    """Each of `fixes` is a change of the table's settings that would get past a fault."""
+
+    def __init__(self, message: str, fixes: Sequence[dict[str, Any]] = ()) -> None:
+        super().__init__(message)
+        self.fixes = list(fixes)
+
+    @classmethod
+    def of_all(cls, errors: Sequence["TableError"], *, is_fixed: bool = True) -> "TableError":
+        lines = list(dict.fromkeys(line for error in errors for line in str(error).split("\n")))
+        if len(lines) > _MOST_FAULTS:
+            lines[_MOST_FAULTS:] = [f"and {len(lines) - _MOST_FAULTS} more"]
+        fixes = [fix for error in errors for fix in error.fixes]
+        return cls("\n".join(lines), fixes if is_fixed and all(x.fixes for x in errors) else [])
+
 
 def tidy(text: str) -> str:
     """`text` without stray spaces, and with accents composed one way."""
@@ -50,6 +68,7 @@ class Cells:
     lines: np.ndarray | None = None  # each row's line, for messages
     empty_rows: Sequence[int] = ()  # of a sheet: no data to train on, but rows to predict for
     layout: dict[str, Any] = field(default_factory=dict)  # the settings that found the cells
+    source_rows: np.ndarray | None = None  # each row's first place, once some have been left out
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -124,19 +143,20 @@ class Cells:
             replace(c, values=c.values.filter(kept), typed=_where(c.typed, kept))
             for c in self.columns
         ]
-        return replace(self, columns=columns, lines=_where(self.lines, kept), empty_rows=())
+        places = np.flatnonzero(kept) if self.source_rows is None else self.source_rows[kept]
+        lines = _where(self.lines, kept)
+        return replace(self, columns=columns, lines=lines, empty_rows=(), source_rows=places)
 
     def where(self, row: int) -> str:
         place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.origin}, {place}"
 
-    def fault(self, place: int, wrong: np.ndarray, problem: str) -> SamebitsError:
+    def fault(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
         """An error about the first cell of a column where the mask `wrong` is true."""
         row = int(np.argmax(wrong))
         value = str(self.columns[place].values[row].as_py())[:60]
-        return SamebitsError(
-            f"{self.where(row)}, column {self.names[place]!r}: {value!r} {problem}"
-        )
+        message = f"{self.where(row)}, column {self.names[place]!r}: {value!r} {problem}"
+        return TableError(message, [fix] if fix else [])
 
 
 def _where(array: np.ndarray | None, mask: np.ndarray) -> np.ndarray | None:

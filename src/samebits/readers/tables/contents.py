@@ -6,20 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Factor
+from samebits.data.streaming import row_blocks, scratch_array
 from samebits.readers.contents import Contents, Request
 from samebits.readers.parallel import ordered_map
 from samebits.readers.settings import LEVELLED, TableSettings
 from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells
+from samebits.readers.tables.cells import Cells, TableError
 from samebits.readers.tables.learning import learn
 from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.totals import totals_rows
 
 log = logging.getLogger(__name__)
-
-_BLOCK_CELLS = 1 << 20
 
 
 def table_contents(read: Callable[[Path, TableSettings], Cells], request: Request) -> Contents:
@@ -36,17 +34,24 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
             "%s has columns that decode.table in defaults.yaml lacks. They are read as: %s",
             *(cells.origin, ", ".join(f"{name} ({schema.columns[name]})" for name in new[:30])),
         )
-    reader, rows = ColumnReader(cells, schema.missing), len(cells)
+    reader = ColumnReader(cells, schema.missing, replacements=schema.replacements)
+    rows, faults = len(cells), dict[str, TableError]()
     places = {name: place for place, name in enumerate(schema.order)}
 
     def numbers(name: str) -> np.ndarray:
         read = reader.dates if schema.columns[name] == "date" else reader.numbers
-        return read(places[name], schema.format_of(name))
+        try:
+            return read(places[name], schema.format_of(name))
+        except TableError as fault:
+            faults[name] = fault
+            return np.zeros(rows)
 
     names = [name for name, kind in schema.columns.items() if kind in ("number", "date")]
-    x = np.empty((len(names), rows)).T
+    x = scratch_array((len(names), rows), np.float64).T
     for place, values in enumerate(ordered_map(numbers, names)):
         x[:, place] = values
+    if faults:
+        raise TableError.of_all([faults[name] for name in names if name in faults])
 
     factors, indices = [], [np.empty((rows, 0), np.int32)]
     for name, kind in schema.columns.items():
@@ -56,11 +61,17 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
             factors.append(Factor(name, tuple(levels), is_input=kind != "label"))
             indices.append(found[:, None])
 
-    step = max(1, _BLOCK_CELLS // max(1, len(names)))
-    blocks = (x[start : start + step] for start in range(0, rows, step))
-    reading = schema.model_dump(exclude={"sheet", "totals", *["quotes"] * (not schema.quotes)})
-    codes = np.hstack(indices)
-    return Contents(x.shape, np.float64, blocks, factors, codes, names, reading=reading)
+    unset = {key for key in ("quotes", "replacements") if not getattr(schema, key)}
+    return Contents(
+        x.shape,
+        np.float64,
+        row_blocks(x),
+        factors,
+        np.hstack(indices),
+        names,
+        source_rows=cells.source_rows,
+        reading=schema.model_dump(exclude={"sheet", "totals", *unset}),
+    )
 
 
 def data_rows(cells: Cells, settings: TableSettings) -> Cells:
@@ -69,10 +80,11 @@ def data_rows(cells: Cells, settings: TableSettings) -> Cells:
     if "keep" in (settings.totals, cells.layout.get("totals")):
         return cells
     if (rows := totals_rows(cells)) and settings.totals is None:
-        raise SamebitsError(
+        raise TableError(
             f"{cells.where(rows[0])} is a row of totals, not data: other rows add up to it. "
             f"Remove {f'the {len(rows)} rows of that kind' if rows[1:] else 'it'}, or pass "
-            "--totals drop. If it is data, pass --totals keep (decode.table in defaults.yaml)."
+            "--totals drop. If it is data, pass --totals keep (decode.table in defaults.yaml).",
+            [{"totals": "drop"}],
         )
     if rows:
         log.warning("%s: left out as totals, %d rows in all", cells.where(rows[0]), len(rows))

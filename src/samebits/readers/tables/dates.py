@@ -10,8 +10,8 @@ from samebits.base.errors import SamebitsError
 ORDERS = ("dmy", "mdy", "ymd")
 # Where two-digit years begin for spreadsheets, and for POSIX. They disagree on 30 to 68.
 USUAL_FIRST_YEARS = (1930, 1969)
-WITH_OFFSET = r":\d\d(\.\d+)? ?[+-](0[1-9]|1\d|00:?[1-5])"
-WITHOUT_ZONE = r"[Tt ]\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AaPp][Mm])?\s*$"
+WITH_OFFSET = r":\d\d(\.\d+)?\pZ?[+-](0[1-9]|1\d|00:?[1-5])"
+WITHOUT_ZONE = r"[Tt\pZ]\d\d?:\d\d(:\d\d(\.\d+)?)?\pZ?([AaPp][Mm])?\s*$"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = (
@@ -54,6 +54,7 @@ class DateFormat:
 
     def readings(self, text: str) -> set[float]:
         """The days since 1970 that `text` may mean: none if no date, several if ambiguous."""
+        text = " ".join(text.split())  # spreadsheets write no-break spaces
         if self._pattern and (moment := self._by_pattern(text)):
             years = self._years(f"{moment.year % 100:02}") if "%y" in self._pattern else []
             moments = [_in_year(moment, year) for year in years] or [moment]

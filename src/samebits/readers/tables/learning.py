@@ -13,13 +13,13 @@ from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type
 from samebits.readers.tables.numbers import MARKS, NumberText
 from samebits.readers.tables.reader import ColumnReader
 
-_ALL_NUMBERS = r"^(?:[A-Za-z]+,? )?(?P<date>\d\d?[-/. ]+\d\d?[-/., ]+\d{1,4})(?:[Tt, ]|$)"
+_ALL_NUMBERS = r"^(?:[A-Za-z]+,?\pZ)?(?P<date>\d\d?[-/.\pZ]+\d\d?[-/.,\pZ]+\d{1,4})(?:[Tt,\pZ]|$)"
 _LEVEL_FORMATS = ("boolean", "text")
 
 
 def learn(cells: Cells, given: TableSettings) -> TableSettings:
     """The whole schema of a table: `given`, with every blank that matters filled in."""
-    reader = ColumnReader(cells, given.missing)
+    reader = ColumnReader(cells, given.missing, replacements=given.replacements)
     named = {name: cells.find(name) for name in (*given.columns, *given.formats)}
     for name, place in named.items():
         if place is None and given.columns.get(name) != "ignore":

@@ -1,7 +1,9 @@
 """Apply a schema to a table's columns. A cell's value depends on no other cell."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,7 @@ import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError
 from samebits.readers.tables.categories import distinct
-from samebits.readers.tables.cells import Cells, as_mask, matches
+from samebits.readers.tables.cells import Cells, TableError, as_mask, matches
 from samebits.readers.tables.dates import ORDERS, DateFormat
 from samebits.readers.tables.numbers import NumberText, other_mark
 
@@ -21,6 +23,9 @@ MISSING_LEVEL = (
 # These are real levels in some categories, such as a sign or a kind of garage.
 _PLACEHOLDERS = ("none", "nil", "nat", "-", "--", "\u2013", "\u2014", ".", "unknown")
 MISSING_NUMBER = (*MISSING_LEVEL, *_PLACEHOLDERS)
+_MISSING_DATE = (*MISSING_NUMBER, "")  # the same spellings, with no replacement
+_BOUND = re.compile(r"[<>\u2264\u2265]=? ?(.*\d)")  # as a laboratory writes what it cannot measure
+_MOST_STRAYS = 10  # spellings in a column
 _PROBE_ROWS = 2000
 _LARGEST = 1e100  # squares and sums of these stay finite
 
@@ -38,7 +43,9 @@ class ColumnReader:
         *,
         is_new: bool = False,
         codes: list[str] | None = None,
+        replacements: Mapping[str, float] | None = None,
     ) -> None:
+        self._replacements = dict(replacements or {})
         self.cells, self._missing, self._is_new = cells, tuple(missing), is_new
         self._codes = self._missing if codes is None else tuple(codes)
 
@@ -48,7 +55,9 @@ class ColumnReader:
         """The column trimmed, with null for each spelling of "missing"."""
         values = self.cells.column(place).values.slice(0, most)
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing))
+        # What is replaced by a number says nothing of a column's type or decimal mark.
+        replaced = tuple(self._replacements) if missing is MISSING_NUMBER else ()
+        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing + replaced))
         return pc.if_else(is_missing, None, text)
 
     def written(self, place: int, most: int | None = None) -> pa.ChunkedArray:
@@ -67,19 +76,29 @@ class ColumnReader:
                 stored = pc.if_else(column.typed, column.values, None).cast(pa.float64())
                 values = np.where(column.typed, stored, values)
         missing = np.isnan(values) | np.isin(values, _sentinels(self._codes, mark or "."))
+        for spelling, number in self._replacements.items():
+            is_replaced = np.isin(values, _sentinels((spelling,), mark or "."))
+            if column.is_text:
+                cells = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
+                is_replaced |= as_mask(pc.is_in(cells, _words((spelling,))))
+            values, missing = np.where(is_replaced, number, values), missing & ~is_replaced
         if (too_large := (np.abs(values) > _LARGEST) & ~missing).any():
             raise self.cells.fault(place, too_large, "is too large. Correct it, or leave it empty.")
         return np.where(missing, np.nan, values + 0.0)  # one NaN, and one zero
 
     def dates(self, place: int, written: str | None) -> np.ndarray:
         layout = DateFormat.parse(written)
-        texts, indices = distinct(self._without_sentinels(self.text(place)))
-        days = np.full(len(texts) + 1, np.nan)
+        texts, indices = distinct(self._without_sentinels(self.text(place, _MISSING_DATE)))
+        days, strays = np.full(len(texts) + 1, np.nan), []
         for index, text in enumerate(texts):
-            if len(readings := layout.readings(text)) != 1:
-                wrong = indices == index
-                raise self.cells.fault(place, wrong, self._date_problem(place, wrong, text, layout))
-            days[index] = readings.pop()
+            if len(readings := layout.readings(text)) == 1:
+                days[index] = readings.pop()
+            elif readings or (layout.layout and DateFormat().readings(text)):
+                raise self._date_fault(place, indices == index, text, layout)
+            else:
+                strays.append(index)
+        if strays:
+            raise self._stray_faults(place, np.isin(indices, strays), "a date like the others")
         return np.asarray(days[indices])
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
@@ -102,7 +121,7 @@ class ColumnReader:
     def _parsed(self, place: int, mark: str) -> np.ndarray:
         column = self.cells.columns[place]
         # Plain numbers and gaps need neither trimming nor the grammar, which is ten times slower.
-        if mark == "." and not self._missing:
+        if mark == "." and not self._missing and not self._replacements:
             filled = pc.if_else(pc.equal(column.values, ""), None, column.values)
             with suppress(pa.ArrowInvalid):
                 filled.slice(0, _PROBE_ROWS).cast(pa.float64())  # failing in full is slow
@@ -113,7 +132,7 @@ class ColumnReader:
                 return np.asarray(text.cast(pa.float64()))
         found = NumberText(text)
         if (stray := as_mask(text.is_valid()) & ~found.is_number).any():
-            raise self.cells.fault(place, stray, f"is not a number. {self._fix(place, stray)}")
+            raise self._stray_faults(place, stray, "a number")
         if (foreign := found.needs(other_mark(mark))).any():
             flag = f"--decimal {other_mark(mark)}"
             if not self._is_new:
@@ -125,39 +144,66 @@ class ColumnReader:
             raise self.cells.fault(place, foreign, problem)
         return found.values(mark)
 
-    def _date_problem(self, place: int, wrong: np.ndarray, text: str, layout: DateFormat) -> str:
-        if layout.readings(text):
-            if len(DateFormat(layout.layout, 1900).readings(text)) == 1:
-                example = DateFormat(layout.layout, 1930)
-                return (
-                    "has a two-digit year that may be in either century. Give a format that says "
-                    f"where the years begin, such as --dates '{example}'."
-                )
-            orders = [order for order in ORDERS if DateFormat(order).readings(text)]
-            flags = " or ".join(f"--dates {order}" for order in orders)
-            return f"may be read in more than one order. Give its format: {flags}."
-        if layout.layout and DateFormat().readings(text):
-            return (
+    def _date_fault(
+        self, place: int, wrong: np.ndarray, text: str, layout: DateFormat
+    ) -> TableError:
+        """For a date that has several readings, or none in its column's format."""
+        fault = partial(self.cells.fault, place, wrong)
+        if not layout.readings(text):
+            return fault(
                 f"is not a date in its column's format, {layout.layout}. "
                 "Correct it, or give the format of them all with --dates."
             )
-        return f"is not a date like the others. {self._fix(place, wrong)}"
-
-    def _fix(self, place: int, wrong: np.ndarray) -> str:
-        if self._is_new:
-            return "Correct it, or declare it with --missing."
-        is_first = self.cells.lines is not None and wrong[0] and wrong.sum() == 1
-        return "If this line is part of the header, pass --header-rows 2. " * bool(is_first) + (
-            "Correct it, declare it with --missing, or make the column a category with "
-            f"--type '{self.cells.names[place]}=category' (decode.table in defaults.yaml)."
+        if len(DateFormat(layout.layout, 1900).readings(text)) == 1:
+            example = str(DateFormat(layout.layout, 1930))
+            return fault(
+                "has a two-digit year that may be in either century. Give a format that says "
+                f"where the years begin, such as --dates '{example}'.",
+                dates=example,
+            )
+        orders = [order for order in ORDERS if DateFormat(order).readings(text)]
+        flags = " or ".join(f"--dates {order}" for order in orders)
+        return fault(
+            f"may be read in more than one order. Give its format: {flags}.", dates=orders[0]
         )
+
+    def _stray_faults(self, place: int, stray: np.ndarray, wanted: str) -> TableError:
+        """A line for each spelling among the cells that are not `wanted`."""
+        name, text = self.cells.names[place], self.text(place, _MISSING_DATE)
+        spellings, indices = distinct(pc.if_else(stray, text, None))
+        fault = partial(self.cells.fault, place)
+        as_category = f"make the column a category with --type '{name}=category'"
+        if len(spellings) > _MOST_STRAYS and not self._is_new:
+            problem = f"is not {wanted}, nor are {len(spellings) - 1} other spellings."
+            return fault(
+                stray, f"{problem} Correct them, or {as_category}.", columns={name: "category"}
+            )
+        if self.cells.lines is not None and stray[0] and stray.sum() == 1 and not self._is_new:
+            header = "If this line is part of the header, pass --header-rows 2. "
+        else:
+            header = ""
+        faults = []
+        for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
+            wrong, bound = indices == index, _BOUND.fullmatch(spelling)
+            problem = f"is not {wanted}. {header}Correct it, "
+            limit = float(_either_way(NumberText.of([bound[1]]), ".")[0]) if bound else np.nan
+            if wanted == "a number" and np.isfinite(limit):
+                problem += "give it a value with --replace, or declare it with --missing."
+                faults.append(fault(wrong, problem, replacements={spelling: limit}))
+            elif self._is_new:
+                faults.append(fault(wrong, f"{problem}or declare it with --missing."))
+            else:
+                problem += f"declare it with --missing, or {as_category}."
+                faults.append(fault(wrong, problem, missing=[spelling]))
+        return TableError.of_all(faults)
 
     def undecided(self, place: int, found: NumberText) -> SamebitsError:
         """The error for a column whose decimal mark nothing settles."""
         problem = (
             "may hold decimals or thousands. Name the decimal mark: --decimal . or --decimal ,"
         )
-        return self.cells.fault(place, found.ambiguous, problem)
+        likelier = "," if self.cells.layout.get("delimiter") == ";" else "."
+        return self.cells.fault(place, found.ambiguous, problem, decimal=likelier)
 
     def has(self, place: int, pattern: str, most: int | None = None) -> bool:
         """Whether any cell that is stored as text matches."""
