@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from benchmarks import REPOSITORY
 
@@ -29,19 +30,26 @@ def seconds(run: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def in_child(module: str, *arguments: str) -> tuple[float, float]:
-    """Seconds, and peak heap in MB, of `python -m module`. Mapped files are not heap.
+def in_child(module: str, *arguments: str, **options: Any) -> tuple[float, float]:
+    """Seconds of `python -m module`, and the peak heap in MB of the largest process that it starts.
 
-    The heap is Linux's RssAnon, read every 10 ms; elsewhere it is reported as 0.
+    The heap is Linux's RssAnon, which leaves out mapped files. Elsewhere it is reported as 0.
     """
     started, peak = time.perf_counter(), 0
-    with subprocess.Popen([sys.executable, "-m", module, *arguments], cwd=REPOSITORY) as child:
+    command = [sys.executable, "-m", module, *arguments]
+    with subprocess.Popen(command, **{"cwd": REPOSITORY} | options) as child:
         while child.poll() is None:
-            peak = max(peak, int(_field(f"/proc/{child.pid}/status", r"RssAnon:\s*(\d+)") or 0))
-            time.sleep(0.01)
+            for pid in _family(child.pid):
+                peak = max(peak, int(_field(f"/proc/{pid}/status", r"RssAnon:\s*(\d+)") or 0))
+            time.sleep(0.02)
     if child.returncode:
         sys.exit(f"error: {module} {' '.join(arguments)} failed")
     return time.perf_counter() - started, peak * 1024 / 1e6
+
+
+def _family(pid: int) -> list[int]:
+    children = _field(f"/proc/{pid}/task/{pid}/children", "(.*)") or ""
+    return [pid, *(member for child in children.split() for member in _family(int(child)))]
 
 
 def hardware() -> str:

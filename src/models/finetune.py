@@ -9,9 +9,9 @@ from torchvision.transforms import v2
 
 
 class FineTuned(nn.Module):
-    def __init__(self, name: str, outputs: int) -> None:
+    def __init__(self, name: str, outputs: int, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = timm.create_model(name, pretrained=True, num_classes=0)
+        self.backbone = timm.create_model(name, pretrained=pretrained, num_classes=0)
         config = self.backbone.pretrained_cfg
         self.normalize = v2.Normalize(config["mean"], config["std"])
         with torch.no_grad():
@@ -33,21 +33,22 @@ def build(
     *,
     backbone: str = "resnet18.a1_in1k",
     freeze: bool = False,
+    pretrained: bool = True,
 ) -> nn.Module:
     """`backbone` is a name of timm's. With `freeze`, only the head is trained."""
     if len(inputs) != 3 or inputs[0] not in (1, 3):
         raise ValueError(f"finetune needs grey or RGB images, not rows of shape {inputs}")
-    model = FineTuned(backbone, outputs)
+    model = FineTuned(backbone, outputs, pretrained)
     model.backbone.requires_grad_(not freeze)
     return model
 
 
 def optimizer(
-    model: FineTuned, *, lr: float = 3e-3, weight_decay: float = 0.01
+    model: FineTuned, *, lr: float = 3e-3, weight_decay: float = 0.01, pretrained: bool = True
 ) -> torch.optim.Optimizer:
-    """The backbone learns at a tenth of the head's rate."""
+    """A pretrained backbone learns at a tenth of the head's rate."""
     head, backbone = model.head.parameters(), model.backbone.parameters()
-    groups = [{"params": head}, {"params": backbone, "lr": lr / 10}]
+    groups = [{"params": head}, {"params": backbone, "lr": lr / 10 if pretrained else lr}]
     return torch.optim.AdamW(groups, lr, weight_decay=weight_decay)
 
 

@@ -112,6 +112,7 @@ def operands_on_the_host(device):
         *(x.copysign(number), x.xlogy(number), x.where(x > 0.5, number), x.clone().fill_(number)),
         *(x.masked_fill(x > 0.5, number), x.addcmul(x, number), x.clone().div_(number)),
         *(torch._foreach_mul([x], number), torch.normal(x, number), x.half() * number),
+        *(torch._foreach_maximum([x], 0.4), torch._foreach_minimum([x], [0.4])),
     ]
 
 

@@ -126,7 +126,7 @@ def test_a_card_that_computes_otherwise_is_refused(monkeypatch):
 
 @imitated
 def test_a_card_asserts_that_no_integer_is_divided_by_zero():
-    with exact(), pytest.raises(RuntimeError, match="single nonzero value"):
+    with exact(), pytest.raises(RuntimeError, match=r"divisor|Division"):
         torch.arange(3).cuda() // torch.arange(3).cuda()
 
 
@@ -138,6 +138,18 @@ def test_data_parallel_is_refused_on_two_cards_and_changes_nothing_on_one():
         for run in (nn.DataParallel(model, [0, 1]), partial(nn.parallel.data_parallel, model)):
             with pytest.raises(SamebitsError, match=r"DataParallel on \d cards.*torchrun"):
                 run(x.cuda())
+
+
+def test_seeding_a_card_alone_is_refused_and_beside_the_cpu_is_not():
+    with exact():
+        state = torch.get_rng_state(), torch.cuda.get_rng_state()
+        torch.cuda.manual_seed(1), torch.manual_seed(1), torch.cuda.manual_seed_all(1)
+        torch.rand(2, device="cuda")
+        torch.set_rng_state(state[0]), torch.cuda.set_rng_state(state[1])
+        torch.rand(2, device="cuda")
+    for alone in (partial(torch.cuda.manual_seed, 0), partial(torch.cuda.set_rng_state, state[1])):
+        with exact(), pytest.raises(SamebitsError, match=r"follows a torch\.cuda"):
+            torch.rand(2, device="cuda"), alone(), torch.rand(2, device="cuda")
 
 
 def test_a_graph_of_the_users_is_refused():

@@ -1,12 +1,18 @@
 """The trainer on a card."""
 
-import pytest
+from dataclasses import replace
 
+import numpy as np
+import pytest
+import torch
+
+from samebits.data.streaming import LazyRows
 from samebits.nn import batches
 from samebits.train import loop
 from samebits.train.checkpoint import Checkpoint
+from samebits.train.trainer import Trainer
 from tests.support.datasets import CATALOG, run_stages
-from tests.support.training import trainer, weight_bytes
+from tests.support.training import examples, trainer, weight_bytes
 
 pytestmark = pytest.mark.cuda
 
@@ -22,6 +28,19 @@ def test_gpu_and_cpu_give_the_same_weights(monkeypatch, task, shift, optimizer, 
     )
     assert loop.train(gpu) == loop.train(cpu)
     assert weight_bytes(gpu) == weight_bytes(cpu)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_rows_that_stay_on_disk_give_them_too(monkeypatch, resident):
+    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
+    rows = np.arange(70)[::-1]
+    stored = examples("images")
+    lazy = replace(stored, x=LazyRows(stored.x[rows], rows, np.asarray))
+    cpu = trainer("images")
+    gpu = Trainer(
+        cpu.architecture, cpu.recipe, lazy, examples("images", 20, 1), torch.device("cuda")
+    )
+    assert loop.train(gpu) == loop.train(cpu)
 
 
 def test_a_cpu_checkpoint_resumes_on_the_gpu(tmp_path):

@@ -17,6 +17,7 @@ from sklearn.base import clone
 import samebits
 from samebits import SamebitsError
 from samebits.base.yaml12 import read_yaml
+from samebits.data.history import read_history
 from samebits.project.settings import Settings
 from samebits.train.stage import train
 from tests.compat.record import DRAWN_MODEL, PLAIN_MODEL, RUNS
@@ -69,8 +70,9 @@ def test_a_catalog_folder_trains(stored_run, tmp_path, release, name):
     )
     assert ours == theirs
     if release == "23fa9ac" and params["train"]["model"]:
-        for path in (WEIGHTS, "results/history.csv"):
-            assert (tmp_path / path).read_bytes() == (stored / path).read_bytes()
+        assert (tmp_path / WEIGHTS).read_bytes() == (stored / WEIGHTS).read_bytes()
+        now, then = (read_history(f / "results/history.csv") for f in (tmp_path, stored))
+        assert all(old.items() <= new.items() for new, old in zip(now, then, strict=True))
 
 
 @pytest.mark.parametrize(

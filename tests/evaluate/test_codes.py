@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
+from scipy.stats import entropy, zscore
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.metrics import balanced_accuracy_score, mutual_info_score
 
-from samebits.evaluate.disentanglement import Labels, explained, information, linear_score, mean_gap
+from samebits.evaluate.disentanglement import (
+    Labels,
+    dci,
+    explained,
+    information,
+    linear_score,
+    mean_gap,
+)
 
 ROWS = 6000
 
@@ -34,8 +42,8 @@ def test_the_scores_are_scikit_learns():
     expected, gaps = {}, {"mig": [], "sap": []}
     bins = [np.digitize(code, np.histogram(code, 20)[1][:-1]) for code in codes.T]
     for (name, factor), of_seen in zip(drawn(1)[1].items(), drawn(0)[1].values(), strict=True):
-        entropy = mutual_info_score(factor.levels, factor.levels)
-        shares = [mutual_info_score(factor.levels, found) / entropy for found in bins]
+        whole = mutual_info_score(factor.levels, factor.levels)
+        shares = [mutual_info_score(factor.levels, found) / whole for found in bins]
         if factor.numbers is None:
             x, lda = np.eye(4)[factor.levels], LinearDiscriminantAnalysis(priors=[0.25] * 4)
             said = lda.fit(seen, of_seen.levels).predict(codes)
@@ -64,3 +72,21 @@ def test_rows_without_a_value_do_not_count():
     levels = np.where(np.arange(ROWS) % 2, -1, factors["kind"].levels)
     for score in (information, explained):
         assert score(codes, Labels(levels)) == score(codes[::2], Labels(levels[::2]))
+
+
+def test_dci_is_that_of_scikit_learns_lasso():
+    (true, factors), random = drawn(1), np.random.default_rng(2)
+    mixing = np.eye(3, 5) + 0.3 * random.normal(size=(3, 5))
+    codes = zscore(true) @ mixing + 0.3 * random.normal(size=(ROWS, 5))
+    weights = []
+    for factor in factors.values():
+        y = np.eye(4)[factor.levels] if factor.numbers is None else factor.numbers[:, None]
+        lasso = Lasso(0.02, tol=1e-10).fit(zscore(codes), zscore(y))
+        weights.append(np.abs(np.atleast_2d(lasso.coef_)).mean(0))
+    expected = [
+        np.average(1 - entropy(x[x.any(1)], base=x.shape[1], axis=1), weights=x[x.any(1)].sum(1))
+        for x in (np.transpose(weights), np.array(weights))
+    ]
+    assert dci(codes, list(factors.values())) == pytest.approx(expected, abs=1e-5)
+    assert dci(true, list(factors.values())) == pytest.approx([1, 1], abs=0.03)
+    assert dci(0 * true, list(factors.values())) == (0, 0)

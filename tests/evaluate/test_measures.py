@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 from sklearn import metrics
 
 from samebits.evaluate.bootstrap import interval, resampled_means
 from samebits.evaluate.class_scores import class_scores
+from samebits.evaluate.scoring import intervals, score_classes
 from samebits.evaluate.svg import as_typed, figure
 from samebits.evaluate.verdict import verdict
 
@@ -55,27 +56,47 @@ def test_copies_of_a_row_within_a_group_do_not_narrow_the_interval():
     assert resampled_means(values[groups], None).std() < alone.std() / 2
 
 
+def classifier(labels, skill, seed=0):
+    """One whose log odds move by `skill` with the label."""
+    share, random = labels.mean(), np.random.default_rng(seed)
+    odds = np.log(share / (1 - share)) + (skill * (labels - 0.5) + random.normal(size=len(labels)))
+    said = special.expit(odds)
+    return score_classes(np.column_stack([1 - said, said]), (said > 0.5).astype(int), labels)
+
+
 @pytest.mark.parametrize(
-    ("ours", "theirs", "least_gain", "words"),
+    ("share", "skill", "forests", "words", "is_warning"),
     [
-        ({"accuracy": 0.9, "roc_auc": 0.9}, 0.5, 0.3, "The model beats"),
-        ({"accuracy": 0.945, "roc_auc": 0.8}, 0.945, 0, "no better than a constant.*class_weight"),
-        ({"accuracy": 0.53, "roc_auc": 0.52}, 0.5, -0.05, "Within chance"),
-        ({"rmse": 80331.2}, 70000.0, -9, "By RMSE.*is 80331 "),
-        ({"rmse": 1.0}, 2.0, 0.5, "The model beats"),
+        (0.5, 3, None, "beats a constant: test accuracy", False),
+        (0.5, 0.02, None, "no better than a constant", True),
+        (0.03, 1.5, None, "beats a constant: test ROC-AUC.*class_weight", False),
+        (0.1, 1.5, 4, "is behind the best baseline, forest: test ROC-AUC", True),
+        (0.5, 2, 2, "within chance of the best baseline, forest: test accuracy", False),
+        (0.5, 3, 1, "beats the best baseline, forest", False),
     ],
 )
-def test_the_verdict(ours, theirs, least_gain, words):
-    found = verdict(
-        {
-            "test": ours,
-            "constant": {"test": dict.fromkeys(ours, theirs)},
-            "test_interval": {"low": 0.1, "high": 0.2},
-            "test_gain": {"low": least_gain},
-        }
-    )
-    assert re.search(words, found.text)
-    assert found.beats_constant == ("beats" in words)
+def test_the_verdict(share, skill, forests, words, is_warning):
+    labels = (np.random.default_rng(9).random(600) < share).astype(int)
+    shares = np.tile([1 - share, share], (600, 1))
+    baselines = {"constant": score_classes(shares, 0 * labels, labels)}
+    if forests:
+        baselines["forest"] = classifier(labels, forests, 1)
+    found = verdict(classifier(labels, skill), baselines, None)
+    assert re.search(words, found.text) and found.is_warning == is_warning
+
+
+def test_the_interval_of_a_lead_in_roc_auc_is_scipys():
+    labels = (np.random.default_rng(9).random(900) < 0.12).astype(int)
+    ours, theirs = classifier(labels, 2), classifier(labels, 1, 1)
+
+    def lead(y, a, b):
+        return metrics.roc_auc_score(y, a) - metrics.roc_auc_score(y, b)
+
+    given = labels, ours.probabilities[:, 1], theirs.probabilities[:, 1]
+    options = {"paired": True, "method": "percentile", "n_resamples": 600, "random_state": 0}
+    low, high = stats.bootstrap(given, lead, **options).confidence_interval
+    found = intervals(ours, theirs, "roc_auc", None)[1]
+    assert list(found.values()) == pytest.approx([low, high], abs=0.1 * (high - low))
 
 
 def test_values_are_shown_as_they_were_typed():

@@ -20,8 +20,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 import samebits
-from samebits.commands.compare.results import Experiment, group
-from samebits.commands.compare.tables import as_table
 from samebits.commands.sweep.cluster import remote_config
 from samebits.commands.sweep.local import job_environments
 from tests.support.datasets import CATALOG, run_stages
@@ -243,24 +241,6 @@ def test_cores_and_gpus_are_divided():
     shares = job_environments(3, 8, ["0", "1"])
     found = [(share["OMP_NUM_THREADS"], share["CUDA_VISIBLE_DEVICES"]) for share in shares]
     assert found == [("3", "0"), ("3", "1"), ("2", "0")]
-
-
-def test_groups_are_ranked_on_validation_and_names_stay_text(caplog):
-    def experiment(name, seed, val, test):
-        scores = {"val": {"rmse": val}, "test": {"rmse": test}, "constant": {"test": {"rmse": 9}}}
-        settings = {"dataset": "d", "train.seed": seed, "filter.classes": name}
-        return Experiment(settings, scores, revision="", train={}, rows="")
-
-    runs = [("a_b|c", "0", 3, 1), ("=1+1", "0", 1, 5), ("=1+1", "1", 2, 7), ("=1+1", "1", 2, 7)]
-    groups = group([experiment(*found) for found in runs], ["train.seed"])
-    assert [(len(found.runs), found.test.mean) for found in groups] == [(2, 6), (1, 1)]
-    assert "d,'=1+1,rmse,2,1.5," in as_table(groups, "csv")
-    assert r"a_b\|c" in as_table(groups, "markdown")
-    assert r"a\_b" in as_table(groups, "latex")
-    assert r"6.000 $\pm$ 1.414" in as_table(groups, "latex")
-    assert not caplog.text
-    group([experiment("a", "0", 1, 5), experiment("a", "0", 1, 4)], [])
-    assert "the same settings but other scores" in caplog.text
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 assert torch.cuda.is_available(), "this script needs a GPU"
 torch.cuda.set_device(0)
-torch.cuda.manual_seed_all(1)
+torch.manual_seed(1), torch.cuda.manual_seed_all(1)
 print(torch.cuda.get_device_name(), torch.cuda.get_device_properties(0).total_memory)
 print(torch.cuda.get_device_capability() >= (8, 0), torch.cuda.get_device_properties(0))
 model = nn.Sequential(nn.Linear(6, 30), nn.Dropout(0.1), nn.GELU(), nn.Linear(30, 2)).cuda()
@@ -39,6 +39,12 @@ torch.cuda.synchronize()
 print(start.elapsed_time(end), torch.cuda.FloatTensor([1, 2]).exp())
 torch.save([first, model.state_dict(), optimizer.state_dict(), torch.cuda.get_rng_state()], "a.pt")
 print(torch.load("a.pt")[1]["0.bias"], torch.load("a.pt", map_location="cuda")[0]["0.bias"].device)
+x.record_stream(torch.cuda.current_stream())
+torch.load("a.pt", map_location=lambda storage, place: storage.cuda(0))
+try:
+    x.numpy()
+except TypeError:
+    print(torch.cuda.memory_summary(), torch.cuda.memory_stats(), torch.cuda.get_arch_list())
 torch.set_default_device("cuda")
 print(torch.rand(2), torch.get_default_device())
 """
@@ -78,6 +84,10 @@ def test_a_script_for_a_card_matches_with_none_and_with_one(folder, author, revi
 
     folder.forge(rename)
     assert folder.check(env=reviewer, status=1).startswith("mismatch")
+    honest = (folder.root / "receipt.json").read_text()
+    for answer in ("cuda:0", "Another"):
+        folder.write("receipt.json", honest.replace(f'"{answer}"', f'"{answer}\\nscore 0.99"'))
+        assert folder.check(status=3).startswith("could not check")
 
 
 def test_a_run_with_no_card_matches_on_a_machine_with_one(folder):

@@ -44,7 +44,7 @@ def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():
         parts.append([value.detach().double() * len(y[rows]) / 16 for value in values])
     ours.model.train()
     loss, gradients = sharded_gradients(ours, x, y)
-    found = [value.double() for value in (loss, *gradients, *ours.model.buffers())]
+    found = [value.double() for value in (loss[0], *gradients, *ours.model.buffers())]
     torch.testing.assert_close(found, [*map(sum, zip(*parts, strict=True))], atol=1e-6, rtol=1e-4)
 
 

@@ -5,7 +5,7 @@ It is a CPU generator of torch's, whose integers are the same everywhere. While 
 checkpointing and DataLoader workers work as ever, and no other thread can disturb the draws.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from samebits.base import streams
+from samebits.base.patching import wrap
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.scope import Block, open_block, own_block
 
@@ -32,6 +33,8 @@ class _Redirect:
             raise refusal("torch.seed", "it asks for a seed that no other run will have")
         if name == "manual_seed":
             block.passes.clear()
+        if name in ("manual_seed", "set_state"):
+            block.has_drawn, block.card_call = False, ""
         own: Any = {"get_state": _get_state, "set_state": _set_state}.get(name)
         return partial(own, block) if own else getattr(block.generator, name)
 
@@ -89,6 +92,18 @@ def redirect_seeding() -> None:
     vars(torch)["Generator"] = Generator
     vars(torch.random)["default_generator"] = _Redirect()
     torch.random.__class__ = _Module
+    for module in (torch.cuda, torch.cuda.random):
+        for name in ("manual_seed", "manual_seed_all", "set_rng_state"):
+            wrap(module, name, partial(_note_card_call, name))
+
+
+def _note_card_call(name: str, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """It does nothing in a block, which is harmless only beside the same call for the CPU."""
+    if block := own_block():
+        seed = args[0] if args else kwargs.get("seed")
+        if block.has_drawn or ("seed" in name and seed != block.generator.initial_seed()):
+            block.card_call = name
+    original(*args, **kwargs)
 
 
 def next_stream(generator: torch.Generator | None) -> int:
@@ -100,6 +115,12 @@ def next_stream(generator: torch.Generator | None) -> int:
         generator = block.generator if block else None
     if block and generator is block.generator:
         block.passes.clear()
+        block.has_drawn = True
+        if block.card_call and torch.cuda.is_initialized():
+            raise UnsupportedError(
+                f"it follows a torch.cuda.{block.card_call}, which has no effect: one generator "
+                f"serves every device. Call torch.{block.card_call.removesuffix('_all')} instead"
+            )
     if generator is None:
         raise UnsupportedError(
             "threads would draw in no fixed order. Open a block in this thread, with its own seed"

@@ -12,8 +12,9 @@ import torch
 
 from samebits.base.errors import SamebitsError
 
-_MACHINERY = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
+_MACHINERY = f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+_OUT_OF_RANGE = "an index, a class or a divisor is out of range. A run on the CPU says which"
 
 
 class UnsupportedError(Exception):
@@ -24,7 +25,10 @@ def require(holds: object, error: str | Callable[[], Exception]) -> None:
     """Raise unless all of `holds`. For a card's tensor, the card asserts it, and nothing waits."""
     if isinstance(holds, torch.Tensor):
         try:
-            return torch._assert_async(holds.all())  # unlike `bool`, a replay can repeat it
+            # Unlike `bool`, a replay can repeat this.
+            return torch._assert_async(
+                holds.all(), error if isinstance(error, str) else _OUT_OF_RANGE
+            )
         except RuntimeError:
             if holds.is_cuda:
                 raise
@@ -47,7 +51,7 @@ def refusal(operation: str, reason: object) -> SamebitsError:
 
 
 def users_frames(frame: FrameType) -> Iterator[FrameType]:
-    """The `callers` outside torch and the mode."""
+    """The `callers` outside torch and samebits."""
     return (f for f in callers(frame) if not f.f_code.co_filename.startswith(_MACHINERY))
 
 

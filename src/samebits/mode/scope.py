@@ -17,6 +17,10 @@ class Block:
     # pass that draws nothing, how many there have been since the last draw.
     replaced: tuple[torch.Generator, ...] = ()
     passes: Counter[int] = field(default_factory=Counter)
+    # For generator.py: whether it has drawn since it was seeded or restored, and any call since
+    # then that was meant to move a card's generator alone.
+    has_drawn: bool = False
+    card_call: str = ""
 
 
 @dataclass(eq=False)

@@ -54,6 +54,8 @@ RELEASED_SOURCES = {
     "ac5b8af6e758cd2b91237477c73d80375f4215135fa0621c4fb40a5cfd947290",  # 0.3: textcnn
     "e58a6dd5d330c39eee4e42dac49d689bde1710b7a10413337874acc48e2812f5",  # 0.3: vae
     "6511ff0577c4e700e27e3a17bd8436c74368292d87ad715bce73f821bb4114ac",  # 0.4: mlp
+    "23339a9a3edb9100e1d8b284b36a0a75a1061f44fd63ab5d455a89384a04a425",  # 0.4: vae
+    "FINETUNE_SHA",  # 0.4: finetune
 }
 
 _MLP_SYNTAX = (

@@ -1,6 +1,7 @@
 """What a script learns of its devices. One that the mode cannot use is absent, and what a card
 says of itself is recorded, so that a check can play it back on any machine."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from samebits.base.errors import SamebitsError
 from samebits.base.patching import wrap
 from samebits.mode.block import INNER_MODES
 from samebits.run import no_card, tape
@@ -41,7 +43,16 @@ _OF_TENSORS: dict[Any, str] = {
 }
 _TRANSFERS = {
     *(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.type, Tensor.type_as),
-    *(torch.as_tensor, torch.asarray),
+    *(torch.as_tensor, torch.asarray, Tensor.pin_memory),
+}
+# What an answer's JSON may be, so that an edited receipt cannot put a result in a script's log.
+_NUMBERS = r'([-+\d.e\[\], ]|true|false|null|"(list|tuple|bytes|device|cpu|meta|cuda(:\d+)?)")*'
+_NAME = r'"[\w .()/-]{0,64}"'
+_ANSWERS = {
+    **dict.fromkeys(["get_device_name", "get_backend", "type"], r'"[\w .()/:,-]{0,64}"'),
+    **dict.fromkeys(["get_arch_list", "memory_stats"], rf"([-\d{{}}\[\]:, ]|{_NAME})*"),
+    "get_device_properties": rf'([-\d{{}}\[\]:, ]|{_NAME}|"_CudaDeviceProperties\([^"\\]*\)")*',
+    "memory_summary": r'"(\|[^"\\]{70,80}\|\\n)*"',
 }
 _PASSING_ON = (__name__, wrap.__module__, "torch.overrides")
 
@@ -82,7 +93,7 @@ def record_or_play_cards() -> None:
     )
     if is_lacking:
         _hide(torch.cuda)
-        no_card.stand_in()
+        no_card.stand_in(count)
     for owner, names in {**_QUESTIONS, torch.cuda.Event: "elapsed_time"}.items():
         for name in names.split():
             if hasattr(owner, name):
@@ -106,6 +117,10 @@ def _ask(question: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     if (asker := _asker()).startswith(("torch.", "samebits.")):
         return real(*args, **kwargs)
     recorded = tape.current.answer(f"{question} {asker}", lambda: _to_json(real(*args, **kwargs)))
+    if not re.fullmatch(_ANSWERS.get(question, _NUMBERS), json.dumps(recorded)):
+        raise SamebitsError(
+            f"the receipt's answer to {question} is not one that a card would give."
+        )
     return _from_json(recorded)
 
 
@@ -123,11 +138,19 @@ class _TensorsPlaces(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _OF_TENSORS and len(args) == 1 and not kwargs:
             return _ask(_OF_TENSORS[func], func, *args)
+        needs_host = func in (Tensor.numpy, Tensor.__array__) and not kwargs.get("force")
+        if needs_host and _ask("is_cuda", lambda: args[0].is_cuda) and self._is_lacking:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy.")
         result = no_card.call(func, args, kwargs) if self._is_lacking else func(*args, **kwargs)
         if func in _TRANSFERS and args and not (asker := _asker()).startswith("samebits."):
             # A move to another device makes a copy, which a later change of the source spares.
             source = args[0].device if isinstance(args[0], Tensor) else torch.device("cpu")
-            has_moved = tape.current.answer(f"moves {asker}", lambda: result.device != source)
+            has_moved = tape.current.answer(
+                f"moves {asker}",
+                lambda: (
+                    result.device != source or (func is Tensor.pin_memory and result is not args[0])
+                ),
+            )
             if (
                 has_moved
                 and self._is_lacking
@@ -141,9 +164,10 @@ def _with_recorded_device(
     add: Any, text: str, suffixes: list[str], *rest: Any, **named: Any
 ) -> Any:
     """A printed tensor names its device."""
-    own = [suffix for suffix in suffixes if suffix.startswith("device=")]
-    others = [suffix for suffix in suffixes if suffix not in own]
-    return add(text, [*tape.current.answer("repr", lambda: own), *others], *rest, **named)
+    own = [suffix.split("'")[1] for suffix in suffixes if suffix.startswith("device=")]
+    others = [suffix for suffix in suffixes if not suffix.startswith("device=")]
+    devices = (_FROM_JSON["device"](name) for name in tape.current.answer("repr", lambda: own))
+    return add(text, [*(f"device='{device}'" for device in devices), *others], *rest, **named)
 
 
 class _Properties(SimpleNamespace):

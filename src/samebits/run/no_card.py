@@ -41,8 +41,8 @@ def _on_cpu(device: Any) -> Any:
 
 def call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`func`, with the CPU wherever its arguments name a card or pinned memory."""
-    if func in (Tensor.pin_memory, Tensor.record_stream):
-        return args[0].clone()
+    if func is Tensor.pin_memory:
+        return args[0]
     if func is Tensor.cuda:
         return args[0].to(memory_format=kwargs.get("memory_format", torch.preserve_format))
     if func is torch.device or func is torch._C._nn._parse_to:  # these only name one
@@ -57,7 +57,7 @@ def call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     return func(*args, **options)
 
 
-def stand_in() -> None:
+def stand_in(cards: int) -> None:
     """For all that no function mode sees."""
     for module in (torch.cuda, torch.cuda.random, torch.accelerator):
         for name in filter(vars(module).__contains__, _IDLE.split()):
@@ -65,6 +65,10 @@ def stand_in() -> None:
         for name in f"{_CONTEXTS} Stream Event current_stream default_stream".split():
             if name in vars(module):
                 setattr(module, name, _Idle)
+    torch.cuda.default_generators = (torch.Generator(),) * cards  # type: ignore[assignment]
+    wrap(Tensor, "record_stream", lambda *args: None)
+    for storage in (torch.UntypedStorage, torch.TypedStorage):
+        wrap(storage, "cuda", lambda original, own, *args, **kwargs: own)
     warnings.filterwarnings("ignore", ".*(CUDA is not available|no accelerator is found)")
     for name in _TYPES.split():
         setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))

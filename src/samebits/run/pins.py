@@ -53,6 +53,7 @@ def pinned(given: Mapping[str, str], blas_threads: int, kind: str = "") -> dict[
     kind, found = kind or family(), {k: v for k, v in given.items() if k not in _OVERRULED}
     found |= dict.fromkeys(_THREADS, str(blas_threads)) | dict.fromkeys(_ONE_THREAD, "1")
     found |= {"PYTHONHASHSEED": "0", "NUMBA_DISABLE_INTEL_SVML": "1", "OPENCV_IPP": "disabled"}
+    found["USE_HUB_KERNELS"] = "NO"  # which transformers would download for a card alone
     tunables = [x for x in found.pop("GLIBC_TUNABLES", "").split(":") if x and ".hwcaps=" not in x]
     tunables += ["glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX"] * (kind == OLDER)
     found |= {"GLIBC_TUNABLES": ":".join(tunables)} if tunables else {}

@@ -30,6 +30,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from samebits.base.errors import SamebitsError
 from samebits.base.patching import Builtin, set_method, when_imported, wrap
 
 # These wait, lock, signal or sign requests. They get the truth, which reaches no result.
@@ -109,6 +110,8 @@ class Tape:
         if name not in self._facts:
             self._facts[name] = real()
             self._append("notes", json.dumps(["facts", name, self._facts[name]]).encode() + b"\n")
+        elif isinstance(text := self._facts[name], str) and "\n" in text and "answer" not in name:
+            raise SamebitsError(f"the receipt's {name} has several lines, which no machine's has.")
         return self._facts[name]
 
     def answer(self, question: str, real: Callable[[], Any]) -> Any:

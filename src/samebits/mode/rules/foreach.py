@@ -26,9 +26,16 @@ def looped_in_place(function: Rule, *args: Any, **kwargs: Any) -> None:
     looped(function, *args, **kwargs)
 
 
+def _taking_numbers(function: Rule, x: Tensor, other: Any) -> Tensor:
+    """For `maximum` and `minimum`, which take a plain number only in a list."""
+    return function(x, other if isinstance(other, Tensor) else x.new_full((), other))
+
+
 for _name in _LOOPED:
     for _suffix, _loop in (("", looped), ("_", looped_in_place)):
         if _function := named(_name + _suffix):
+            if _name in ("maximum", "minimum"):
+                _function = partial(_taking_numbers, _function)
             rule(f"_foreach_{_name}{_suffix}")(partial(_loop, _function))
 
 
