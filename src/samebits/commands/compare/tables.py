@@ -33,10 +33,6 @@ class _Rivals:
         significant = max(0, 3 - int(f"{max(means, default=1):e}".split("e")[1]))
         self._decimals = significant if display.digits is None else display.digits
 
-    def best(self, split: str) -> Group | None:
-        scored = (group for group in self._groups if getattr(group, split))
-        return max(scored, key=lambda x: x.sign * getattr(x, split).mean, default=None)
-
     def cells(self, name: str, spread: Spread | None, split: str = "") -> dict[str, Cell]:
         """By heading. With a `split`, it is bold if it rounds to that split's best."""
         if self._display.is_csv:
@@ -46,16 +42,23 @@ class _Rivals:
             return {f"{name}_mean": Cell(mean), f"{name}_std": Cell(deviation)}
         if spread is None:
             return {name: Cell("-")}
-        text, best = self._shown(spread.mean), split and self.best(split)
-        is_best = best and self._groups[1:] and text == self._shown(getattr(best, split).mean)
+        text, sign = self._shown(spread.mean), self._groups[0].sign
+        rivals = [getattr(group, split) for group in self._groups] if split else []
+        if split == "test":  # a baseline that is shown may be the best
+            rivals += [
+                x for group in self._groups for k, x in group.others.items() if k != "constant"
+            ]
+        means = [sign * rival.mean for rival in rivals if rival]
+        is_best = len(means) > 1 and text == self._shown(sign * max(means))
         if spread.deviation is not None:
             text += f" ± {self._shown(spread.deviation)}"
-        return {name: Cell(text, is_number=True, is_bold=bool(is_best))}
+        return {name: Cell(text, is_number=True, is_bold=is_best)}
 
     def difference(self, group: Group | None) -> dict[str, Cell]:
         if not self._display.has_differences:
             return {}
-        best, found = self.best("test"), None
+        scores = {group.sign * group.test.mean: group for group in self._groups[::-1] if group.test}
+        best, found = scores.get(max(scores, default=0)), None
         if group and best and group.test and group is not best:
             found = paired_difference(group, best)
         if self._display.is_csv:
@@ -93,7 +96,7 @@ def long_table(groups: list[Group], display: Display) -> Table:
         scores |= own.cells("test" if has_val else "value", group.test, "test")
         scores |= own.difference(group)
         for name in others:
-            scores |= own.cells(name, group.others.get(name))
+            scores |= own.cells(name, group.others.get(name), "" if name == "constant" else "test")
         rows.append([*(Cell(group.settings.get(key, "")) for key in keys), *scores.values()])
     return Table([("", heading) for heading in (*keys, *scores)], rows)
 
@@ -147,7 +150,7 @@ def _baseline_cells(
     for key in columns:
         found = [x for x in groups if column(x) == key and name in x.others]
         best = max(found, key=lambda x: x.sign * x.others[name].mean, default=None)
-        yield from rivals[key].cells("", best.others[name] if best else None).values()
+        yield from rivals[key].cells("", best.others[name] if best else None, "test").values()
         yield from rivals[key].difference(None).values()
 
 
