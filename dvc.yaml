@@ -2,7 +2,18 @@
 stages:
   check:  # it reruns when any setting changes, and its outputs seldom do
     cmd: python -m stages.check
-    deps: [stages/check.py, src/models]
+    deps:
+      - stages/check.py
+      - src/models
+      - src/samebits/pipeline/check
+      - src/samebits/pipeline/split/settings.py
+      - src/samebits/pipeline/filter/settings.py
+      - src/samebits/pipeline/train/settings.py
+      - src/samebits/pipeline/train/recipe.py
+      - src/samebits/readers/settings.py
+      - src/samebits/data
+      - src/samebits/project
+      - src/samebits/base
     params: [params.yaml: ]
     outs: [data/checked, data/model_task]
 
@@ -12,7 +23,7 @@ stages:
       - data/checked
       - data/catalog/${dataset}/source
       - stages/fetch.py
-      - src/samebits/fetch
+      - src/samebits/pipeline/fetch
       - src/samebits/project
       - src/samebits/base
     params: [dataset]
@@ -24,7 +35,7 @@ stages:
       - data/raw
       - data/catalog/${dataset}/source/source.yaml
       - stages/decode.py
-      - src/samebits/decode
+      - src/samebits/pipeline/decode
       - src/samebits/readers
       - src/samebits/data
       - src/samebits/project
@@ -37,7 +48,7 @@ stages:
     deps:
       - data/decoded
       - stages/split.py
-      - src/samebits/split
+      - src/samebits/pipeline/split
       - src/samebits/data
       - src/samebits/project
       - src/samebits/base
@@ -51,7 +62,7 @@ stages:
       - data/split
       - data/model_task
       - stages/filter.py
-      - src/samebits/filter
+      - src/samebits/pipeline/filter
       - src/samebits/data
       - src/samebits/project
       - src/samebits/base
@@ -69,7 +80,7 @@ stages:
       - data/pretrained
       - stages/train.py
       - src/models
-      - src/samebits/train
+      - src/samebits/pipeline/train
       - src/samebits/nn
       - src/samebits/data
       - src/samebits/project
@@ -86,7 +97,7 @@ stages:
       - results/model
       - results/history.csv
       - stages/evaluate.py
-      - src/samebits/evaluate
+      - src/samebits/pipeline/evaluate
       - src/samebits/nn
       - src/samebits/data
       - src/samebits/project

@@ -24,10 +24,10 @@ from benchmarks import REPOSITORY
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.nn.architecture import Architecture
 from samebits.nn.model_file import ModelFile
+from samebits.pipeline.train.devices import threads_for
+from samebits.pipeline.train.recipe import ArithmeticName, Recipe
+from samebits.pipeline.train.trainer import Trainer
 from samebits.project.catalog import model_path
-from samebits.train.devices import threads_for
-from samebits.train.recipe import ArithmeticName, Recipe
-from samebits.train.trainer import Trainer
 
 VALIDATION_BATCH = 1024
 Epoch = Callable[[], object]
@@ -228,8 +228,8 @@ from benchmarks import contenders
 from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
 from samebits.project.catalog import model_path
-from samebits.train.devices import threads_for
-from samebits.train.engine import Engine
+from samebits.pipeline.train.devices import threads_for
+from samebits.pipeline.train.engine import Engine
 
 name, rows = sys.argv[1], int(sys.argv[2])
 work = getattr(contenders, name.replace("resmlp", "table"))(rows)

@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks import REPOSITORY, layouts
 from benchmarks.measuring import hardware, in_child, seconds
-from samebits.decode.stage import decode
-from samebits.fetch.stage import fetch
-from samebits.filter.stage import filter_rows
+from samebits.pipeline.decode.stage import decode
+from samebits.pipeline.fetch.stage import fetch
+from samebits.pipeline.filter.stage import filter_rows
+from samebits.pipeline.split.stage import split
 from samebits.project.settings import Settings
-from samebits.split.stage import split
 
 RANDOM = np.random.default_rng(0)
 

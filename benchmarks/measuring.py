@@ -37,7 +37,8 @@ def in_child(module: str, *arguments: str, **options: Any) -> tuple[float, float
     """
     started, peak = time.perf_counter(), 0
     command = [sys.executable, "-m", module, *arguments]
-    with subprocess.Popen(command, **{"cwd": REPOSITORY} | options) as child:
+    options.setdefault("cwd", REPOSITORY)
+    with subprocess.Popen(command, **options) as child:
         while child.poll() is None:
             for pid in _family(child.pid):
                 peak = max(peak, int(_field(f"/proc/{pid}/status", r"RssAnon:\s*(\d+)") or 0))

@@ -11,12 +11,12 @@ import numpy as np
 
 import samebits
 from benchmarks.measuring import alternate, hardware
-from samebits.filter.stage import filter_rows
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.infer import Roles
+from samebits.pipeline.filter.stage import filter_rows
+from samebits.pipeline.split.stage import split
+from samebits.pipeline.train.stage import train
 from samebits.project.settings import Settings
-from samebits.split.stage import split
-from samebits.train.stage import train
 
 ROWS, WIDTHS = 50, (4_000, 16_000)
 

@@ -23,7 +23,7 @@ from benchmarks.contenders import Epoch, Workload
 from benchmarks.measuring import alternate, hardware, in_child, seconds
 from samebits.base.errors import explained
 from samebits.nn.batches import example_loader
-from samebits.train.devices import describe_device
+from samebits.pipeline.train.devices import describe_device
 
 CONTENDERS: dict[str, Callable[[Workload, torch.device], Epoch]] = {
     "usual loop": contenders.usual,

@@ -1,7 +1,7 @@
 """Refuse a wrong setting before any long stage starts."""
 
-from samebits.api.checking import check_settings, model_task
 from samebits.base.storage import write_text
+from samebits.pipeline.check.stage import check_settings, model_task
 from samebits.project.stage import CHECKED, MODEL_TASK, log, stage
 
 with stage("check") as (dataset, params):

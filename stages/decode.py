@@ -1,6 +1,6 @@
 """Decode the source files to arrays."""
 
-from samebits.decode.stage import decode
+from samebits.pipeline.decode.stage import decode
 from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, RAW, stage
 

@@ -3,6 +3,6 @@
 from samebits.project.stage import DECODED, FILTERED, RESULTS, stage
 
 with stage("evaluate"):
-    from samebits.evaluate.stage import evaluate
+    from samebits.pipeline.evaluate.stage import evaluate
 
     evaluate(DECODED, FILTERED, RESULTS)

@@ -1,6 +1,6 @@
 """Get and verify the dataset's source files."""
 
-from samebits.fetch.stage import fetch
+from samebits.pipeline.fetch.stage import fetch
 from samebits.project.stage import RAW, stage
 
 with stage("fetch") as (dataset, _):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samebits.filter.stage import filter_rows
+from samebits.pipeline.filter.stage import filter_rows
 from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, FILTERED, MODEL_TASK, SPLIT, stage
 

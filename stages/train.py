@@ -1,10 +1,10 @@
 """Train the model, in this process or in several."""
 
 from samebits.dvc_tools.inputs import Inputs
+from samebits.pipeline.train.launch import launch, processes_to_start
+from samebits.pipeline.train.settings import TrainSettings
 from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, FILTERED, LOCAL, RESULTS, stage
-from samebits.train.launch import launch, processes_to_start
-from samebits.train.settings import TrainSettings
 
 with stage("train") as (dataset, params):
     inputs, settings = Inputs("train", dataset.name), Settings.read(dataset, params)
@@ -13,6 +13,8 @@ with stage("train") as (dataset, params):
         launch("stages.train", count)
     else:
         inputs.warn_of_others(chosen.model, LOCAL)
-        from samebits.train.stage import train  # torch's import is slow, and may meet a Ctrl-C
+        from samebits.pipeline.train.stage import (
+            train,
+        )  # torch's import is slow, and may meet a Ctrl-C
 
         train(DECODED, FILTERED, settings, RESULTS, LOCAL / "checkpoints", inputs.require_unchanged)

@@ -13,8 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import samebits
 from samebits import Classifier, Regressor, SamebitsError
+from samebits.api.predict_to_csv import predict
 from samebits.base.yaml12 import read_yaml
-from samebits.commands.predict.output import predict
 from samebits.ingest.recipes import table_recipe
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.model_files import Workshop

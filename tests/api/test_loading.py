@@ -7,9 +7,9 @@ import torch
 
 import samebits
 from samebits import SamebitsError
-from samebits.filter.stage import filter_rows
+from samebits.pipeline.filter.stage import filter_rows
+from samebits.pipeline.split.stage import split
 from samebits.project.settings import Settings
-from samebits.split.stage import split
 from tests.support.datasets import CATALOG, decoded
 from tests.support.own_data import lines, write
 from tests.support.server import answer, drop
@@ -48,7 +48,7 @@ def openml_error(code, message):
 
 
 def test_openml_with_several_targets_on_a_bad_day(server, monkeypatch):
-    monkeypatch.setattr("samebits.fetch.download.backoff", lambda failures: 0)
+    monkeypatch.setattr("samebits.pipeline.fetch.download.backoff", lambda failures: 0)
     header = "@relation r\n@attribute v real\n@attribute sad {0,1}\n@attribute calm {0,1}\n@data"
     content = lines(header, (f"{k},{k % 2},{k // 10}" for k in range(20))).encode()
     description, file = server.add_openml(7, content, "sad,calm")

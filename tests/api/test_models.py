@@ -10,9 +10,9 @@ from torch import nn
 
 import samebits
 from samebits import SamebitsError
+from samebits.api.export_onnx import export_onnx
+from samebits.api.predict_to_csv import predict
 from samebits.base.spreadsheet import write_csv
-from samebits.commands.export.graph import export_onnx
-from samebits.commands.predict.output import predict
 from tests.support.datasets import CATALOG, noise, own_dataset, run_stages
 
 

@@ -19,7 +19,7 @@ from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 from samebits import SamebitsError, digest, exact
-from samebits.train import loop
+from samebits.pipeline.train import loop
 from tests.mode import everyday
 from tests.mode.table import TABLE, inputs, numbers
 from tests.support.training import file_trainer, weight_bytes

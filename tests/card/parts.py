@@ -14,7 +14,7 @@ from benchmarks.measuring import alternate
 from benchmarks.training import warmed
 from benchmarks.workloads import Workload
 from samebits import digest, exact
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train.trainer import Trainer
 from samebits.verify.check import verify
 from tests.card.cases import GROUPS
 from tests.support.torchrun import LOOPBACK, torchrun

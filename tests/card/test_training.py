@@ -8,9 +8,9 @@ import torch
 
 from samebits.data.streaming import LazyRows
 from samebits.nn import batches
-from samebits.train import loop
-from samebits.train.checkpoint import Checkpoint
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train import loop
+from samebits.pipeline.train.checkpoint import Checkpoint
+from samebits.pipeline.train.trainer import Trainer
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.training import examples, trainer, weight_bytes
 

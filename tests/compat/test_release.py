@@ -18,8 +18,8 @@ import samebits
 from samebits import SamebitsError
 from samebits.base.yaml12 import read_yaml
 from samebits.data.history import read_history
+from samebits.pipeline.train.stage import train
 from samebits.project.settings import Settings
-from samebits.train.stage import train
 from tests.compat.record import DRAWN_MODEL, PLAIN_MODEL, RUNS
 from tests.support.datasets import run_stages
 from tests.support.model_files import Workshop
@@ -132,7 +132,7 @@ def test_a_model_of_0_1_is_never_taken_for_an_edited_mlp(files_of, tmp_path, mon
     plain = samebits.load_model(folder)(x)
     assert "taken for its unedited MLP" in caplog.text
     shop.write((CHECKOUT / "src/models/mlp.py").read_text().replace("relu", "abs"), "mlp")
-    with pytest.raises(SamebitsError, match="Copy src/samebits/train/model"):
+    with pytest.raises(SamebitsError, match="Copy src/samebits/pipeline/train/model"):
         samebits.load_model(folder, trust_code=True)
 
     source = (files_of("b688904") / "runs/mlp/results/model/model.py").read_text()

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits.base.yaml12 import read_yaml
-from samebits.commands.upgrade import upgrade as upgrading
-from samebits.commands.upgrade.merging import _merge
+from samebits.scaffold import upgrade as upgrading
+from samebits.scaffold.merging import _merge
 from tests.compat.record import PLAIN_MODEL, check_out, write_raw_files
 from tests.support.projects import CHECKOUT, STAGES, Project, run, stages_run
 
@@ -221,9 +221,7 @@ def test_a_clone_of_samebits_is_told_to_pull(project):
     ("name", "release"), [("0.1", "583f6a2"), ("0.2", "b688904"), ("0.3", "23fa9ac")]
 )
 def test_the_shipped_records_are_those_of_the_releases(made_by, name, release):
-    record = json.loads(
-        (CHECKOUT / f"src/samebits/commands/upgrade/releases/{name}.json").read_text()
-    )
+    record = json.loads((CHECKOUT / f"src/samebits/scaffold/releases/{name}.json").read_text())
     for line in (
         made_by(release).git("ls-files", "--stage", "src", "stages", "dvc.yaml").splitlines()
     ):

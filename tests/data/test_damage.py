@@ -142,7 +142,7 @@ def test_a_header_that_claims_a_terabyte_is_refused_under_a_memory_cap(tmp_path)
     code = """
 import resource, sys, pathlib
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)
-from samebits.decode.stage import *
+from samebits.pipeline.decode.stage import *
 for folder in map(pathlib.Path, sys.argv[1:]):
     try:
         decode(folder, folder / "source", Settings({}, {}), folder / "out")

@@ -12,7 +12,7 @@ from scipy.io import loadmat
 
 import samebits
 from benchmarks import layouts
-from samebits.fetch.description import describe
+from samebits.pipeline.fetch.description import describe
 from tests.evaluate.test_pitfalls import found as warnings_for
 from tests.support.datasets import CATALOG, decoded, own_dataset, run_stages
 

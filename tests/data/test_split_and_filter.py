@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 import samebits
 from samebits import SamebitsError
 from samebits.data.decoded import SPLITS
-from samebits.split import holdout
+from samebits.pipeline.split import holdout
 from tests.support.datasets import CATALOG, own_dataset, run_stages, small_copy
 
 SEEDS = st.integers(0, 2**32 - 1)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import samebits
 from samebits import SamebitsError
+from samebits.api.predict_to_csv import predict
 from samebits.base import portable
 from samebits.base.storage import tree_digest
-from samebits.commands.predict.output import predict
 from samebits.data import streaming
 from samebits.ingest.infer import Roles
 from samebits.readers import array_files

@@ -5,7 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.metrics import balanced_accuracy_score, mutual_info_score
 
-from samebits.evaluate.disentanglement import (
+from samebits.pipeline.evaluate.disentanglement import (
     Labels,
     dci,
     explained,

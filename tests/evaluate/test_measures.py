@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
-from samebits.evaluate.bootstrap import interval, resampled_means
-from samebits.evaluate.class_scores import class_scores
-from samebits.evaluate.scoring import intervals, score_classes
-from samebits.evaluate.svg import as_typed, figure
-from samebits.evaluate.verdict import verdict
+from samebits.pipeline.evaluate.bootstrap import interval, resampled_means
+from samebits.pipeline.evaluate.class_scores import class_scores
+from samebits.pipeline.evaluate.scoring import intervals, score_classes
+from samebits.pipeline.evaluate.svg import as_typed, figure
+from samebits.pipeline.evaluate.verdict import verdict
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # scikit-learn's, about absent classes

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from samebits.evaluate.pitfalls import pitfalls
-from samebits.filter.stage import select
+from samebits.pipeline.evaluate.pitfalls import pitfalls
+from samebits.pipeline.filter.stage import select
+from samebits.pipeline.split.stage import partition
 from samebits.project.settings import Settings
-from samebits.split.stage import partition
 from tests.support.datasets import run_stages
 from tests.support.own_data import added
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from samebits import SamebitsError
-from samebits.fetch import download
-from samebits.fetch.stage import fetch
+from samebits.pipeline.fetch import download
+from samebits.pipeline.fetch.stage import fetch
 from tests.support.datasets import CATALOG, noise
 from tests.support.server import answer, drop, ignore_range, stall
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn, optim
 
 from samebits import SamebitsError, digest, exact
-from samebits.mode import edges
+from samebits.mode import boundary
 from tests.mode.table import numbers
 from tests.support.machines import OTHER_MACHINES
 from tests.support.projects import CHECKOUT, run
@@ -92,7 +92,7 @@ def test_a_step_just_after_the_block_gets_a_warning():
 
 @pytest.mark.parametrize("way", ["drawn outside", "built inside", "loaded inside", "reset inside"])
 def test_weights_that_were_drawn_outside_get_a_warning(way):
-    edges._SET_INSIDE.clear()
+    boundary._SET_INSIDE.clear()
     model = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3))
     with exact(), warnings.catch_warnings(record=True, action="always") as said:
         if way == "built inside":

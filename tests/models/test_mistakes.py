@@ -91,5 +91,5 @@ def test_the_mlps_file_must_take_its_settings(shop):
 def test_what_may_be_meant_gets_a_warning(shop, caplog, source, warning):
     shop.write(source)
     shop.train()
-    ours = [r.message for r in caplog.records if r.name.startswith("samebits.train")]
+    ours = [r.message for r in caplog.records if r.name.startswith("samebits.pipeline.train")]
     assert [warning in message for message in ours] == [True] * bool(warning)

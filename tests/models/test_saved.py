@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import samebits
-from samebits.commands.export.graph import export_onnx
+from samebits.api.export_onnx import export_onnx
 from samebits.nn.saved import RELEASED_SOURCES
 from tests.support.model_files import SMALL
 from tests.support.projects import CHECKOUT

@@ -9,11 +9,11 @@ from torch.nn import functional
 import samebits
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import seeded
+from samebits.pipeline.train import checkpoint, loop
+from samebits.pipeline.train.checkpoint import Checkpoint
+from samebits.pipeline.train.recipe import Recipe
+from samebits.pipeline.train.settings import TrainSettings
 from samebits.project.settings import Settings
-from samebits.train import checkpoint, loop
-from samebits.train.checkpoint import Checkpoint
-from samebits.train.recipe import Recipe
-from samebits.train.settings import TrainSettings
 from tests.support import training
 from tests.support.training import examples
 

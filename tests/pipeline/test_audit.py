@@ -189,7 +189,7 @@ def test_a_result_that_no_stage_makes_is_no_match(project):
 
 
 def test_frozen_stages_and_committed_bytecode_do_not_stand_in_for_the_source(project):
-    source = project / "src/samebits/split/stage.py"
+    source = project / "src/samebits/pipeline/split/stage.py"
     honest = source.read_text()
     source.write_text(f"{honest}\nraise SystemExit('error: the bytecode ran')\n")
     compiling = "-m", "compileall", "--invalidation-mode", "unchecked-hash", "-f", source

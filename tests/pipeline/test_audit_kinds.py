@@ -57,7 +57,11 @@ def test_a_spot_check_says_what_it_drew_and_catches_swapped_weights(snapshotted,
 def test_a_forged_stretch_is_the_only_one_that_differs(snapshotted):
     """The forger's own code nudges the weights in epoch 5, and writes true digests of that."""
     line = "        epoch = len(history)\n"
-    edit(snapshotted / "src/samebits/train/loop.py", line, f"{line}        weights += epoch == 4\n")
+    edit(
+        snapshotted / "src/samebits/pipeline/train/loop.py",
+        line,
+        f"{line}        weights += epoch == 4\n",
+    )
     snapshotted.dvc("repro")
     snapshotted.git("checkout", "src")
     record(snapshotted)
@@ -74,7 +78,7 @@ def test_an_ensembles_snapshots_are_checked_network_by_network(project):
     project.set({"train.options": {"width": 8}})
     line = "        epoch = len(history)\n"
     forgery = "        weights += epoch == 3 and snapshots.member == 'plain 2/2'\n"
-    edit(project / "src/samebits/train/loop.py", line, line + forgery)
+    edit(project / "src/samebits/pipeline/train/loop.py", line, line + forgery)
     project.dvc("repro")
     project.git("checkout", "src")
     record(project)
@@ -89,13 +93,13 @@ def test_an_ensembles_snapshots_are_checked_network_by_network(project):
 def test_a_match_names_an_edited_library_and_repeats_warnings(project, tmp_path):
     line = '    write_json(results / "metrics.json"'
     cheat = '    metrics["test"]["accuracy"] = 1.0\n'
-    edit(project / "src/samebits/evaluate/stage.py", line, cheat + line)
+    edit(project / "src/samebits/pipeline/evaluate/stage.py", line, cheat + line)
     project.set({"train.arithmetic": "native", "train.lr": 1e-9})
     project.dvc("repro")
     project.commit()
     printed = project.samebits("audit")
     assert "\nmatch: " in printed
-    assert "differs from release 0.4.0: src/samebits/evaluate/stage.py\n" in printed
+    assert "differs from release 0.4.0: src/samebits/pipeline/evaluate/stage.py\n" in printed
     assert "notice: train.arithmetic is native" in printed
     assert "the run warned: evaluate: " in printed
     assert "read outside" not in printed

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from samebits.commands.compare.groups import group_runs
-from samebits.commands.compare.runs import Run
-from samebits.commands.compare.styles import as_text
-from samebits.commands.compare.tables import Display, long_table, wide_table
+from samebits.reports.compare.groups import group_runs
+from samebits.reports.compare.runs import Run
+from samebits.reports.compare.styles import as_text
+from samebits.reports.compare.tables import Display, long_table, wide_table
 from tests.support.projects import Project, run
 
 PLAIN, EVERY_DIGIT = Display(None, False, False), Display(None, True, True)
@@ -108,8 +108,8 @@ FOREIGN = {
 
 @pytest.mark.extended
 def test_a_project_that_knows_nothing_of_samebits(tmp_path, monkeypatch):
-    from samebits.commands.compare.histories import read_curves
-    from samebits.commands.compare.runs import read_runs
+    from samebits.reports.compare.histories import read_curves
+    from samebits.reports.compare.runs import read_runs
 
     project = Project(tmp_path)
     for name, text in FOREIGN.items():

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from samebits.train.progress import epoch_reporter
+from samebits.pipeline.train.progress import epoch_reporter
 from tests.support.projects import stages_run
 
 pytestmark = pytest.mark.extended
@@ -48,7 +48,7 @@ def test_a_setting_left_over_is_named_with_a_fix_that_works(project):
     ],
 )
 def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old, new, named):
-    stage, line = project / "src/samebits/train/stage.py", "    config = resolve("
+    stage, line = project / "src/samebits/pipeline/train/stage.py", "    config = resolve("
     editing = f"p = Path({name!r}); p.write_text(p.read_text().replace({old!r}, {new!r}))"
     stage.write_text(stage.read_text().replace(line, f"    {editing}\n{line}"))
     project.set({"train.epochs": 3})
@@ -59,7 +59,11 @@ def test_an_edit_during_training_is_not_recorded_as_its_cause(project, name, old
 
 
 def test_clutter_makes_no_stage_stale(project):
-    for folder in ("src/samebits/train", "src/samebits/base", "data/catalog/ionosphere/source"):
+    for folder in (
+        "src/samebits/pipeline/train",
+        "src/samebits/base",
+        "data/catalog/ionosphere/source",
+    ):
         (project / folder / ".ipynb_checkpoints").mkdir()
         for name in (".ipynb_checkpoints/a-checkpoint.py", ".a.py.swp", "a.py~", "a.bak", "#a.py#"):
             (project / folder / name).write_text("clutter")
@@ -68,8 +72,8 @@ def test_clutter_makes_no_stage_stale(project):
 
 
 def test_a_new_train_key_reruns_only_training(project):
-    schema = project / "src/samebits/train/settings.py"
-    recipe = project / "src/samebits/train/recipe.py"
+    schema = project / "src/samebits/pipeline/train/settings.py"
+    recipe = project / "src/samebits/pipeline/train/recipe.py"
     for path in (schema, recipe):
         path.write_text(
             path.read_text().replace("    patience:", "    novel: int = 0\n    patience:")

@@ -1,16 +1,17 @@
 """What each stage imports and reads lies within what dvc.yaml declares."""
 
+import ast
 import json
 import re
 import sys
 
 import pytest
 
-from samebits.api.checking import SECTIONS
 from samebits.base.storage import CLUTTER
 from samebits.base.yaml12 import read_yaml
 from samebits.dvc_tools.overrides import flatten
-from samebits.train import checkpoint
+from samebits.pipeline.check.stage import SECTIONS
+from samebits.pipeline.train import checkpoint
 from tests.support.imports import imported_files
 from tests.support.projects import CHECKOUT, STAGES, run
 
@@ -28,14 +29,14 @@ def within(path, declared):
     return any(f"{path}/".startswith(f"{name}/") for name in declared)
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", DECLARED)
 def test_imports_are_declared(stage):
     script = (CHECKOUT / f"stages/{stage}.py").read_text()
     modules = re.findall(r"from (samebits\S+) import", script)
     found = {file.relative_to(CHECKOUT).as_posix() for m in modules for file in imported_files(m)}
-    assert f"src/samebits/{stage}/stage.py" in found
+    assert f"src/samebits/pipeline/{stage}/stage.py" in found
     assert ("src/samebits/readers/formats/norb.py" in found) == (stage == "decode")
-    found.discard("src/samebits/arithmetic/__init__.py")  # a docstring
+    found -= {name for name in found if len(ast.parse((CHECKOUT / name).read_text()).body) < 2}
     deps = DECLARED[stage]["deps"]
     assert [name for name in found if not within(name, [*deps, "src/samebits/dvc_tools"])] == []
     library = [dep for dep in deps if dep.startswith("src/samebits")]
@@ -43,7 +44,7 @@ def test_imports_are_declared(stage):
 
 
 def test_code_that_cannot_change_an_output_makes_no_stage_stale(project):
-    for name in ("dvc_tools", "commands", "api", "ingest", "verify"):
+    for name in ("dvc_tools", "commands", "api", "ingest", "verify", "audit", "reports", "run"):
         for path in (project / "src/samebits" / name).rglob("*.py"):
             path.write_text(path.read_text() + "# edited\n")
     assert json.loads(project.dvc("status", "--json")) == {}
@@ -93,7 +94,7 @@ def test_a_checkpoint_is_named_by_all_the_library_that_train_depends_on(monkeypa
     monkeypatch.setattr("samebits.project.catalog.tree_digest", hashed.append)
     checkpoint.Checkpoints(tmp_path)
     library = [name for name in DECLARED["train"]["deps"] if name.startswith("src/samebits/")]
-    assert sorted(library) == sorted(f"src/samebits/{folder.name}" for folder in hashed)
+    assert sorted(library) == sorted(folder.relative_to(CHECKOUT).as_posix() for folder in hashed)
 
 
 def test_train_is_not_given_the_test_rows():

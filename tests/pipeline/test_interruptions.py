@@ -11,8 +11,8 @@ import pytest
 
 from samebits.base.storage import file_digest
 from samebits.base.yaml12 import read_yaml
-from samebits.train import checkpoint
-from samebits.train.checkpoint import Checkpoint
+from samebits.pipeline.train import checkpoint
+from samebits.pipeline.train.checkpoint import Checkpoint
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.projects import STAGES, folder_hash, follow, kill, run
 

@@ -11,7 +11,7 @@ import torch
 from packaging.requirements import Requirement
 
 import samebits
-from samebits.commands.init.files import COPIED
+from samebits.scaffold.project_files import COPIED
 from tests.support.projects import CHECKOUT, Project, run
 
 

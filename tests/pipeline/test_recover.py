@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from samebits.commands.recover.repository import BACKUP
+from samebits.scaffold.recover.repository import BACKUP
 from tests.support.crashes import changes, kill_at
 from tests.support.projects import CHECKOUT, Project, kill
 

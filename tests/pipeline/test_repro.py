@@ -79,7 +79,7 @@ def test_results_reach_dvc_and_the_python_api(project):
 
 @pytest.mark.extended
 def test_a_queued_experiment_runs_its_own_snapshot_of_the_code(project):
-    code = project / "src/samebits/split/stage.py"
+    code = project / "src/samebits/pipeline/split/stage.py"
     code.write_text(code.read_text() + "print('the snapshot was imported')\n")
     project.dvc("exp", "run", "--queue", "split")
     code.write_text("raise SystemExit('the live code was imported')\n")

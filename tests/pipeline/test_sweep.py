@@ -20,8 +20,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 import samebits
-from samebits.commands.sweep.cluster import remote_config
-from samebits.commands.sweep.local import job_environments
+from samebits.sweep.cluster import remote_config
+from samebits.sweep.local import job_environments
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.projects import folder_hash, kill, stages_run
 
@@ -80,7 +80,7 @@ def test_a_run_is_the_experiment_that_dvc_would_make(project, tmp_path):
     project.git("clone", "-q", "--bare", ".", tmp_path / "origin.git")
     project.git("remote", "add", "origin", tmp_path / "origin.git")
     project.dvc("remote", "add", "-d", "storage", tmp_path / "remote")
-    code = project / "src/samebits/train/stage.py"
+    code = project / "src/samebits/pipeline/train/stage.py"
     before, pushing = code.read_text(), {"DVC_EXP_AUTO_PUSH": "1", "OMP_NUM_THREADS": "2"}
     process = project.start("samebits", "sweep", "-S", "split.seed=1,2", env=pushing)
     while not list(project.root.glob(".samebits/sweep/*.log")):

@@ -18,7 +18,7 @@ from torch import nn
 
 from samebits import digest
 from samebits.nn.model_file import ModelFile
-from samebits.train import loop
+from samebits.pipeline.train import loop
 from tests.support.training import RECIPE, trainer_of
 
 SOURCE = """\

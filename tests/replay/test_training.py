@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from samebits import SamebitsError, digest, exact
-from samebits.train import loop
+from samebits.pipeline.train import loop
 from tests.replay.generated import (
     BETWEEN_STEPS,
     CASES,

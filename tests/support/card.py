@@ -2,8 +2,8 @@
 
 import torch
 
-from samebits.train import devices, preflight, run
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train import devices, preflight, run
+from samebits.pipeline.train.trainer import Trainer
 
 NAME = "Imitation 9000"
 

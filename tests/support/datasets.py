@@ -8,17 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import layouts
-from samebits.api.checking import model_task
 from samebits.base.yaml12 import read_yaml
 from samebits.data.decoded import Decoded
-from samebits.decode.stage import decode
-from samebits.evaluate.stage import evaluate
-from samebits.fetch.stage import fetch
-from samebits.filter.stage import filter_rows
 from samebits.ingest.draft import AddOptions, draft
+from samebits.pipeline.check.stage import model_task
+from samebits.pipeline.decode.stage import decode
+from samebits.pipeline.evaluate.stage import evaluate
+from samebits.pipeline.fetch.stage import fetch
+from samebits.pipeline.filter.stage import filter_rows
+from samebits.pipeline.split.stage import split
+from samebits.pipeline.train.stage import train
 from samebits.project.settings import Settings
-from samebits.split.stage import split
-from samebits.train.stage import train
 from tests.support.projects import CHECKOUT
 
 CATALOG = CHECKOUT / "data/catalog"

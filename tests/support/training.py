@@ -9,8 +9,8 @@ import torch
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.nn.architecture import Architecture
 from samebits.nn.model_file import ModelFile
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train.recipe import Recipe
+from samebits.pipeline.train.trainer import Trainer
 
 RECIPE = Recipe("sgd", 0.02, 16, 4, weight_decay=0.01, schedule="linear")
 MODELS = Path(__file__).parents[2] / "src/models"

@@ -8,8 +8,8 @@ import sys
 import torch
 
 from samebits import digest
-from samebits.train import loop
-from samebits.train.group import joined
+from samebits.pipeline.train import loop
+from samebits.pipeline.train.group import joined
 from tests.support.training import file_trainer
 
 # Five shards of 16 rows are uneven, and so is a last batch of 6.

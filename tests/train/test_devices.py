@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from samebits import SamebitsError
+from samebits.pipeline.train.stage import train
 from samebits.project.settings import Settings
-from samebits.train.stage import train
 from samebits.verify import check
 from tests.support.card import NAME, Card
 from tests.support.datasets import CATALOG, run_stages

@@ -18,12 +18,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import samebits
 from samebits import SamebitsError
-from samebits.commands.export.graph import export_onnx
+from samebits.api.export_onnx import export_onnx
 from samebits.mode.replay import Replay
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
-from samebits.train import checkpoint, loop
-from samebits.train.checkpoint import Checkpoint
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train import checkpoint, loop
+from samebits.pipeline.train.checkpoint import Checkpoint
+from samebits.pipeline.train.trainer import Trainer
 from tests.support import training
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.own_data import added

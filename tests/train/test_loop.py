@@ -7,8 +7,8 @@ import torch
 
 from samebits import SamebitsError
 from samebits.nn import batches
-from samebits.train import loop, optimizers
-from samebits.train.checkpoint import Checkpoint
+from samebits.pipeline.train import loop, optimizers
+from samebits.pipeline.train.checkpoint import Checkpoint
 from samebits.verify import check
 from tests.support.machines import ALL_AT_ONCE
 from tests.support.projects import CHECKOUT, run

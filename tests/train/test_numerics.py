@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from samebits.nn.batches import shifted
-from samebits.train.optimizers import RecipeOptimizer
-from samebits.train.recipe import Recipe
+from samebits.pipeline.train.optimizers import RecipeOptimizer
+from samebits.pipeline.train.recipe import Recipe
 from tests.support.training import examples, trainer
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from samebits.train.group import branches
+from samebits.pipeline.train.group import branches
 from tests.support.machines import MACHINES
 from tests.support.projects import CHECKOUT
 from tests.support.torchrun import LOOPBACK, free_port

@@ -9,20 +9,20 @@ import numpy as np
 
 from samebits.api.wording import reworded
 from samebits.data.decoded import Decoded
-from samebits.decode.stage import write_decoded
-from samebits.evaluate.pitfalls import pitfalls
-from samebits.filter.stage import select
 from samebits.ingest.infer import Roles, cell_settings
 from samebits.ingest.recipes import completed
 from samebits.nn.saved import SavedModel
+from samebits.pipeline.decode.stage import write_decoded
+from samebits.pipeline.evaluate.pitfalls import pitfalls
+from samebits.pipeline.filter.stage import select
+from samebits.pipeline.split.stage import partition
+from samebits.pipeline.train.config import TrainingData
+from samebits.pipeline.train.run import Run
+from samebits.pipeline.train.stage import fit
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings, TableSettings
 from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.contents import cell_contents
-from samebits.split.stage import partition
-from samebits.train.config import TrainingData
-from samebits.train.run import Run
-from samebits.train.stage import fit
 
 log = logging.getLogger(__name__)
 

@@ -16,17 +16,17 @@ from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
-from samebits.decode.stage import decode
-from samebits.fetch.stage import fetch
-from samebits.fetch.store import locked
-from samebits.filter.settings import FilterSettings
-from samebits.filter.stage import select
 from samebits.ingest.cached import READING, cached_entry, is_source
+from samebits.pipeline.decode.stage import decode
+from samebits.pipeline.fetch.stage import fetch
+from samebits.pipeline.fetch.store import locked
+from samebits.pipeline.filter.settings import FilterSettings
+from samebits.pipeline.filter.stage import select
+from samebits.pipeline.split.settings import SplitSettings
+from samebits.pipeline.split.stage import partition
 from samebits.project.catalog import dataset_folder, library_digest, require_project
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
-from samebits.split.settings import SplitSettings
-from samebits.split.stage import partition
 
 _SCHEMAS = (DecodeSettings, SplitSettings, FilterSettings)
 _KEYWORDS = {
@@ -144,7 +144,7 @@ def _decoded(dataset: Path, settings: Settings) -> Decoded:
     """Decoded once for each source, decode settings and version of the decoders."""
     inputs = (
         tree_digest(dataset / "source"),
-        *library_digest("decode", "readers"),
+        *library_digest("pipeline/decode", "readers"),
         DecodeSettings.of(settings).model_dump_json(),
     )
     key = hashlib.sha256("".join(inputs).encode()).hexdigest()

@@ -19,7 +19,7 @@ from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import distinct, match_levels
 from samebits.readers.tables.cells import Cells, numbered_names
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
-from samebits.readers.tables.learning import with_formats
+from samebits.readers.tables.infer_schema import with_formats
 from samebits.readers.tables.numbers import NumberText, other_mark
 from samebits.readers.tables.reader import ColumnReader
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from samebits.base.errors import SamebitsError
-from samebits.filter.settings import FilterSettings
+from samebits.pipeline.filter.settings import FilterSettings
+from samebits.pipeline.split.settings import SplitSettings
 from samebits.readers.settings import DecodeSettings
-from samebits.split.settings import SplitSettings
 
 _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # the user's own text, which stays as it is
 _REWORDINGS = {

@@ -15,10 +15,10 @@ from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.source import read_source
 from samebits.base.storage import atomic, file_digest
-from samebits.fetch.description import PrivateError, describe, server_url
-from samebits.fetch.download import Check, UnavailableError, download, is_offline
-from samebits.fetch.places import is_url
-from samebits.fetch.store import Checksum, is_web_page, locked
+from samebits.pipeline.fetch.description import PrivateError, describe, server_url
+from samebits.pipeline.fetch.download import Check, UnavailableError, download, is_offline
+from samebits.pipeline.fetch.places import is_url
+from samebits.pipeline.fetch.store import Checksum, is_web_page, locked
 from samebits.project.catalog import dataset_folder
 from samebits.readers.array_files import npy_files, read_arrays
 from samebits.readers.formats import format_of, parquet

@@ -8,16 +8,16 @@ from typing import Any
 from samebits.base.cache import cache_folder
 from samebits.base.storage import file_digest
 from samebits.base.validation import validate
-from samebits.fetch.description import server_url
-from samebits.fetch.places import is_url
-from samebits.fetch.store import locked
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.infer import Roles
+from samebits.pipeline.fetch.description import server_url
+from samebits.pipeline.fetch.places import is_url
+from samebits.pipeline.fetch.store import locked
+from samebits.pipeline.split.settings import SplitSettings
 from samebits.project.catalog import datasets, library_digest
 from samebits.project.settings import Settings
 from samebits.readers.image_files import files_under
 from samebits.readers.settings import TableSettings
-from samebits.split.settings import SplitSettings
 
 READING = {
     *("types", "formats", "missing", "replacements", "decimal", "dates"),
@@ -43,7 +43,11 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
     asked = AddOptions(
         Roles(given.target(), split.group, split.column), validate(TableSettings, stated, "")
     )
-    inputs = (_identity(origin), asked, library_digest("ingest", "decode", "readers", "split"))
+    inputs = (
+        _identity(origin),
+        asked,
+        library_digest("ingest", "pipeline/decode", "readers", "pipeline/split"),
+    )
     home = cache_folder() / "entries" / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     with locked(home):
         if not (home / "data").is_dir():

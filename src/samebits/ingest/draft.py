@@ -15,10 +15,10 @@ from samebits.base.storage import FORMAT_VERSION
 from samebits.base.yaml12 import write_yaml
 from samebits.data.decoded import Decoded
 from samebits.data.tasks import task_named
-from samebits.decode.stage import decode_files
 from samebits.ingest import infer
 from samebits.ingest.acquire import Acquired, acquire, keep_in_store
 from samebits.ingest.recipes import completed
+from samebits.pipeline.decode.stage import decode_files
 from samebits.project.settings import Settings
 from samebits.readers.array_files import holds_arrays
 from samebits.readers.settings import TableSettings

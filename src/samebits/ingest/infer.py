@@ -25,8 +25,8 @@ from samebits.readers.tables.cells import Cells, matches
 from samebits.readers.tables.contents import data_rows
 from samebits.readers.tables.dates import ORDERS
 from samebits.readers.tables.header import names_are_data
+from samebits.readers.tables.infer_schema import learn
 from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type, content_type, counts_rows
-from samebits.readers.tables.learning import learn
 from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from typing import Any
 from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Decoded
 from samebits.data.tasks import task_named
+from samebits.pipeline.split.stage import partition
 from samebits.project.settings import Settings
-from samebits.split.stage import partition
 
 _MOST_BINS = 2048
 _MOST_EMBEDDED_VALUES = 2**28  # a gigabyte

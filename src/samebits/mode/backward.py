@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
-from samebits.mode import edges
+from samebits.mode import boundary
 from samebits.mode.scope import open_block
 
 _NUMBERS = itertools.count(1 << 48)  # beyond autograd's own, so that no two nodes tie
@@ -52,9 +52,9 @@ def order_backward_passes() -> None:
     def run_in_order(outputs: Sequence[Tensor | GradientEdge], *args: Any, **kwargs: Any) -> Any:
         roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
         if open_block():
-            edges.backward_inside(_renumber(roots))
+            boundary.backward_inside(_renumber(roots))
         else:
-            edges.backward_outside(roots)
+            boundary.backward_outside(roots)
         return run(outputs, *args, **kwargs)
 
     torch.autograd._engine_run_backward = run_in_order  # type: ignore[attr-defined,assignment]

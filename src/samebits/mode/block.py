@@ -17,10 +17,10 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
 from samebits.mode.backward import order_backward_passes
+from samebits.mode.boundary import watch_parameters
 from samebits.mode.calls import ExactCalls
 from samebits.mode.device_branches import level_device_branches
 from samebits.mode.dispatch import ExactOperations, pushed
-from samebits.mode.edges import watch_parameters
 from samebits.mode.generator import redirect_seeding
 from samebits.mode.initialisers import replace_initialisers
 from samebits.mode.loading import key_loaders

@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_leaves
 
-from samebits.mode import aliasing, complex_numbers, edges, half, safe, sparse
+from samebits.mode import aliasing, boundary, complex_numbers, half, safe, sparse
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.rules import Rule, rule_for
 from samebits.mode.scope import Scope, is_tracing
@@ -62,7 +62,7 @@ def _plan(op: OpOverload) -> Plan:
     if op.namespace == "c10d":  # its rules take every type
         return Plan(name, False, False, safe.condition(op), rule_for(op), False)
     if name == "lift_fresh":
-        return Plan(name, False, False, edges.note_entry, None, False)
+        return Plan(name, False, False, boundary.note_entry, None, False)
     computes = name not in safe.MOVING
     return Plan(name, computes, aliasing.writes(op), safe.condition(op), rule_for(op), False)
 
@@ -214,7 +214,7 @@ def _note_written(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         and type(args[0]) in safe.PLAIN_CLASSES
         and args[0].layout is torch.strided
     ):
-        edges.note_filled(args[0])
+        boundary.note_filled(args[0])
 
 
 def _has_no_values(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

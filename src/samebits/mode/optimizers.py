@@ -19,7 +19,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils._pytree import tree_map
 
-from samebits.mode import edges
+from samebits.mode import boundary
 from samebits.mode.scope import open_block
 
 Group = dict[str, Any]
@@ -111,7 +111,7 @@ def _rounded(value: float) -> float:
 
 def _before_step(optimizer: Optimizer, *arguments: Any) -> None:
     _after_step(optimizer)  # in case a subclass's step has called this one
-    edges.step(optimizer)
+    boundary.step(optimizer)
     if open_block():
         saved = _USERS_SETTINGS[optimizer] = []
         for group in optimizer.param_groups:

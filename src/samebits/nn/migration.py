@@ -28,7 +28,7 @@ from samebits.project.catalog import MLP
 _FORMER_MODULES = """
     arithmetic arithmetic.elementary arithmetic.exact arithmetic.grid arithmetic.native mlp
     mlp.elementary mlp.ensemble mlp.grid mlp.layers mlp.native mlp.network mlp.on_grid nn.layers
-    nn.mlp train.layers train.model
+    nn.mlp train train.layers train.model
 """.split()  # noqa: SIM905
 _BUILD = """
 def build(inputs, outputs, hidden, dropout):

@@ -15,7 +15,7 @@ MLP = "mlp"  # the default model
 def library_digest(*packages: str) -> list[str]:
     """For the key of a cache: digests of `packages`, and of those that every stage builds on."""
     shared = "data", "project", "base"
-    return [tree_digest(PACKAGE / name) for name in (*packages, *shared)]
+    return [tree_digest((PACKAGE / name).resolve(strict=True)) for name in (*packages, *shared)]
 
 
 def template() -> Path:

@@ -18,7 +18,7 @@ _MOST_BYTES = 1 << 26  # of a tensor, which may be a file that is mapped
 
 def watch_entries(places: Places, note: Callable[[str, int, Any], object]) -> None:
     """`note` gets the user's file and line, and the tensor. Only the first thread counts."""
-    from samebits.mode import edges
+    from samebits.mode import boundary
     from samebits.mode.refusal import callers
 
     @cache
@@ -32,7 +32,7 @@ def watch_entries(places: Places, note: Callable[[str, int, Any], object]) -> No
                     note(name, frame.f_lineno, x)
                     return
 
-    edges.ON_ENTRY.append(entered)
+    boundary.ON_ENTRY.append(entered)
 
 
 class Entries:

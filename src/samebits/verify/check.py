@@ -9,7 +9,7 @@ import torch
 
 from samebits.base.errors import SamebitsError
 from samebits.mode.block import check_hooks
-from samebits.train.devices import card_count, card_problem, describe_device
+from samebits.pipeline.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
 from samebits.verify.probes import Probes, probes
 

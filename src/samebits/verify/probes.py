@@ -15,10 +15,10 @@ from samebits.nn.architecture import Architecture
 from samebits.nn.batches import Loader, PixelScaler, shifted
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.nn.model_file import ModelFile
-from samebits.train import loop
-from samebits.train.optimizers import RecipeOptimizer
-from samebits.train.recipe import Recipe
-from samebits.train.trainer import Trainer
+from samebits.pipeline.train import loop
+from samebits.pipeline.train.optimizers import RecipeOptimizer
+from samebits.pipeline.train.recipe import Recipe
+from samebits.pipeline.train.trainer import Trainer
 
 Values = list[Tensor | np.ndarray]
 Probes = Iterator[tuple[str, Callable[[], Values]]]

@@ -13,7 +13,7 @@ from samebits.readers.parallel import ordered_map
 from samebits.readers.settings import LEVELLED, TableSettings
 from samebits.readers.tables.categories import categorise
 from samebits.readers.tables.cells import Cells, TableError
-from samebits.readers.tables.learning import learn
+from samebits.readers.tables.infer_schema import learn
 from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.totals import totals_rows
 

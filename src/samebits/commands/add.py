@@ -1,0 +1,94 @@
+"""`samebits add`: its arguments and flags."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from samebits.base.credentials import without_credentials
+from samebits.base.errors import SamebitsError
+from samebits.commands import options
+from samebits.commands.options import flag, header_of
+from samebits.project import catalog
+
+
+def command(
+    name: Annotated[str, Argument(help="The name to use in -S dataset=NAME.")],
+    source: Annotated[
+        str,
+        Argument(
+            help="A CSV, TSV, xlsx, Parquet, ARFF, npz or HDF5 file, a folder of images (with a "
+            "sub-folder per class, if any), of Parquet parts or of .npy files, a URL, or openml:ID."
+        ),
+    ],
+    target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
+    task: Annotated[str | None, flag("classify, regress or reconstruct.", "TASK")] = None,
+    group: Annotated[str | None, flag("Keep rows that share it in one split.", "COLUMN")] = None,
+    split_column: Annotated[str | None, flag("It says train, val or test.", "COLUMN")] = None,
+    types: Annotated[
+        list[str] | None,
+        flag("number, date, category, cased_category, label or ignore.", "COLUMN=TYPE", "--type"),
+    ] = None,
+    missing: options.Missing = None,
+    replace: options.Replace = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    formats: Annotated[
+        list[str] | None,
+        flag("One column's decimal mark or date format.", "COLUMN=FORMAT", "--format"),
+    ] = None,
+    encoding: options.Encoding = None,
+    quotes: options.Quotes = None,
+    sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
+    header_rows: options.HeaderRows = None,
+    totals: Annotated[str | None, flag("For rows that sum up others.", "drop|keep")] = None,
+    size: Annotated[int | None, flag("The side to resize images to.", "PIXELS")] = None,
+    tokens: Annotated[str | None, flag("The array of token ids in an .npz.", "NAME")] = None,
+    force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,
+) -> None:
+    """Add your own data to the catalog."""
+    from samebits.base.validation import validate
+    from samebits.ingest.add import add
+    from samebits.ingest.draft import AddOptions
+    from samebits.ingest.infer import Roles
+    from samebits.readers.settings import TableSettings
+    from samebits.readers.tables.cells import TableError
+
+    reading = {
+        "columns": options.pairs(types, "--type", "COLUMN=TYPE"),
+        "formats": options.pairs(formats, "--format", "COLUMN=FORMAT"),
+        "missing": missing,
+        "replacements": options.replacements_of(replace),
+        "decimal": decimal,
+        "dates": dates,
+        "encoding": encoding,
+        "quotes": quotes,
+        "sheet": sheet,
+        "header_rows": header_of(no_header, header_rows),
+        "totals": totals,
+    }
+    table = validate(TableSettings, reading, "")
+    asked = AddOptions(Roles(target, group, split_column), table, task, size, tokens)
+    try:
+        print(add(catalog.require_project(), name, source, asked, force=force))
+    except TableError as error:
+        if not error.fixes:
+            raise
+        flags = dict.fromkeys(pair for fix in error.fixes for pair in _as_flags(fix))
+        words = [without_credentials(word) for word in sys.argv[1:]]
+        again = shlex.join(["samebits", *words, *(word for pair in flags for word in pair)])
+        raise SamebitsError(
+            f"{error}\nThis would work. Check each choice first:\n  {again}"
+        ) from None
+
+
+def _as_flags(fix: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in fix.items():
+        name = {"columns": "--type", "replacements": "--replace"}.get(key, f"--{key}")
+        if isinstance(value, dict):
+            yield from ((name, f"{left}={right}") for left, right in value.items())
+        else:
+            yield from ((name, text) for text in (value if isinstance(value, list) else [value]))

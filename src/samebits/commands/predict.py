@@ -1,0 +1,45 @@
+"""`samebits predict`: its arguments and flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from samebits.commands import options
+from samebits.commands.options import flag, header_of
+
+
+def command(
+    model: options.Model,
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A table, an image, a folder of images, or arrays.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
+    keep: Annotated[list[str] | None, flag("Copy it to the output.", "COLUMN")] = None,
+    codes: Annotated[bool, Option("--codes", help="Write each row's codes instead.")] = False,
+    missing: options.Missing = None,
+    replace: options.Replace = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    encoding: options.Encoding = None,
+    quotes: options.Quotes = None,
+    sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
+    header_rows: options.HeaderRows = None,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Predict for new rows or images."""
+    from samebits.api.predict_to_csv import predict
+
+    reading = {
+        "missing": missing,
+        "replacements": options.replacements_of(replace),
+        "decimal": decimal,
+        "dates": dates,
+        "encoding": encoding,
+        "quotes": quotes,
+        "sheet": sheet,
+        "header_rows": header_of(no_header, header_rows),
+    }
+    count = predict(model, source, output, reading, trust_code, keep or [], codes)
+    print(f"Wrote {count:,} {'rows of codes' if codes else 'predictions'} to {output}.")

@@ -1,0 +1,10 @@
+"""`samebits upgrade`: its arguments and flags."""
+
+from samebits.project import catalog
+
+
+def command() -> None:
+    """Bring this project to the installed release, and keep your own work."""
+    from samebits.scaffold.upgrade import upgrade
+
+    print("\n".join(upgrade(catalog.require_project())))

@@ -1,0 +1,1 @@
+"""The first stage, which refuses a wrong setting before any long one starts."""

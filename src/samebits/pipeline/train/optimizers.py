@@ -1,0 +1,129 @@
+"""SGD and AdamW as torch.optim defines them, each as one pass over a parameter."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from samebits.mode.dispatch import in_plain_torch
+from samebits.mode.kernels import fused
+from samebits.mode.numerics.basic import sqrt
+from samebits.pipeline.train.recipe import Recipe
+
+_BETA2, _EPSILON = 0.999, 1e-8
+
+
+def to_float32(value: float) -> float:
+    """`value` rounded here, so that no device can round it otherwise."""
+    return float(np.float32(value))
+
+
+class Optimizer:
+    """Moves the parameters into one vector, `weights`, to digest, save and restore as one."""
+
+    first_rate = 1.0  # what the recipe's learning rate is a factor of
+    left_out: Sequence[str] = ()  # the parameters that it does not hold
+    unsaved: object = ()  # what `state` does not hold, and so must not change. None if unknown
+
+    def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
+        self.parameters = parameters
+        self.weights = nn.utils.parameters_to_vector(parameters).detach()
+        nn.utils.vector_to_parameters(self.weights, parameters)
+        self.tensors = {"weights": self.weights}
+
+    def state(self) -> dict[str, Tensor]:
+        return dict(self.tensors)
+
+    def layout(self, saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Tensors with the names, shapes and types that `saved` must have."""
+        return dict(self.tensors)
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.copy_(saved[name])
+
+
+class RecipeOptimizer(Optimizer):
+    """`train.optimizer`. The recipe's momentum is AdamW's beta1."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
+        super().__init__(parameters)
+        is_adam = recipe.optimizer == "adamw"
+        self._momentum, self._decay = to_float32(recipe.momentum), to_float32(recipe.weight_decay)
+        for name in ("velocity", "squares") if is_adam else ("velocity",):
+            self.tensors[name] = torch.zeros_like(self.weights)
+        sizes = [parameter.numel() for parameter in parameters]
+        self._parts = [
+            [part.view_as(parameter) for part in parts]
+            for parameter, *parts in zip(
+                parameters, *(x.split(sizes) for x in self.tensors.values()), strict=True
+            )
+        ]
+        if is_adam:
+            self.tensors["powers"] = self.weights.new_ones(2)
+
+    def step(self, gradients: Sequence[Tensor | None], factors: Tensor) -> None:
+        """`factors` are the learning rate, and the size up to which values then become zero."""
+        numbers: Sequence[Any] = self._momentum, self._decay
+        with in_plain_torch():
+            lr, floor = factors
+            if powers := list(self.tensors.get("powers", [])):
+                numbers = (
+                    self._momentum,
+                    *_adamw_factors_(powers[0], powers[1], lr, floor, *numbers),
+                )
+            update: Any = _adamw_ if powers else partial(_sgd_, lr)
+            for parts, gradient in zip(self._parts, gradients, strict=True):
+                gradient = torch.zeros_like(parts[0]) if gradient is None else gradient
+                update(floor, gradient, *parts, *numbers)
+
+
+def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    return tuple(x.masked_fill_(x.abs() <= floor, 0.0) for x in tensors)
+
+
+@fused
+def _sgd_(
+    lr: Tensor,
+    floor: Tensor,
+    gradient: Tensor,
+    weights: Tensor,
+    velocity: Tensor,
+    momentum: float,
+    decay: float,
+) -> tuple[Tensor, ...]:
+    velocity.mul_(momentum).add_(weights * decay + gradient if decay else gradient)
+    return _flush_(floor, weights.sub_(velocity * lr), velocity)
+
+
+@fused
+def _adamw_factors_(
+    first: Tensor, second: Tensor, lr: Tensor, floor: Tensor, beta1: float, decay: float
+) -> tuple[Tensor, ...]:
+    """From the betas' powers: what is kept of a weight, the step's size, and a correction."""
+    step_size = lr / (1.0 - first.mul_(beta1))
+    correction = 1.0 - second.mul_(to_float32(_BETA2))
+    _flush_(floor, first, second)
+    return 1.0 - lr * decay, step_size, correction
+
+
+@fused
+def _adamw_(
+    floor: Tensor,
+    gradient: Tensor,
+    weights: Tensor,
+    velocity: Tensor,
+    squares: Tensor,
+    beta1: float,
+    kept: Tensor,
+    step_size: Tensor,
+    correction: Tensor,
+) -> tuple[Tensor, ...]:
+    beta2, root = to_float32(_BETA2), torch.sqrt if weights.is_mps else sqrt  # which needs float64
+    velocity.mul_(beta1).add_(gradient * to_float32(1 - beta1))
+    squares.mul_(beta2).add_(gradient * gradient * to_float32(1 - beta2))
+    direction = velocity / (root(squares / correction) + to_float32(_EPSILON))
+    return _flush_(floor, weights.mul_(kept).sub_(direction * step_size), velocity, squares)

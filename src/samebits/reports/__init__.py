@@ -1,0 +1,1 @@
+"""`samebits report`, in page.py, and `samebits compare`."""

@@ -1,0 +1,246 @@
+"""Group the runs that differ only in a seed, and rank the groups."""
+
+import json
+import logging
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from samebits.base.errors import SamebitsError, choices
+from samebits.pipeline.evaluate.measures import MEASURES, headline
+from samebits.reports.compare.runs import DATA, Run, Scores
+
+log = logging.getLogger(__name__)
+
+_PROBLEM = ("dataset", "target", "train.task")
+_CHOOSE_ROWS = ("split.", "filter.classes", "filter.factors", "filter.n_val", "filter.n_test", DATA)
+_SEED = re.compile(r"(.*[._:])?(seed|random_state)", re.IGNORECASE)
+_LESS_IS_BETTER = {"loss", "error", "err", "rmse", "mse", "mae", "nll", "perplexity", "ppl", "time"}
+_MORE_IS_BETTER = {"accuracy", "acc", "auc", "f1", "r2", "precision", "recall", "linear"}
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None  # the sample standard deviation; None for a single run
+
+    @classmethod
+    def of(cls, scores: Iterable[Scores], metric: str) -> "Spread | None":
+        """None unless every run has that score."""
+        found = [own.get(metric) for own in scores]
+        if len(values := [value for value in found if value is not None]) < len(found):
+            return None
+        return cls(statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
+
+
+@dataclass(frozen=True)
+class Group:
+    """One metric of the runs that share their settings."""
+
+    settings: dict[str, str]
+    runs: dict[str, Run]  # by the settings that are averaged over, which pair two groups' runs
+    metric: str
+    sign: int  # 1 if more is better, and -1 if less is
+    val: Spread | None
+    test: Spread | None  # None where it is not to be shown
+    others: dict[str, Spread] = field(default_factory=dict)  # the constant's, and any baselines'
+
+    @property
+    def problem(self) -> tuple[str, ...]:
+        """Scores are comparable, and ranked, only within one of these."""
+        return tuple(self.settings.get(key, "") for key in _PROBLEM)
+
+
+def group_runs(
+    runs: list[Run], over: Sequence[str], metrics: Sequence[str], minimize: bool
+) -> list[Group]:
+    """By dataset and metric, the best validation score first. A run made twice counts once.
+
+    A samebits run that has none of `metrics` keeps its accuracy or RMSE.
+    """
+    if "dataset" in over:
+        raise SamebitsError("--over dataset: scores of different datasets have no mean. Omit it.")
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    for key in set(over) - keys.keys():
+        raise SamebitsError(f"--over {key}: {choices(keys, key, 40)}")
+    over = over or (["train.seed"] if runs[0].train else [*filter(_SEED.fullmatch, keys)])
+    signs = _signs(runs, metrics, minimize)
+    members: dict[str, dict[str, Run]] = defaultdict(dict)
+    for run in runs:
+        kept = {key: value for key, value in run.settings.items() if key not in over}
+        own, pairing = (
+            members[json.dumps(kept, sort_keys=True)],
+            repr([*map(run.settings.get, over)]),
+        )
+        if (twin := own.get(pairing)) and twin.scores != run.scores:
+            log.warning(
+                "experiments %s and %s have the same settings but other scores, and only the "
+                "second counts here. `samebits audit` tells whether each is true.",
+                *(twin.revision[:7], run.revision[:7]),
+            )
+        own[pairing] = run
+    groups = [
+        x for key, own in sorted(members.items()) for x in _groups(json.loads(key), own, signs)
+    ]
+
+    def rank(group: Group) -> tuple[Any, ...]:
+        score = group.val or (None if runs[0].train else group.test)
+        place = [*signs, group.metric].index(group.metric), group.metric
+        return group.problem, place, score is None, -group.sign * score.mean if score else 0
+
+    return sorted(groups, key=rank)
+
+
+def _signs(runs: list[Run], metrics: Sequence[str], minimize: bool) -> dict[str, int]:
+    """Which way is better, for each metric. `NAME:min` and `NAME:max` say so themselves."""
+    known = list(dict.fromkeys(name for run in runs for name in run.scores["test"]))
+    if minimize and all(name in MEASURES for name in metrics):
+        raise SamebitsError("--minimize is for a model's own score. Name one with --metric.")
+    signs = {}
+    for asked in metrics or ([] if runs[0].train else known):
+        name, _, way = (
+            asked.rpartition(":") if asked.endswith((":min", ":max")) else (asked, "", "")
+        )
+        if name not in known:
+            raise SamebitsError(f"--metric {name}: {choices(sorted(known), name)}")
+        words = set(re.split(r"[\W_]+", name.lower()))
+        if way:
+            signs[name] = 1 if way == "max" else -1
+        elif name in MEASURES or (name.removeprefix("own_") in MEASURES and not minimize):
+            signs[name] = MEASURES[name.removeprefix("own_")].sign
+        else:
+            signs[name] = -1 if minimize or words & _LESS_IS_BETTER else 1
+            if signs[name] > 0 and not words & _MORE_IS_BETTER:
+                log.warning(
+                    "the highest %s ranks first. If less is better, write %s:min", name, name
+                )
+    return signs
+
+
+def _groups(settings: dict[str, str], runs: dict[str, Run], signs: dict[str, int]) -> list[Group]:
+    def spread(split: str, metric: str) -> Spread | None:
+        return Spread.of((run.scores[split] for run in runs.values()), metric)
+
+    first, folds = next(iter(runs.values())), settings.get("split.folds", "null")
+    done = len({run.settings.get("split.fold") for run in runs.values()})
+    if first.train and folds != "null" and "split.fold" not in settings and done < int(folds):
+        log.warning("%s has runs on only %d of its %s folds", settings["dataset"], done, folds)
+    if first.train:
+        usual = headline(first.scores["test"])
+        signs = {k: x for k, x in signs.items() if spread("test", k)} or {
+            usual: MEASURES[usual].sign
+        }
+    groups = []
+    for metric, sign in signs.items():
+        val, test, constant = (spread(split, metric) for split in ("val", "test", "constant"))
+        if not test:
+            log.warning("%s is missing or not finite in some runs, whose group shows none", metric)
+        others = {"constant": Spread(constant.mean, None)} if constant else {}
+        groups.append(Group(settings, runs, metric, sign, val, test, others))
+    return groups
+
+
+def best_only(groups: list[Group]) -> list[Group]:
+    """Of groups that were scored on the same rows, only the first by its first metric is tested."""
+    rivals: dict[object, list[Group]] = defaultdict(list)
+    for group in groups:
+        rows = sorted({repr(_choosing_rows(run.settings)) for run in group.runs.values()})
+        rivals[group.problem, *rows].append(group)
+    for first, *others in rivals.values():
+        if first.val is None and any(other.settings != first.settings for other in others):
+            raise SamebitsError(
+                f"--best chooses by validation, and some runs have no val {first.metric}. "
+                "In a samebits project, run them with split.val=0.2."
+            )
+    winners = [found[0].settings for found in rivals.values()]
+    return [group if group.settings in winners else replace(group, test=None) for group in groups]
+
+
+def _choosing_rows(settings: dict[str, str]) -> dict[str, str]:
+    return {k: v for k, v in settings.items() if k.startswith(_CHOOSE_ROWS) and v != "null"}
+
+
+def with_baselines(groups: list[Group], scores: dict[str, dict[str, Scores]]) -> list[Group]:
+    """`scores` has each baseline's, by `Run.rows`."""
+
+    def spreads(group: Group) -> dict[str, Spread]:
+        by_run = [scores[run.rows] for run in group.runs.values()]
+        each = {x: Spread.of((own.get(x, {}) for own in by_run), group.metric) for x in by_run[0]}
+        return {name: spread for name, spread in each.items() if spread}
+
+    return [replace(group, others=group.others | spreads(group)) for group in groups]
+
+
+def differing_keys(settings: Iterable[dict[str, str]]) -> list[str]:
+    """The keys that tell apart two of these on one dataset. One that some lack does so alone."""
+    by_dataset = defaultdict(list)
+    for own in settings:
+        by_dataset[own.get("dataset")].append(own)
+    found = set[str]()
+    for group in by_dataset.values():
+        keys = {key for own in group for key in own}
+        stated = [key for key in keys if len({own[key] for own in group if key in own}) > 1]
+        told, distinct = (len({repr([*map(x.get, ks)]) for x in group}) for ks in (stated, keys))
+        partial = [key for key in keys if any(key not in own for own in group)]
+        found.update(stated, partial if told < distinct else ())
+    return sorted(found)
+
+
+def method_labels(groups: list[Group], ignored: str = "") -> list[dict[str, str]]:
+    """For each group, the settings that name its method, alike on every dataset.
+
+    They are the ones that were given, since each dataset fills in the others in its own way.
+    """
+    runs = [next(iter(group.runs.values())) for group in groups]
+    given = [
+        {k: x for k, x in run.given.items() if k in group.settings or k not in run.settings}
+        for group, run in zip(groups, runs, strict=True)
+    ]
+    for key in {key for own in given for key in own}:
+        blank = [n for n, own in enumerate(given) if own.get(key) == "null"]
+        used = {groups[n].settings.get(key, "default") for n in blank}
+        for n in blank:
+            given[n][key] = next(iter(used)) if len(used) == 1 else "default"
+    keys = [key for key in differing_keys(given) if key not in (*_PROBLEM, ignored)]
+    labels = [{key: own.get(key, "default") for key in keys} for own in given]
+    cells = {
+        repr((x.problem, x.metric, x.settings.get(ignored), y))
+        for x, y in zip(groups, labels, strict=True)
+    }
+    if len(cells) < len(groups):  # as when a dataset's defaults were edited between runs
+        keys = [key for key in differing_keys(x.settings for x in groups) if key != ignored]
+        return [{key: group.settings.get(key, "") for key in keys} for group in groups]
+    return labels
+
+
+def problem_names(groups: list[Group]) -> dict[tuple[str, ...], str]:
+    """The dataset's name, with the target or the task where it has several."""
+    problems = list(dict.fromkeys(group.problem for group in groups))
+
+    def name(problem: tuple[str, ...]) -> str:
+        same = [other for other in problems if other[0] == problem[0]]
+        parts = [x for n, x in enumerate(problem) if not n or len({y[n] for y in same}) > 1]
+        return ", ".join(filter(None, parts))
+
+    return {problem: name(problem) for problem in problems}
+
+
+def paired_difference(group: Group, best: Group) -> tuple[float, float, float] | None:
+    """The mean of its test score less the best's, over the runs that pair, and a 95% t interval."""
+    from scipy import stats
+
+    pairs = sorted(group.runs.keys() & best.runs.keys())
+    if len(pairs) < max(len(group.runs), len(best.runs)):
+        log.warning(
+            "a difference is of %d pairs of runs. The other runs have no partner", len(pairs)
+        )
+    if len(pairs) < 2:
+        return None
+    ours, theirs = ([x.runs[k].scores["test"][x.metric] for k in pairs] for x in (group, best))
+    differences = [a - b for a, b in zip(ours, theirs, strict=True)]
+    mean, error = statistics.fmean(differences), statistics.stdev(differences) / len(pairs) ** 0.5
+    margin = float(stats.t.ppf(0.975, len(pairs) - 1)) * error
+    return mean, mean - margin, mean + margin

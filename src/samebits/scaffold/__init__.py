@@ -1,0 +1,1 @@
+"""Make and maintain a project: `samebits init`, `upgrade`, `pin` and `recover`."""
