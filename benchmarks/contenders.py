@@ -228,8 +228,8 @@ from benchmarks import contenders
 from samebits.nn.architecture import FromFile
 from samebits.nn.model_file import ModelFile
 from samebits.project.catalog import model_path
-from samebits.pipeline.train.devices import threads_for
-from samebits.pipeline.train.engine import Engine
+from samebits.train.devices import threads_for
+from samebits.train.engine import Engine
 
 name, rows = sys.argv[1], int(sys.argv[2])
 work = getattr(contenders, name.replace("resmlp", "table"))(rows)

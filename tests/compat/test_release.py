@@ -132,7 +132,7 @@ def test_a_model_of_0_1_is_never_taken_for_an_edited_mlp(files_of, tmp_path, mon
     plain = samebits.load_model(folder)(x)
     assert "taken for its unedited MLP" in caplog.text
     shop.write((CHECKOUT / "src/models/mlp.py").read_text().replace("relu", "abs"), "mlp")
-    with pytest.raises(SamebitsError, match="Copy src/samebits/pipeline/train/model"):
+    with pytest.raises(SamebitsError, match="Copy src/samebits/train/model"):
         samebits.load_model(folder, trust_code=True)
 
     source = (files_of("b688904") / "runs/mlp/results/model/model.py").read_text()
