@@ -4,7 +4,7 @@ torch notices only the contiguous cases. In `x[:, 1:] += x[:, :-1]`, which of th
 read depends on the vector width and the threads. Here, as in numpy, none are.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from samebits.mode.refusal import UnsupportedError
+from samebits.mode.safe import Args, Kwargs
 
 _LEAVE_VALUES = ("aten::set_", "aten::record_stream", "aten::resize_", "aten::resize_as_")
 _WRITE_ONE_VALUE = ("aten::fill_", "aten::zero_")
@@ -26,7 +27,7 @@ def writes(op: OpOverload) -> bool:
     )
 
 
-def separated(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+def separated(args: Args, kwargs: Kwargs) -> Sequence[Any]:
     """`args`, with a copy in place of each input that shares the target's memory."""
     target = kwargs["out"] if "out" in kwargs else args[0]
     if _is_dense(target) and not target.is_contiguous() and _overlaps_itself(target):

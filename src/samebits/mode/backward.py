@@ -7,13 +7,12 @@ nodes are numbered anew, from the graph's shape alone.
 
 import itertools
 from collections.abc import Iterable, Sequence
-from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import GradientEdge
 
+from samebits.base.patching import wrap
 from samebits.mode import boundary
 from samebits.mode.scope import open_block
 
@@ -34,9 +33,8 @@ def _renumber(roots: Iterable[Any]) -> list[Tensor]:
             node._set_sequence_nr(next(_NUMBERS))
         elif node not in seen:
             seen.add(node)
-            if (
-                sources := node.next_functions
-            ):  # a leaf keeps its number, which makes it run at once
+            # A leaf keeps its number, which makes it run at once.
+            if sources := node.next_functions:
                 pending.append((node, True))
                 pending += [(source, False) for source, _ in reversed(sources)]
             elif (leaf := getattr(node, "variable", None)) is not None:
@@ -44,17 +42,15 @@ def _renumber(roots: Iterable[Any]) -> list[Tensor]:
     return leaves
 
 
+def _run_in_order(run: Any, /, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
+    if open_block():
+        boundary.backward_inside(_renumber(roots))
+    else:
+        boundary.backward_outside(roots)
+    return run(outputs, *args, **kwargs)
+
+
 def order_backward_passes() -> None:
     """Wrap the call in which `backward` and `grad` end. Outside a block it runs as before."""
-    run = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-
-    @wraps(run)
-    def run_in_order(outputs: Sequence[Tensor | GradientEdge], *args: Any, **kwargs: Any) -> Any:
-        roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
-        if open_block():
-            boundary.backward_inside(_renumber(roots))
-        else:
-            boundary.backward_outside(roots)
-        return run(outputs, *args, **kwargs)
-
-    torch.autograd._engine_run_backward = run_in_order  # type: ignore[attr-defined,assignment]
+    wrap(torch.autograd, "_engine_run_backward", _run_in_order)

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
+from samebits.base.patching import wrap
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.boundary import watch_parameters
 from samebits.mode.calls import ExactCalls
@@ -135,19 +136,17 @@ def _install_hooks() -> None:
     overrule_mixed_precision()
     watch_parameters()
     level_device_branches()
-    start = threading.Thread.start
+    wrap(threading.Thread, "start", _start_within_block)
 
-    @wraps(start)
-    def start_within_block(thread: threading.Thread) -> None:
-        # torch's modes belong to one thread, and a new one would compute unchecked.
-        if block := open_block():
-            scope, run = Scope([], THREAD.shared, block), thread.run
 
-            def run_within_block() -> None:
-                with _switch_on(scope).modes:
-                    run()
+def _start_within_block(start: Callable[..., None], thread: threading.Thread) -> None:
+    # torch's modes belong to one thread, and a new one would compute unchecked.
+    if block := open_block():
+        scope, run = Scope([], THREAD.shared, block), thread.run
 
-            thread.run = run_within_block  # type: ignore[method-assign]
-        start(thread)
+        def run_within_block() -> None:
+            with _switch_on(scope).modes:
+                run()
 
-    threading.Thread.start = start_within_block  # type: ignore[assignment,method-assign]
+        thread.run = run_within_block  # type: ignore[method-assign]
+    start(thread)

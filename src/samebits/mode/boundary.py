@@ -2,8 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +10,9 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
+from samebits.base.patching import wrap_result
 from samebits.mode.refusal import callers, users_frames
+from samebits.mode.safe import Args, Kwargs
 from samebits.mode.scope import THREAD, open_block
 
 # By address, which keeps nothing alive. One that is used again can only hide a warning.
@@ -19,7 +20,7 @@ _SET_INSIDE: set[int] = set()  # parameters that were made, and memory that was 
 ON_ENTRY: list[Callable[[Tensor], None]] = []
 
 
-def note_entry(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def note_entry(args: Args, kwargs: Kwargs) -> bool:
     """Of a tensor that is made from an array or from Python's numbers, which is always safe."""
     for observer in ON_ENTRY:
         observer(args[0])
@@ -37,17 +38,14 @@ def note_filled(x: Tensor) -> None:
     _SET_INSIDE.add(x.data_ptr())
 
 
+def _note_made(parameter: Parameter) -> Parameter:
+    if open_block():
+        _SET_INSIDE.add(id(parameter))
+    return parameter
+
+
 def watch_parameters() -> None:
-    new = Parameter.__new__
-
-    @wraps(new)
-    def noted(cls: type[Parameter], *args: Any, **kwargs: Any) -> Parameter:
-        parameter = new(cls, *args, **kwargs)
-        if open_block():
-            _SET_INSIDE.add(id(parameter))
-        return parameter
-
-    Parameter.__new__ = staticmethod(noted)  # type: ignore[assignment,method-assign]
+    wrap_result(Parameter, "__new__", _note_made)
 
 
 def backward_inside(leaves: list[Tensor]) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,15 +10,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from samebits.mode.rules.foreach import looped, looped_in_place
-from samebits.mode.rules.table import Registered, rule
+from samebits.mode.rules.random import register_draws
+from samebits.mode.rules.table import rule
 
 aten = torch.ops.aten
 PREFIX = "complex "  # of these rules' names in the table
+_rule = partial(rule, prefix=PREFIX)
 Operand = Tensor | complex
-
-
-def _rule(*names: str) -> Callable[[Registered], Registered]:
-    return rule(*(PREFIX + name for name in names))
 
 
 def _parts(x: Tensor) -> tuple[Tensor, ...]:
@@ -151,9 +148,8 @@ def sqrt(x: Tensor) -> Tensor:
     real, imaginary = _parts(x)
     large = (magnitude(x) * 0.5 + real.abs() * 0.5).sqrt()
     small = (imaginary.abs() * 0.5 / large).masked_fill(large == 0, 0.0)
-    return torch.complex(
-        large.where(real >= 0, small), small.where(real >= 0, large).copysign(imaginary)
-    )
+    right = real >= 0
+    return torch.complex(large.where(right, small), small.where(right, large).copysign(imaginary))
 
 
 @_rule("pow")
@@ -181,13 +177,7 @@ def uniform_(x: Tensor, *bounds: float, generator: Any = None) -> Tensor:
     return x
 
 
-def _drawn(fill: Any, new: Any, shape: Any, generator: Any = None, **options: Any) -> Tensor:
-    return fill(new(shape, **options), generator=generator)
-
-
-for _name, _fill in (("rand", uniform_), ("randn", normal_)):
-    _rule(_name)(partial(_drawn, _fill, torch.empty))
-    _rule(f"{_name}_like")(partial(_drawn, _fill, torch.empty_like))
+register_draws(uniform_, normal_, PREFIX)
 for _name in ("add", "sub", "mul", "div"):
     _rule(f"_foreach_{_name}")(partial(looped, getattr(Tensor, _name)))
     _rule(f"_foreach_{_name}_")(partial(looped_in_place, getattr(Tensor, f"{_name}_")))

@@ -105,13 +105,17 @@ def extent(axes: Sequence[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
+def flat_storage(x: Tensor) -> Tensor:
+    """Return all of the storage under `x` as a vector, whatever its strides."""
+    return x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
+
+
 def contract(how: Contraction, a: Tensor, b: Tensor, out: Tensor) -> None:
     def places(x: Tensor, operand: int, *groups: Axes) -> tuple[Tensor, Tensor]:
         found = torch.tensor(x.storage_offset() + how.starts[operand], device=x.device)
         for size, *steps in (axis for group in groups for axis in group):
             found = found[..., None] + torch.arange(size, device=x.device) * steps[operand]
-        memory = x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
-        return memory, found.view([extent(group) for group in groups])
+        return flat_storage(x), found.view([extent(group) for group in groups])
 
     left = torch.take(*places(a, 0, how.batch, how.rows, how.terms))
     right = torch.take(*places(b, 1, how.batch, how.terms, how.columns))

@@ -1,6 +1,6 @@
 """The mode below autograd: each operation is safe, has a rule, breaks down, or is refused."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -15,9 +15,9 @@ from torch.utils._pytree import tree_leaves
 from samebits.mode import aliasing, boundary, complex_numbers, half, safe, sparse
 from samebits.mode.refusal import UnsupportedError, refusal
 from samebits.mode.rules import Rule, rule_for
-from samebits.mode.scope import Scope, is_tracing
+from samebits.mode.safe import COMPOSITE, Args, Kwargs
+from samebits.mode.scope import DispatchMode, Scope, is_tracing
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _EXPLICIT = (
     torch._C.DispatchKey.CompositeExplicitAutograd,
     torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
@@ -54,7 +54,7 @@ def _plan(op: OpOverload) -> Plan:
     if (
         op.namespace not in ("prim", "profiler")
         and name != "silu_backward"  # whose rule takes the very same steps, in one kernel
-        and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE)
     ):
         # Autograd breaks these down before they get here. Under inference_mode it does not, and
         # the result must be the same.
@@ -82,11 +82,10 @@ def beneath_the_mode(mode: TorchDispatchMode | None = None) -> Iterator[None]:
     """Put `mode` beneath the exact mode, open or yet to open. With none, lift the exact mode."""
     stack = [_pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())][::-1]
     exact = [own for own in stack if isinstance(own, ExactOperations)]
+    others = [own for own in stack if own not in exact]
     try:
         with ExitStack() as entered:
-            for own in [own for own in stack if own not in exact] + (
-                [mode, *exact] if mode else []
-            ):
+            for own in [*others, mode, *exact] if mode else others:
                 entered.enter_context(pushed(own))
             yield
     finally:
@@ -101,21 +100,13 @@ def in_plain_torch() -> Iterator[None]:
         yield
 
 
-class ExactOperations(TorchDispatchMode):
+class ExactOperations(DispatchMode):
     def __init__(self, scope: Scope) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._scope = scope
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # else the first operation imports torch._dynamo, which takes seconds
-
     def __torch_dispatch__(
-        self,
-        op: OpOverload,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        self, op: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         plan, kwargs = _plan(op), kwargs or {}
         try:
@@ -133,24 +124,21 @@ class ExactOperations(TorchDispatchMode):
                     return op._op(*args, **kwargs)
                 if plan.breaks_down:
                     with pushed(self):
-                        return op._op_dk(_COMPOSITE, *args, **kwargs)
+                        return op._op_dk(COMPOSITE, *args, **kwargs)
                 return self._unsafe(op, plan, args, kwargs)
         except UnsupportedError as reason:
             raise refusal(str(op), reason) from None
 
-    def _unsafe(
-        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        for key in _EXPLICIT if plan.name in _MADE_OF_OTHERS else ():
-            if op.has_kernel_for_dispatch_key(key):
-                return self._within(op._op_dk, key, *args, **kwargs)
+    def _unsafe(self, op: OpOverload, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
+        if plan.name in _MADE_OF_OTHERS:
+            for key in _EXPLICIT:
+                if op.has_kernel_for_dispatch_key(key):
+                    return self._within(op._op_dk, key, *args, **kwargs)
         if plan.rule is None:
             raise UnsupportedError(_NO_FORM)
         return plan.rule(*args, **kwargs)
 
-    def _in_other_types(
-        self, op: OpOverload, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
+    def _in_other_types(self, op: OpOverload, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if any(map(sparse.is_sparse, args)):
             return sparse.compute(self._within, op, plan.name, args, kwargs)
         if args and isinstance(args[0], list) and any(map(sparse.is_sparse, tree_leaves(args))):
@@ -162,10 +150,9 @@ class ExactOperations(TorchDispatchMode):
             )
         if _has_no_values(args, kwargs):
             return op._op(*args, **kwargs)
-        if plan.rule and (
-            "empty" in plan.name or plan.name.startswith(("resize", "_fft_", "_efficient"))
-        ):
-            return plan.rule(*args, **kwargs)  # which suits these types as it is
+        is_for_any_type = plan.name.startswith(("resize", "_fft_", "_efficient"))
+        if plan.rule and (is_for_any_type or "empty" in plan.name):
+            return plan.rule(*args, **kwargs)
         given = tree_leaves((args, kwargs))
         types = [x if isinstance(x, torch.dtype) else getattr(x, "dtype", None) for x in given]
         if safe.COMPLEX.isdisjoint(types) and complex not in map(type, given):
@@ -191,9 +178,7 @@ eval_frame.set_code_exec_strategy(
 )
 
 
-def _waiting_for_card(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
+def _waiting_for_card(name: str, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """A copy's arguments, less any `non_blocking` that would let the host read it too early."""
     if len(args) > 2 and args[2] and any(x.is_cpu for x in tree_leaves(args[0])):
         return args[:2], kwargs
@@ -202,22 +187,18 @@ def _waiting_for_card(
     return args, kwargs
 
 
-def _note_written(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _note_written(plan: Plan, args: Args, kwargs: Kwargs) -> None:
     if "out" in kwargs or not args:
         return
-    if isinstance(args[0], list):
+    if isinstance(x := args[0], list):
         # Under a mode torch forgets this for lists, and a backward pass would silently use weights
         # that an optimizer has since changed.
-        torch.autograd.graph.increment_version(args[0])
-    elif (
-        plan.name in _FILLING
-        and type(args[0]) in safe.PLAIN_CLASSES
-        and args[0].layout is torch.strided
-    ):
-        boundary.note_filled(args[0])
+        torch.autograd.graph.increment_version(x)
+    elif plan.name in _FILLING and type(x) in safe.PLAIN_CLASSES and x.layout is torch.strided:
+        boundary.note_filled(x)
 
 
-def _has_no_values(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _has_no_values(args: Args, kwargs: Kwargs) -> bool:
     if device := kwargs.get("device"):  # as in `randn_like(meta_tensor, device="cpu")`
         return device.type == "meta"
     return bool(args) and isinstance(args[0], Tensor) and args[0].is_meta

@@ -110,7 +110,8 @@ def next_stream(generator: torch.Generator | None) -> int:
     """The key of a new stream. It advances `generator`, or the block's, by one draw."""
     block = own_block()
     redirected: list[Any] = [torch.default_generator, *torch.cuda.default_generators]
-    redirected += block.replaced if block else ()
+    if block:
+        redirected += block.replaced
     if generator is None or generator._cdata in [own._cdata for own in redirected]:  # type: ignore[attr-defined]
         generator = block.generator if block else None
     if block and generator is block.generator:
@@ -135,10 +136,8 @@ def next_stream(generator: torch.Generator | None) -> int:
 def stream_keys(seeds: Sequence[int], count: int) -> list[list[int]]:
     """For each seed, what the first calls of `next_stream` give in a block with it."""
     generator, draws = torch.Generator(), torch.empty(count, dtype=torch.int64, device="cpu")
-    return [
-        [
-            streams.key(seed, "draw", n)
-            for n in draws.random_(generator=generator.manual_seed(seed)).tolist()
-        ]
-        for seed in seeds
-    ]
+    keys = []
+    for seed in seeds:
+        draws.random_(generator=generator.manual_seed(seed))
+        keys.append([streams.key(seed, "draw", n) for n in draws.tolist()])
+    return keys

@@ -1,6 +1,6 @@
 """bfloat16 and float16: an operation computes in float32, and rounds once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from samebits.mode.safe import HALVES
+from samebits.mode.safe import HALVES, Args, Kwargs
 
 _NORMS = ("native_batch_norm", "_native_batch_norm_legit", "native_layer_norm", "native_group_norm")
 _UNIFORM = ("rand", "rand_like", "uniform")
@@ -35,27 +35,20 @@ def _result_type(given: list[Any]) -> torch.dtype:
 
 
 def in_float32(
-    call: Callable[..., Any],
-    op: OpOverload,
-    name: str,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    call: Callable[..., Any], op: OpOverload, name: str, args: Args, kwargs: Kwargs
 ) -> Any:
     """`call` is `op` within the mode."""
     wide_args, wide_kwargs = tree_map(_widened, (args, kwargs))
     result = call(*wide_args, **wide_kwargs)
     names = [argument.name for argument in op._schema.arguments]
-    given, wide = (
-        {**dict(zip(names, a, strict=False)), **k}
-        for a, k in ((args, kwargs), (wide_args, wide_kwargs))
-    )
+    given = dict(zip(names, args, strict=False), **kwargs)
+    wide = dict(zip(names, wide_args, strict=False), **wide_kwargs)
     written = [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
     if name == "native_batch_norm":  # whose schema does not say so
         written += ["running_mean", "running_var"]
     originals = {}
-    for target, value in zip(
-        *(tree_leaves([own.get(n) for n in written]) for own in (given, wide)), strict=True
-    ):
+    targets, values = (tree_leaves([own.get(n) for n in written]) for own in (given, wide))
+    for target, value in zip(targets, values, strict=True):
         if target is not value:
             originals[id(value)] = target
             (target if target.shape == value.shape else target.resize_(value.shape)).copy_(value)

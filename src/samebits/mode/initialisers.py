@@ -1,11 +1,12 @@
 """`nn.init.trunc_normal_`, whose method changed between versions of torch."""
 
 import math
-from functools import wraps
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from samebits.base.patching import wrap
 from samebits.mode.scope import open_block
 
 
@@ -27,10 +28,8 @@ def _truncated_normal_(
 
 def replace_initialisers() -> None:
     """torch offers this one to no mode, so it is wrapped. Outside a block it runs as before."""
-    original = torch.nn.init._no_grad_trunc_normal_
 
-    @wraps(original)
-    def fill(*args: object, **kwargs: object) -> Tensor:
-        return (_truncated_normal_ if open_block() else original)(*args, **kwargs)  # type: ignore[arg-type]
+    def fill(original: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+        return (_truncated_normal_ if open_block() else original)(*args, **kwargs)
 
-    torch.nn.init._no_grad_trunc_normal_ = fill
+    wrap(torch.nn.init, "_no_grad_trunc_normal_", fill)

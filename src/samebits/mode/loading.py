@@ -14,12 +14,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    SequentialSampler,
-)
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -53,13 +48,14 @@ class _Draws:
 class _Pass:
     def __init__(self, loader: DataLoader[Any], block: Block) -> None:
         sampler: Any = loader.batch_sampler
-        if sampler is None or type(sampler) is BatchSampler:
-            sampler = loader.sampler if sampler is None else sampler.sampler
+        if sampler is None:
+            sampler = loader.sampler
+        elif type(sampler) is BatchSampler:
+            sampler = sampler.sampler
         given = getattr(sampler, "generator", None), loader.generator
         self.generators = tuple(own for own in given if isinstance(own, torch.Generator))
-        is_fixed = isinstance(sampler, SequentialSampler) or isinstance(
-            loader.dataset, IterableDataset
-        )
+        is_stream = isinstance(loader.dataset, IterableDataset)
+        is_fixed = is_stream or isinstance(sampler, SequentialSampler)
         # A shuffle is one draw. A pass in a fixed order, or for evaluation, moves no generator.
         if self.generators or (torch.is_grad_enabled() and not is_fixed):
             draw = torch.empty((), dtype=torch.int64, device="cpu")
@@ -108,9 +104,7 @@ def _start(start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
     return iterator
 
 
-def _reset(
-    reset: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any
-) -> None:
+def _reset(reset: Any, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
     """With workers, torch starts the sampler a second time, and takes its first batches at once."""
     if (own := _PASSES.get(loader)) is None:
         _PASSES.pop(iterator, None)

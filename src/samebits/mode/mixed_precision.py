@@ -6,11 +6,12 @@ Each device has its own list of operations to compute in half precision, and its
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
 import torch
 
+from samebits.base.patching import wrap
 from samebits.mode.scope import open_block
 
 
@@ -42,11 +43,8 @@ def without_autocast() -> Iterator[None]:
 
 
 def overrule_mixed_precision() -> None:
-    enter = torch.autocast.__enter__
-
-    @wraps(enter)
-    def enter_disabled(context: Any) -> Any:
-        result = enter(context)  # type: ignore[no-untyped-call]
+    def enter_disabled(enter: Any, context: Any) -> Any:
+        result = enter(context)
         if _is_overruled(context._enabled):
             torch.set_autocast_enabled(context.device, False)
         return result
@@ -54,7 +52,7 @@ def overrule_mixed_precision() -> None:
     def is_scaling(scaler: Any) -> bool:
         return vars(scaler)["_enabled"] and not _is_overruled(True)
 
-    torch.autocast.__enter__ = enter_disabled  # type: ignore[method-assign]
+    wrap(torch.autocast, "__enter__", enter_disabled)
     torch.amp.GradScaler._enabled = property(  # type: ignore[assignment]
         is_scaling, lambda scaler, value: vars(scaler).update(_enabled=value)
     )

@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Callable
 from decimal import Context, Decimal
-from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +18,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils._pytree import tree_map
 
+from samebits.base.patching import wrap
 from samebits.mode import boundary
 from samebits.mode.scope import open_block
 
@@ -124,9 +124,8 @@ def _before_step(optimizer: Optimizer, *arguments: Any) -> None:
 
 
 def _after_step(optimizer: Optimizer, *arguments: Any) -> None:
-    for group, saved in zip(
-        optimizer.param_groups, _USERS_SETTINGS.pop(optimizer, []), strict=False
-    ):
+    users_settings = _USERS_SETTINGS.pop(optimizer, [])
+    for group, saved in zip(optimizer.param_groups, users_settings, strict=False):
         # An optimizer that changed a setting during its step keeps the change.
         group.update({name: old for name, (old, ours) in saved.items() if group[name] is ours})
 
@@ -138,17 +137,12 @@ def _adam_in_one_pass(
     grads, means, squares, _, steps = lists
     decay, eps = options.pop("weight_decay"), options.pop("eps")
     is_decoupled = options.pop("decoupled_weight_decay")
-    if not all(isinstance(number, int | float) for number in (beta1, beta2, lr, decay, eps)) or any(
-        option is not None and option is not False for option in options.values()
-    ):
+    are_numbers = all(isinstance(x, int | float) for x in (beta1, beta2, lr, decay, eps))
+    if not are_numbers or any(x is not None and x is not False for x in options.values()):
         return False
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        kinds = {(x.dtype, x.device) for x in weights}
-        if (
-            len(kinds) != 1
-            or weights[0].dtype.itemsize < 4
-            or not all(step.is_cpu for step in steps)
-        ):
+        is_one_kind = len({(x.dtype, x.device) for x in weights}) == 1
+        if not is_one_kind or weights[0].dtype.itemsize < 4 or not all(x.is_cpu for x in steps):
             return False
         if len(counts := set(torch.stack(steps).add_(1).tolist())) > 1:
             return False
@@ -163,25 +157,19 @@ def _adam_in_one_pass(
 
 def watch_optimizers() -> None:
     """Hook every optimizer's step. Outside a block the hooks do nothing."""
-    adam: Any = sys.modules[torch.optim.Adam.__module__]
-    on_lists = adam._multi_tensor_adam
 
-    @wraps(on_lists)
-    def step(*args: Any, **kwargs: Any) -> None:
+    def step(on_lists: Any, /, *args: Any, **kwargs: Any) -> None:
         if not open_block() or not _adam_in_one_pass(*args, **kwargs):
             on_lists(*args, **kwargs)
 
-    adam._multi_tensor_adam = step
-    leave = record_function.__exit__
-
-    @wraps(leave)
-    def leave_step(record: Any, error: Any, *args: Any) -> None:
+    def leave_step(leave: Any, record: Any, error: Any, *args: Any) -> None:
         # No hook follows a step that raises, but torch has this context around it.
         is_step = error and record.name.startswith("Optimizer.step#")
-        if is_step and isinstance(optimizer := sys._getframe(1).f_locals.get("self"), Optimizer):
+        if is_step and isinstance(optimizer := sys._getframe(2).f_locals.get("self"), Optimizer):
             _after_step(optimizer)
         leave(record, error, *args)
 
-    record_function.__exit__ = leave_step  # type: ignore[method-assign]
+    wrap(sys.modules[torch.optim.Adam.__module__], "_multi_tensor_adam", step)
+    wrap(record_function, "__exit__", leave_step)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)

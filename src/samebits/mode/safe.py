@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-Condition = Callable[[Sequence[Any], Mapping[str, Any]], bool]
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any]
+Condition = Callable[[Args, Kwargs], bool]
 
 
 def _names(text: str) -> frozenset[str]:
@@ -106,6 +108,7 @@ EXACT_IN_COMPLEX = _names("""
 
 
 PLAIN_CLASSES = {Tensor, torch.nn.Parameter}
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd  # written in other operations
 
 
 @cache
@@ -132,7 +135,7 @@ def condition(op: OpOverload) -> Condition:
 
 
 def unsupported(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], types: Container[Any] = _TYPES
+    name: str, args: Args, kwargs: Kwargs, types: Container[Any] = _TYPES
 ) -> str | None:
     """The type, layout or device in a call that the mode cannot compute with, if there is one."""
     if kwargs.get("dtype") not in types:
@@ -161,11 +164,11 @@ def _dispatches(x: Tensor) -> bool:
     return torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
 
 
-def always(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def always(args: Args, kwargs: Kwargs) -> bool:
     return True
 
 
-def never(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def never(args: Args, kwargs: Kwargs) -> bool:
     return False
 
 
@@ -175,21 +178,21 @@ def _is_float(value: object) -> bool:
     return any(map(_is_float, value)) if isinstance(value, list) else isinstance(value, float)
 
 
-def _on_integers(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _on_integers(args: Args, kwargs: Kwargs) -> bool:
     return not any(map(_is_float, (*args, *kwargs.values())))
 
 
-def _on_a_cpus_integers(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _on_a_cpus_integers(args: Args, kwargs: Kwargs) -> bool:
     return _on_integers(args, kwargs) and not any(getattr(arg, "is_cuda", False) for arg in args)
 
 
-def _unscaled(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _unscaled(args: Args, kwargs: Kwargs) -> bool:
     """With `alpha`, some processors fuse the multiply and the add."""
     alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
     return alpha in (1, -1) or _on_integers(args, kwargs)
 
 
-def _true_division(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _true_division(args: Args, kwargs: Kwargs) -> bool:
     """CUDA multiplies by the reciprocal of a divisor that is on the host."""
     if kwargs.get("rounding_mode"):
         return _on_a_cpus_integers(args, kwargs)
@@ -201,13 +204,13 @@ def is_defined_cast(source: object, target: torch.dtype | None) -> bool:
     return target in (None, torch.bool) or _is_float(target) or not _is_float(source)
 
 
-def _shows_no_nan(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _shows_no_nan(args: Args, kwargs: Kwargs) -> bool:
     """For a view as another type: x86, ARM and CUDA each make a NaN with other bits."""
     x, dtype = args
     return dtype == x.dtype or not x.is_floating_point() or x.is_meta or not x.isnan().any()
 
 
-def _distinct_targets(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _distinct_targets(args: Args, kwargs: Kwargs) -> bool:
     """For index_put: if an index can repeat, it must not matter which write comes last."""
     x, indices, values, *accumulate = args
     if [index.dtype for index in indices if index is not None] == [torch.bool]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @dataclass(eq=False)
@@ -76,3 +77,11 @@ def own_block() -> Block | None:
 def is_tracing() -> bool:
     """Whether tensors have no values, as within torch.export. The mode then stands aside."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+class DispatchMode(TorchDispatchMode):
+    """A mode whose first operation does not import torch._dynamo, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False

@@ -52,9 +52,8 @@ def _generators(exact: Exact) -> object:
 def _threads(exact: Exact) -> object:
     with exact(1), ThreadPoolExecutor(1) as pool:
         x = torch.randn(9, 300)
-        return pool.submit(torch.mm, x, x.T).result(), _is_refused(
-            pool.submit(torch.randn, 1).result
-        )
+        product = pool.submit(torch.mm, x, x.T).result()
+        return product, _is_refused(pool.submit(torch.randn, 1).result)
 
 
 def _backward(exact: Exact) -> object:
@@ -123,7 +122,7 @@ def _keyed_loaders(exact: Exact) -> object:
             )
             return [*loader, int(torch.randint(999, ()))]
 
-    return rows(0), rows(int("fork" in multiprocessing.get_all_start_methods()))
+    return rows(0), rows(1 if "fork" in multiprocessing.get_all_start_methods() else 0)
 
 
 _IN_A_WORKER = "50ad0acd49be08ee"

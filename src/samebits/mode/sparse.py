@@ -4,7 +4,7 @@ Repeated entries are first added up in the order given. A product's terms are ro
 added in the order of their columns.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,11 +17,12 @@ from samebits.mode.numerics.products import sparse_product
 from samebits.mode.numerics.sums import axes, scattered_total, total
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.linear import added, check_factors
-from samebits.mode.rules.table import Registered, rule, rule_for
-from samebits.mode.safe import is_defined_cast
+from samebits.mode.rules.table import rule, rule_for
+from samebits.mode.safe import Args, Kwargs, is_defined_cast
 
 LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _PREFIX = "sparse "  # of these rules' names in the table
+_rule = partial(rule, prefix=_PREFIX)
 # These only move values, once no entry is repeated.
 PLACING = frozenset(
     """
@@ -36,21 +37,19 @@ def is_sparse(x: object) -> bool:
 
 
 def compute(
-    within: Callable[..., Any],
-    op: OpOverload,
-    name: str,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    within: Callable[..., Any], op: OpOverload, name: str, args: Args, kwargs: Kwargs
 ) -> Any:
     """`within` makes a call in the mode."""
     if name == "_coalesce":
         return _coalesced(args[0])
-    if name in ("empty_like", "resize_as"):
-        return torch.zeros_like(*args, **kwargs) if name == "empty_like" else op(*args, **kwargs)
+    if name == "empty_like":
+        return torch.zeros_like(*args, **kwargs)
+    if name == "resize_as":
+        return op(*args, **kwargs)
     if name == "_to_copy":
         return _converted(partial(within, op), *args, **kwargs)
     if name in PLACING:  # a target and a mask are read for their places alone
-        source = int(op._schema.is_mutable)
+        source = 1 if op._schema.is_mutable else 0
         return op(*args[:source], _once(args[source]), *args[source + 1 :], **kwargs)
     if torch.Tag.pointwise in op.tags and "out" not in kwargs:
         return _pointwise(within, op, name, args, kwargs)
@@ -64,14 +63,9 @@ def _converted(convert: Callable[..., Tensor], x: Tensor, **options: Any) -> Ten
         return torch.ops.aten._to_copy(x, **options)
     own = x if x.is_sparse else _coalesced(x)
     values = convert(own._values(), dtype=options["dtype"], device=options.get("device"))
-    found = _made(
-        own._indices().to(values.device), values, x.shape, is_coalesced=own.is_coalesced()
-    )
+    indices = own._indices().to(values.device)
+    found = _made(indices, values, x.shape, is_coalesced=own.is_coalesced())
     return _in_layout(found, x.layout)
-
-
-def _rule(*names: str) -> Callable[[Registered], Registered]:
-    return rule(*(_PREFIX + name for name in names))
 
 
 def _made(indices: Tensor, values: Tensor, shape: Sequence[int], *, is_coalesced: bool) -> Tensor:
@@ -98,9 +92,8 @@ def _coalesced(x: Tensor) -> Tensor:
     keys, entries = torch.unique(_keys(indices, x.shape), return_inverse=True)
     order = torch.arange(len(entries), device=x.device)
     firsts = torch.zeros_like(keys).scatter_reduce_(0, entries, order, "amin", include_self=False)
-    return _made(
-        indices[:, firsts], _summed(values, entries, len(keys)), x.shape, is_coalesced=True
-    )
+    sums = _summed(values, entries, len(keys))
+    return _made(indices[:, firsts], sums, x.shape, is_coalesced=True)
 
 
 def _summed(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -132,11 +125,7 @@ def _values_at(indices: Tensor, shape: torch.Size, x: Tensor) -> Tensor:
 
 
 def _pointwise(
-    within: Callable[..., Any],
-    op: OpOverload,
-    name: str,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    within: Callable[..., Any], op: OpOverload, name: str, args: Args, kwargs: Kwargs
 ) -> Tensor:
     x, is_in_place = args[0], op._schema.is_mutable
     is_scaled = name in ("div", "neg") and not any(getattr(y, "ndim", 0) for y in args[1:])
@@ -163,11 +152,8 @@ def _pointwise(
         return result
     # Where torch keeps the values' memory, which other tensors may share, so must this.
     is_kept = memory.is_set_to(pattern._values() if x.is_sparse else pattern.values())
-    if (
-        is_kept
-        and (not x.is_sparse or x.is_coalesced())
-        and _coalesced(x)._indices().equal(indices)
-    ):
+    has_no_repeats = not x.is_sparse or x.is_coalesced()
+    if is_kept and has_no_repeats and _coalesced(x)._indices().equal(indices):
         x.values().copy_(result.values())
         return x
     return x.resize_as_sparse_(result).copy_(result)
@@ -236,11 +222,8 @@ def sum_(x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) 
     own = _coalesced(x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)))
     indices, values, rank = own._indices().clone(), own._values(), own.sparse_dim()
     summed = axes(x, dims)
-    values = (
-        total(values, inner, keepdim)
-        if (inner := [n - rank + 1 for n in summed if n >= rank])
-        else values
-    )
+    if inner := [n - rank + 1 for n in summed if n >= rank]:
+        values = total(values, inner, keepdim)
     if not keepdim and set(range(rank)) <= set(summed):
         return _summed(values, indices.new_zeros(len(values)), 1)[0]
     kept = [n for n in range(x.ndim) if keepdim or n not in summed]

@@ -2,12 +2,12 @@
 
 import multiprocessing
 import sys
-from functools import wraps
 from typing import Any
 from weakref import WeakSet
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
+from samebits.base.patching import wrap
 from samebits.mode.refusal import UnsupportedError, callers, refusal
 from samebits.mode.scope import Block, open_block, own_block
 
@@ -34,13 +34,11 @@ def note_new_workers() -> None:
 
 def watch_workers() -> None:
     """Check each batch that a loader takes from its workers within a block."""
-    take = _MultiProcessingDataLoaderIter._next_data
 
-    @wraps(take)
-    def checked(batches: _MultiProcessingDataLoaderIter) -> Any:
+    def check_batch(take: Any, batches: _MultiProcessingDataLoaderIter) -> Any:
         if open_block() and batches not in _STARTED_INSIDE:
             reason = "a DataLoader's workers were started outside the block. Make it anew inside"
             raise refusal("a batch", reason)
-        return take(batches)  # type: ignore[no-untyped-call]
+        return take(batches)
 
-    _MultiProcessingDataLoaderIter._next_data = checked  # type: ignore[method-assign]
+    wrap(_MultiProcessingDataLoaderIter, "_next_data", check_batch)

@@ -8,4 +8,7 @@ from samebits.verify.check import update, verify
 parser = argparse.ArgumentParser("python -m samebits.verify", description=__doc__)
 parser.add_argument("--update", action="store_true", help="rewrite the reference from this CPU")
 with explained():
-    update() if parser.parse_args().update else verify()
+    if parser.parse_args().update:
+        update()
+    else:
+        verify()

@@ -11,24 +11,20 @@ from samebits.base.errors import SamebitsError
 from samebits.mode.block import check_hooks
 from samebits.pipeline.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
-from samebits.verify.probes import Probes, probes
+from samebits.verify.probes import probes
 
 REFERENCE = Path(__file__).with_name("digests.json")
 
 
 def digests(device: torch.device) -> Iterator[tuple[str, str]]:
-    yield from _digests(probes(device))
-    for name, probe in mode_probes.PROBES.items():
-        yield name, probe(device)
-
-
-def _digests(found: Probes) -> Iterator[tuple[str, str]]:
-    for name, compute in found:
+    for name, compute in probes(device):
         digest = hashlib.sha256()
         for values in compute():
             array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
             digest.update((array + 0).tobytes())  # adding 0 makes every zero positive
         yield name, digest.hexdigest()[:16]
+    for name, probe in mode_probes.PROBES.items():
+        yield name, probe(device)
 
 
 def verify() -> None:

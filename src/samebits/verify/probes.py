@@ -21,7 +21,6 @@ from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.trainer import Trainer
 
 Values = list[Tensor | np.ndarray]
-Probes = Iterator[tuple[str, Callable[[], Values]]]
 
 # Its own MLP, since a project may edit the one in src/models.
 _MODEL = """
@@ -42,7 +41,7 @@ def _numbers(name: str, *shape: int) -> np.ndarray:
     return values * values * values
 
 
-def probes(device: torch.device) -> Probes:
+def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
     """Each operation's name, and a function that computes its values on `device`."""
     a, b = (torch.from_numpy(_numbers(name, 96, 1030)).to(device) for name in "ab")
     wide = _numbers("wide", 5000).astype(np.float64)

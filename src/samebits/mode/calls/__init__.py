@@ -4,7 +4,7 @@ For one call torch picks cuDNN, oneDNN or a fused kernel by device, before the d
 anything. Such calls are replaced here by plain operations, which the mode below then checks.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -22,6 +22,7 @@ from samebits.mode.calls import (  # noqa: F401 (importing them fills the table)
     sampling,
 )
 from samebits.mode.calls.table import REPLACEMENTS
+from samebits.mode.safe import Args, Kwargs
 from samebits.mode.scope import Scope, is_tracing
 
 _OFFERS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
@@ -33,11 +34,7 @@ class ExactCalls(TorchFunctionMode):
         self._scope = scope
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        self, func: Callable[..., Any], types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         function = REPLACEMENTS.get(func)
         if function is None and type(func) is FunctionType:

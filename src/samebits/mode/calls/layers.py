@@ -41,9 +41,8 @@ def linear(input: Tensor, weight: Tensor, bias: Maybe = None) -> Tensor:
         return input @ weight.t() if bias is None else input @ weight.t() + bias
     if input.ndim != 2:
         rows = input.reshape(input.shape[:-1].numel(), input.shape[-1])
-        return torch.ops.aten._unsafe_view(
-            linear(rows, weight, bias), [*input.shape[:-1], len(weight)]
-        )
+        shape = [*input.shape[:-1], len(weight)]
+        return torch.ops.aten._unsafe_view(linear(rows, weight, bias), shape)
     return input.mm(weight.t()) if bias is None else torch.addmm(bias, input, weight.t())
 
 
@@ -107,9 +106,8 @@ def instance_norm(
 ) -> Tensor:
     """Batch norm of one sample whose channels are those of all the samples."""
     samples, channels, *space = input.shape
-    each = [
-        p if p is None else p.repeat(samples) for p in (weight, bias, running_mean, running_var)
-    ]
+    of_channels = weight, bias, running_mean, running_var
+    each = [p if p is None else p.repeat(samples) for p in of_channels]
     merged = input.reshape(1, samples * channels, *space)
     result = batch_norm(
         merged, each[0], each[1], each[2], each[3], use_input_stats, momentum, eps, False
@@ -203,7 +201,7 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> tuple[Tensor, None, None, None]:
     """Only the first result, which is all that `functional.embedding_bag` uses."""
-    count = len(offsets) - include_last_offset
+    count = len(offsets) - 1 if include_last_offset else len(offsets)
     require(
         indices.ndim == offsets.ndim == 1 and weight.ndim == 2,
         "embedding_bag takes a matrix, and indices and offsets of one axis",

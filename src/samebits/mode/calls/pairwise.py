@@ -79,10 +79,13 @@ def attention(
     ):
         return _attention(query, key, value, mask, is_causal, dropout_p)
     shape = stacks[0].shape[:-1]
-    masks = [] if mask is None else [mask.expand(*shape, key.size(-2))]
+    if mask is not None:
+        stacks.append(mask.expand(*shape, key.size(-2)))
     heads = shape[-2] if len(shape) > 1 else 1
-    args = [x if x.ndim == 4 else x.reshape(-1, heads, *x.shape[-2:]) for x in stacks + masks]
-    options = [*[None] * (mask is None), is_causal, dropout_p, _OWN.stream() if dropout_p else 0]
+    args: list[Any] = [x if x.ndim == 4 else x.reshape(-1, heads, *x.shape[-2:]) for x in stacks]
+    if mask is None:
+        args.append(None)
+    options = [is_causal, dropout_p, _OWN.stream() if dropout_p else 0]
     result = _Lean.apply("attention", _attention, *args, *options)
     return result if len(shape) == 3 else result.reshape(*shape, -1)
 

@@ -24,9 +24,8 @@ def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     sizes = [2 * state[0].size(-1), state[0].size(-1)]
-    (gates, new), (hidden_gates, hidden_new) = (
-        x.split(sizes, -1) for x in (from_input, from_hidden)
-    )
+    gates, new = from_input.split(sizes, -1)
+    hidden_gates, hidden_new = from_hidden.split(sizes, -1)
     reset, keep = (gates + hidden_gates).sigmoid().chunk(2, -1)
     candidate = (new + reset * hidden_new).tanh()
     return [candidate + keep * (state[0] - candidate)]
@@ -75,9 +74,9 @@ def _one_direction(
         for weight in projection:
             new = [linear(new[0], weight), *new[1:]]  # type: ignore[arg-type]
         outputs.append(new[0])
-        state = (
-            new if is_whole else [torch.cat([a, b[n:]]) for a, b in zip(new, state, strict=True)]
-        )
+        if not is_whole:
+            new = [torch.cat([a, b[n:]]) for a, b in zip(new, state, strict=True)]
+        state = new
     return torch.cat(outputs[::-1] if reverse else outputs), state
 
 

@@ -16,7 +16,7 @@ from samebits.mode import definition
 from samebits.mode.definition import BLOCK, Axis, Contraction
 from samebits.mode.kernels.devices import backend_for
 from samebits.mode.kernels.graph import Operand, Positions
-from samebits.mode.kernels.interface import SLACK, Loop, LoopKernel
+from samebits.mode.kernels.interface import SLACK, Loop, LoopKernel, ProductRequest
 from samebits.mode.kernels.tracing import Trace, by_definition, is_operand
 from samebits.mode.refusal import UnsupportedError
 
@@ -99,8 +99,7 @@ def loops(
 
 
 def _moved(x: Tensor, device: torch.device) -> Tensor:
-    memory = x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1])
-    return memory.to(device).as_strided(x.shape, x.stride())
+    return definition.flat_storage(x).to(device).as_strided(x.shape, x.stride())
 
 
 _ROWS, _COLUMNS, _TERMS = 9, 19, BLOCK + 11
@@ -130,9 +129,8 @@ def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
         columns = (Axis(_COLUMNS, 0, right.stride(1), out.stride(1)),)
         rows = (Axis(_ROWS, _TERMS * copies, 0, out.stride(0)),) if height > 1 else ()
         how = Contraction((), rows, columns, (Axis(_TERMS, copies, right.stride(0)),))
-        plan = backend_for(device).product(
-            how, dtype, device, may_split=False, has_slack=True, kernel=kernel
-        )
+        request = ProductRequest(how, dtype, device, may_split=False, has_slack=True, kernel=kernel)
+        plan = backend_for(device).product(request)
         for row in range(0, _ROWS, height):
             plan.launch(left[row * _TERMS :].data_ptr(), right.data_ptr(), out[row].data_ptr())
         _compare("products", out, expected)

@@ -9,7 +9,7 @@ from samebits.mode import definition
 from samebits.mode.definition import Contraction, extent
 from samebits.mode.kernels import checks
 from samebits.mode.kernels.devices import backend_for, check_buffers, launch
-from samebits.mode.kernels.interface import SLACK, Product, merged
+from samebits.mode.kernels.interface import SLACK, Product, ProductRequest, merged
 from samebits.mode.kernels.tracing import STATE
 from samebits.mode.scope import THREAD
 
@@ -53,19 +53,16 @@ def _plan(
 ) -> tuple[Product, list[tuple[int, int]]]:
     """And how far it reaches in `a`, `b` and `out`."""
     batch, rows, columns, terms = map(merged, how[:4])
-    plan = backend_for(device).product(
-        Contraction(batch, rows, columns, terms, how.starts),
-        dtype,
-        device,
-        may_split=extent(batch + rows + columns) == size,
-        has_slack=has_slack,
-        nonzero=nonzero,
-    )
+    how = Contraction(batch, rows, columns, terms, how.starts)
+    may_split = extent(batch + rows + columns) == size
+    request = ProductRequest(how, dtype, device, may_split, has_slack, nonzero=nonzero)
+    plan = backend_for(device).product(request)
     checks.product(plan.kernel, dtype, device)
     reaches = []
     for operand, start in enumerate(how.starts, 1):
         moves = [(axis.size - 1) * axis[operand] for axis in batch + rows + columns + terms]
-        end = start + sum(max(n, 0) for n in moves) + SLACK * (has_slack and operand == 1)
+        slack = SLACK if has_slack and operand == 1 else 0
+        end = start + sum(max(n, 0) for n in moves) + slack
         reaches.append((start + sum(min(n, 0) for n in moves), end))
     return plan, reaches
 

@@ -43,9 +43,19 @@ _loop_kernel = cache(LoopKernel)
 def loop_kernel(
     graph: Graph, kind: str, loops: Sequence[Loop], in_memory: Sequence[bool]
 ) -> LoopKernel:
-    steps = enumerate(loops[-1].steps)
-    inner_steps = tuple(min(step, 2) or int(place >= len(in_memory)) for place, step in steps)
+    steps, inputs = [min(step, 2) for step in loops[-1].steps], len(in_memory)
+    inner_steps = (*steps[:inputs], *(step or 1 for step in steps[inputs:]))
     return _loop_kernel(graph, kind, len(loops), inner_steps, tuple(in_memory))
+
+
+class ProductRequest(NamedTuple):
+    how: Contraction
+    dtype: torch.dtype
+    device: torch.device
+    may_split: bool  # whether the `Product` may have several parts
+    has_slack: bool
+    kernel: object = None  # that of an earlier `Product`, to use in place of the best
+    nonzero: tuple[float, float] = (1, 1)  # the likely shares in `a` and `b`, for speed alone
 
 
 class Product(NamedTuple):
@@ -59,21 +69,7 @@ class Product(NamedTuple):
 class Backend(Protocol):
     def loops(self, kernel: LoopKernel, loops: Sequence[Loop], device: torch.device) -> Launch: ...
 
-    def product(
-        self,
-        how: Contraction,
-        dtype: torch.dtype,
-        device: torch.device,
-        *,
-        may_split: bool,
-        has_slack: bool,
-        kernel: object = None,
-        nonzero: tuple[float, float] = (1, 1),
-    ) -> Product:
-        """With `kernel`, that of an earlier `Product` is used, and not the best.
-
-        `nonzero` has the likely shares of such values in `a` and `b`, which bear on speed alone.
-        """
+    def product(self, request: ProductRequest) -> Product: ...
 
     def scatter(self, values: Tensor, index: Tensor, out: Tensor) -> None:
         """`definition.scattered_total` into zeros. All are contiguous, and no index is outside."""

@@ -14,6 +14,7 @@ from samebits.mode.kernels.devices import backend_for, launch
 from samebits.mode.kernels.graph import Graph, Node, Operand, Positions, graph
 from samebits.mode.kernels.interface import Launch, Loop, LoopKernel, loop_kernel
 from samebits.mode.kernels.tracing import STATE, Trace, trace
+from samebits.mode.safe import Args, Kwargs
 from samebits.mode.scope import THREAD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,7 +44,7 @@ def fused(function: Function) -> Function:
     return cast(Function, call)
 
 
-def block_totals(function: Callable[..., Any], args: Sequence[Any], span: Span) -> Any:
+def block_totals(function: Callable[..., Any], args: Args, span: Span) -> Any:
     """`definition.block_totals` of what `function` returns, which is never stored.
 
     The axes of `span` count as one. In a result the first counts the blocks, and the others are 1.
@@ -63,16 +64,14 @@ def identity(x: Tensor) -> Tensor:
 
 def _block_totals(x: Tensor, shape: torch.Size, span: Span) -> Tensor:
     x, (first, end) = x.expand(shape), span
-    if (
-        not STATE.is_plain
-        and (found := _launched(identity, [x.contiguous()], {}, span)) is not None
-    ):
+    found = None if STATE.is_plain else _launched(identity, [x.contiguous()], {}, span)
+    if found is not None:
         return found
     totals = definition.block_totals(x.flatten(first, end - 1).movedim(first, -1))
     return totals.movedim(-1, first).unflatten(first, (-1, *[1] * (end - first - 1))).contiguous()
 
 
-def _in_memory(args: Sequence[Any]) -> Sequence[Any]:
+def _in_memory(args: Args) -> Sequence[Any]:
     if not any(type(arg) is Positions for arg in args):
         return args
     device = next(arg.device for arg in args if isinstance(arg, Tensor))
@@ -86,11 +85,9 @@ def stream_key(stream: int, like: Tensor) -> Tensor:
     return like.new_full((), stream, dtype=torch.int64)
 
 
-def traced(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Trace | None:
+def traced(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace | None:
     """None if no kernel can make the call."""
-    key: list[Any] = [function, torch.get_default_dtype(), (kwargs and repr(kwargs)) or None]
+    key: list[Any] = [function, torch.get_default_dtype(), repr(kwargs) if kwargs else None]
     for arg in args:
         is_operand = isinstance(arg, Tensor) or type(arg) is Positions
         # `repr` tells 0.0 from -0.0, and 1 from 1.0.
@@ -103,9 +100,7 @@ def traced(
         return _TRACES.setdefault(tuple(key), trace(partial(function, **kwargs), args))
 
 
-def _launched(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], span: Span | None
-) -> Any:
+def _launched(function: Callable[..., Any], args: Args, kwargs: Kwargs, span: Span | None) -> Any:
     """This is on the path of nearly every operation, so all that can be is looked up."""
     if kwargs and any(isinstance(option, Tensor) for option in kwargs.values()):
         return None
@@ -155,15 +150,13 @@ def bound(
     inputs = tuple(Node("input", x.dtype, (), place) for place, x in enumerate(operands))
 
     def moved(places: Sequence[int]) -> tuple[int, ...]:
-        return tuple(place + len(writes) * (place >= len(reads)) for place in places)
+        return tuple(place if place < len(reads) else place + len(writes) for place in places)
 
     others = tuple(node._replace(sources=moved(node.sources)) for node in whole.nodes[len(reads) :])
     layouts = tuple((x.shape, x.stride(), isinstance(x, Tensor)) for x in operands)
-    plan = _plan(
-        graph(inputs + others, moved(whole.outputs)),
-        tuple(range(len(reads), len(operands))),
-        *(layouts, None, writes[0].device, torch._C.get_num_threads()),
-    )
+    extended = graph(inputs + others, moved(whole.outputs))
+    targets = tuple(range(len(reads), len(operands)))
+    plan = _plan(extended, targets, layouts, None, writes[0].device, torch._C.get_num_threads())
     if plan is None:
         raise RuntimeError("it writes to a tensor whose elements share memory")
     return partial(_run, plan.launch, constants, *operands, *writes)
@@ -228,7 +221,7 @@ def _plan(
         terms = Loop(terms.size, terms.steps[: len(layouts)] + (strides[span[0]],) * len(targets))
         is_innermost = not loops or (terms.size > 1 and max(places, key=order.index) in summed)
         kind = "sum inner" if is_innermost else "sum middle"
-        loops.insert(len(loops) - (not is_innermost), terms)
+        loops.insert(len(loops) if is_innermost else -1, terms)
     loops = [one] * (4 - len(loops)) + loops
     kernel = loop_kernel(graph, kind, loops, [layout[2] for layout in layouts])
     outputs = tuple(zip(targets, graph.output_types, strict=True))

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 
 from samebits.mode.kernels.graph import TYPES, Graph, Node, Positions, bits_of, graph
 from samebits.mode.kernels.lowering import LOWERED, OPERATORS, Builder, Value
-from samebits.mode.safe import plain_name
+from samebits.mode.safe import COMPOSITE, Args, Kwargs, plain_name
+from samebits.mode.scope import DispatchMode
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _VIEWS = ("view", "alias", "detach", "expand")
 _FILLS = ("full", "full_like", "new_full", "ones_like", "scalar_tensor", "zeros_like")
 
@@ -64,7 +64,7 @@ def is_operand(arg: object) -> bool:
     return isinstance(arg, Tensor | Positions)
 
 
-def trace(function: Callable[..., Any], args: Sequence[Any]) -> Trace | None:
+def trace(function: Callable[..., Any], args: Args) -> Trace | None:
     """None if `function` raises, or does anything but arithmetic on each element."""
     try:
         with _disable_current_modes(), by_definition():
@@ -75,13 +75,11 @@ def trace(function: Callable[..., Any], args: Sequence[Any]) -> Trace | None:
         STATE.tracer = None
 
 
-def _traced(function: Callable[..., Any], args: Sequence[Any]) -> Trace:
+def _traced(function: Callable[..., Any], args: Args) -> Trace:
     tracer = STATE.tracer = _Tracer()
     stand_ins = [
-        torch.ones([1] * min(arg.ndim, 1), dtype=arg.dtype, device="cpu")
-        if is_operand(arg)
-        else arg
-        for arg in args
+        torch.ones([1] if x.ndim else [], dtype=x.dtype, device="cpu") if is_operand(x) else x
+        for x in args
     ]
     operands = list(filter(is_operand, stand_ins))
     inputs = [tracer.builder.add(Node("input", x.dtype, (), i)) for i, x in enumerate(operands)]
@@ -115,17 +113,13 @@ def _with_constants(nodes: list[Node], outputs: list[int]) -> tuple[Graph, tuple
     return graph(tuple(nodes), tuple(outputs)), tuple(constants)
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(DispatchMode):
     """torch runs each operation too, and so settles its type and checks its arguments."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.builder = Builder()
         self._held: dict[int, tuple[Tensor, Value]] = {}  # by address, which views share
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def holding(self, x: Tensor, value: Value) -> Tensor:
         self._held[x.data_ptr()] = x, value.to(x.dtype)
@@ -139,16 +133,12 @@ class _Tracer(TorchDispatchMode):
         return self.builder.literal(x.item(), x.dtype)
 
     def __torch_dispatch__(
-        self,
-        op: OpOverload,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        self, op: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         name, kwargs = plain_name(op), kwargs or {}
-        if name not in LOWERED and op.has_kernel_for_dispatch_key(_COMPOSITE):
+        if name not in LOWERED and op.has_kernel_for_dispatch_key(COMPOSITE):
             with self:
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
+                return op._op_dk(COMPOSITE, *args, **kwargs)
         if name in (*_VIEWS, *_FILLS, "lift_fresh", "unbind"):
             if name == "view" and not isinstance(args[1], torch.dtype):
                 raise TypeError("a change of shape")

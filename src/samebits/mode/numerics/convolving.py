@@ -32,10 +32,8 @@ def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Ten
     shape = grad.shape[1], x.shape[1] // groups, *window.kernel
     if x.numel() == 0 or grad.numel() == 0:
         return x.new_zeros(shape)
-    images, result = (
-        _Images.of(x, groups, shape[0], window.padding, window.padding),
-        x.new_empty(shape),
-    )
+    images = _Images.of(x, groups, shape[0], window.padding, window.padding)
+    result = x.new_empty(shape)
     batch, terms, columns, rows = (
         tuple(Axis(size, a, out, b) for size, a, b, out in axes)
         for axes in _windows(images, result, grad, window)[:4]
@@ -65,11 +63,9 @@ def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes)
     images, inputs = _Images.of(x, groups, shape[1], before, after), weight.shape[0] // groups
     a, b, out = images.view.stride(), weight.stride(), result.stride()
     for chosen in itertools.product(*phases):
-        rows, terms, starts = (
-            [Axis(x.shape[0], a[0], 0, out[0])],
-            [Axis(inputs, a[2], b[0])],
-            [0, 0, 0],
-        )
+        rows = [Axis(x.shape[0], a[0], 0, out[0])]
+        terms = [Axis(inputs, a[2], b[0])]
+        starts = [0, 0, 0]
         for n, phase in enumerate(chosen):
             steps = a[3 + n], b[2 + n], out[2 + n]
             rows.append(Axis(phase.pixels, steps[0], 0, steps[2] * window.stride[n]))
@@ -99,14 +95,11 @@ class _Phase(NamedTuple):
 def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
     found = []
     for pixel in range(min(stride, size)):
-        if taps := [
-            tap for tap in range(kernel) if (pixel + padding - tap * dilation) % stride == 0
-        ]:
-            step = taps[1] - taps[0] if taps[1:] else 0
-            source, back = (
-                (pixel + padding - taps[0] * dilation) // stride,
-                step * dilation // stride,
-            )
+        taps = [tap for tap in range(kernel) if (pixel + padding - tap * dilation) % stride == 0]
+        if taps:
+            step = taps[1] - taps[0] if len(taps) > 1 else 0
+            source = (pixel + padding - taps[0] * dilation) // stride
+            back = step * dilation // stride
             pixels = len(range(pixel, size, stride))
             found.append(_Phase(pixel, pixels, taps[0], len(taps), step, source, back))
     return found

@@ -96,9 +96,8 @@ def normal(stream: int, like: Tensor) -> Tensor:
     draws = integers(stream, like.new_empty((like.numel() + 1) // 2))
     radius = sqrt(log(_fraction(draws, 52).add_(math.ldexp(1, -53))).mul_(-2.0))
     sine, cosine = sin_cos(_fraction(streams.mix(draws), 53).mul_(math.tau))
-    return (
-        torch.stack([radius * cosine, radius * sine], 1).view(-1)[: like.numel()].view(like.shape)
-    )
+    pairs = torch.stack([radius * cosine, radius * sine], 1)
+    return pairs.view(-1)[: like.numel()].view(like.shape)
 
 
 def gamma(stream: int, shape: Tensor) -> Tensor:

@@ -131,9 +131,8 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     """`base ** exponent`, with C's special cases."""
     x, y = torch.broadcast_tensors(floating(base), floating(exponent))
     size, is_whole = x.abs(), y == y.round()
-    result = (single.power if x.dtype == torch.float32 else _double_power)(size, y).masked_fill_(
-        size == 1, 1.0
-    )
+    of_size = single.power if x.dtype == torch.float32 else _double_power
+    result = of_size(size, y).masked_fill_(size == 1, 1.0)
     is_odd = is_whole & (y * 0.5 != (y * 0.5).round())
     result = torch.where(is_odd, result.copysign(x), result)
     return result.masked_fill_((x < 0) & (x > -math.inf) & ~is_whole, math.nan)

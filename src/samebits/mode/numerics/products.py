@@ -19,9 +19,8 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
         out = a.new_empty(*a.shape[:-1], b.shape[-1])
     if a.numel() == 0 or b.numel() == 0:
         return out.zero_()
-    kernels.contract(
-        _contraction(out.shape, b.shape[-2], a.stride(), b.stride(), out.stride()), a, b, out
-    )
+    how = _contraction(out.shape, b.shape[-2], a.stride(), b.stride(), out.stride())
+    kernels.contract(how, a, b, out)
     return out
 
 

@@ -26,16 +26,8 @@ _EXP2_SERIES = tuple(math.prod([LN2] * k) / math.factorial(k) for k in range(10)
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(6))
 # The binary digits of 2 / pi, 32 to a word, after a word of zeros.
-_TWO_OVER_PI = (
-    0,
-    0xA2F9836E,
-    0x4E441529,
-    0xFC2757D1,
-    0xF534DDC0,
-    0xDB629599,
-    0x3C439041,
-    0xFE5163AB,
-)
+_DIGITS = "00000000 A2F9836E 4E441529 FC2757D1 F534DDC0 DB629599 3C439041 FE5163AB"
+_TWO_OVER_PI = [int(word, 16) for word in _DIGITS.split()]
 _WORD = (1 << 32) - 1
 
 

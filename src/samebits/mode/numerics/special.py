@@ -145,9 +145,8 @@ def normal_quantile(p: Tensor) -> Tensor:
     wanted = log(torch.minimum(p, -p + 1.0))
     x = -sqrt(wanted * -2.0)
     for _ in range(7):
-        x = x - (log_normal_cdf(x) - wanted) * erfcx(x * -ROOT_HALF) * (
-            ROOT_HALF * 2 / TWO_OVER_ROOT_PI
-        )
+        excess = log_normal_cdf(x) - wanted
+        x = x - excess * erfcx(x * -ROOT_HALF) * (ROOT_HALF * 2 / TWO_OVER_ROOT_PI)
     x = x.masked_fill(wanted == -math.inf, -math.inf)
     middle = erfinv(p * 2.0 - 1.0) * (2 * ROOT_HALF)
     return torch.where((p - 0.5).abs() < 0.4, middle, torch.where(p < 0.5, x, -x))

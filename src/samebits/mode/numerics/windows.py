@@ -1,7 +1,7 @@
 """The geometry of a sliding window, in any number of dimensions."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -43,35 +43,17 @@ class Window:
         axes = zip(padded_space, self.reach, self.stride, strict=True)
         return [(n - reach - 1) // stride + 1 for n, reach, stride in axes]
 
-    def interior(self, padded: Tensor) -> Tensor:
-        """A view without the padding."""
+    def overlay(self, windows: Tensor, space: Sequence[int]) -> Tensor:
+        """Add windows, shaped (samples, channels, *kernel, *positions), into place, tap by tap."""
+        padded = windows.new_zeros(*windows.shape[:2], *self.padded(space))
+        steps = padded.stride()[2:]
+        moves = map(int.__mul__, steps + steps, self.dilation + self.stride)
+        targets = padded.as_strided(windows.shape, (*padded.stride()[:2], *moves))
+        if self.overlaps:
+            for tap in itertools.product(*map(range, self.kernel)):
+                targets[:, :, *tap].add_(windows[:, :, *tap])  # type: ignore[index]
+        else:
+            targets.copy_(windows)
         for axis, p in enumerate(self.padding, 2):
             padded = padded.narrow(axis, p, padded.shape[axis] - 2 * p)
         return padded
-
-    def view(self, padded: Tensor, positions: Sequence[int]) -> Tensor:
-        """The windows, shaped (samples, channels, *kernel, *positions), with no copy."""
-        steps = padded.stride()[2:]
-        return padded.as_strided(
-            (*padded.shape[:2], *self.kernel, *positions),
-            (
-                *padded.stride()[:2],
-                *(step * d for step, d in zip(steps, self.dilation, strict=True)),
-                *(step * s for step, s in zip(steps, self.stride, strict=True)),
-            ),
-        )
-
-    def each_tap(self, windows: Tensor) -> Iterator[Tensor]:
-        for tap in itertools.product(*map(range, self.kernel)):
-            yield windows[:, :, *tap]  # type: ignore[index]
-
-    def overlay(self, windows: Tensor, space: Sequence[int]) -> Tensor:
-        """The adjoint of `view`: windows added into place, tap after tap."""
-        padded = windows.new_zeros(*windows.shape[:2], *self.padded(space))
-        targets = self.view(padded, windows.shape[-len(space) :])
-        if self.overlaps:
-            for target, tap in zip(self.each_tap(targets), self.each_tap(windows), strict=True):
-                target.add_(tap)
-        else:
-            targets.copy_(windows)
-        return self.interior(padded)

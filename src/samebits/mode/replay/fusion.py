@@ -17,17 +17,13 @@ def fuse(program: Program) -> None:
         place = len(steps)
         while isinstance(step, Map):
             used, written = step.buffers(), step.buffers(written=True)
-            before = next(
-                (
-                    n
-                    for n in reversed(range(place))
-                    if used & steps[n].buffers(written=True) or written & steps[n].buffers()
-                ),
-                None,
-            )
-            if before is None or not isinstance(first := steps[before], Map):
+            for before in reversed(range(place)):
+                first = steps[before]
+                if used & first.buffers(written=True) or written & first.buffers():
+                    break
+            else:  # it depends on none
                 break
-            if not _can_join(first, step):
+            if not isinstance(first, Map) or not _can_join(first, step):
                 break
             step, place = _joined([steps.pop(before), step], []), before  # type: ignore[list-item]
         steps.insert(place, step)
@@ -51,7 +47,7 @@ def _walked(view: Any) -> Any:
     """Without the strides of axes of size 1, which mean nothing."""
     if not isinstance(view, View):
         return view
-    steps = (stride * (size > 1) for size, stride in zip(view.shape, view.strides, strict=True))
+    steps = (step if size > 1 else 0 for size, step in zip(view.shape, view.strides, strict=True))
     return view._replace(strides=tuple(steps))
 
 

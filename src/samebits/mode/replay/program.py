@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from samebits.mode.definition import flat_storage
 from samebits.mode.kernels.graph import Graph, Node, graph
 
 
@@ -99,8 +100,7 @@ def add_undo(program: Program) -> None:
 
 def storage_of(x: Tensor) -> Tensor:
     """All the bytes under `x`."""
-    count = x.untyped_storage().nbytes() // x.element_size()
-    return x.detach().as_strided([count], [1], 0).view(torch.uint8)
+    return flat_storage(x.detach()).view(torch.uint8)
 
 
 class Memory:
@@ -113,7 +113,8 @@ class Memory:
         last = {buffer: n for n, step in enumerate([*steps, *ends]) for buffer in step.buffers()}
         free = defaultdict[int, list[Tensor]](list)
         for n, step in enumerate(steps):
-            own = [buffer for buffer in _in_order(step) if not buffer.lasts]
+            views = [x for x in step.reads + step.writes if isinstance(x, View)]
+            own = dict.fromkeys(x.buffer for x in views if not x.buffer.lasts)
             for buffer in own:
                 if buffer not in self._blocks:
                     spare = free[buffer.size]
@@ -134,7 +135,3 @@ class Memory:
             self._blocks[buffer] = storage_of(held)
         whole = self._blocks[buffer][: buffer.size - buffer.size % view.dtype.itemsize]
         return whole.view(view.dtype).as_strided(view.shape, view.strides, view.offset)
-
-
-def _in_order(step: Instruction) -> Iterator[Buffer]:
-    yield from dict.fromkeys(x.buffer for x in step.reads + step.writes if isinstance(x, View))

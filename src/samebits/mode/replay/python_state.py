@@ -50,16 +50,10 @@ _HOLDERS = {list, tuple, set, frozenset, deque, slice, CellType, MethodType}
 _HOLDERS |= {partial, property, staticmethod, classmethod}
 _MAPPINGS = {dict, OrderedDict, defaultdict}
 # They tell one tensor or call from the next, or read a tensor's values where no mode sees it.
-_UNSEEN = {
-    "_version",
-    "_cdata",
-    "grad_fn",
-    "data_ptr",
-    "storage",
-    "untyped_storage",
-    "tensor_split",
-}
-_UNSEEN |= {"tolist", "numpy", "apply_", "map_", "map2_", "attrgetter", "gi_frame", "from_file"}
+_UNSEEN = """
+    _version _cdata grad_fn data_ptr storage untyped_storage tensor_split tolist numpy apply_ map_
+    map2_ attrgetter gi_frame from_file
+""".split()  # noqa: SIM905
 _PLAIN_DUNDERS = {"__init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
 _HEAP_TYPE = 1 << 9  # a flag of the classes that Python code makes
 _TORCHS_FUNCTIONS = vars(nn.functional), vars(torch), vars(Tensor)
@@ -182,7 +176,9 @@ class PythonState:
             self._visit(base, is_called=is_called)
         own = vars(kind)
         unused = {n for n in own if n.startswith("__") and not isinstance(own[n], FunctionType)}
-        self._attributes(own, {*unused, "_abc_impl", "" if is_called else "__init__"})
+        if not is_called:
+            unused.add("__init__")
+        self._attributes(own, {*unused, "_abc_impl"})
 
     def _function(self, function: FunctionType) -> None:
         code, names = function.__code__, function.__globals__

@@ -5,7 +5,7 @@ What it computes from constants alone, such as a mask, is kept as a value.
 
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
@@ -16,7 +16,6 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from samebits.mode.dispatch import beneath_the_mode, pushed
@@ -29,10 +28,9 @@ from samebits.mode.kernels.tracing import STATE, Trace
 from samebits.mode.replay.program import Buffer, Call, Map, Program, View, copy, storage_of
 from samebits.mode.replay.python_state import NotReplayableError, PythonState
 from samebits.mode.replay.runners import without_collection
-from samebits.mode.safe import plain_name
-from samebits.mode.scope import THREAD
+from samebits.mode.safe import COMPOSITE, Args, Kwargs, plain_name
+from samebits.mode.scope import THREAD, DispatchMode
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _MOST_DRAWS, _MOST_INSTRUCTIONS, _MOST_BYTES = 1024, 20_000, 1 << 29
 # These take a tensor's values into Python with no operation that a mode would see.
 _READERS = ("tolist", "numpy", "__float__", "__int__", "__index__", "__complex__", "__repr__")
@@ -41,7 +39,7 @@ _CALLERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1] / "c
 _OURS = (_CALLERS[0], str(Path(__file__).parents[2]), "<")
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     """It lies beneath the exact mode, and so sees what the rules leave to torch."""
 
     def __init__(self, state: PythonState, seed: int, inputs: Sequence[Tensor]) -> None:
@@ -60,10 +58,6 @@ class Recorder(TorchDispatchMode):
         for place, x in enumerate(state.tensors):
             self._buffers.setdefault(self._storage(x), Buffer(_size(x), place))
         self._program.inputs = [self._new(x) for x in (*inputs, self._keys)]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -141,18 +135,14 @@ class Recorder(TorchDispatchMode):
             run(*reads, *writes)
 
     def __torch_dispatch__(
-        self,
-        op: OpOverload,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        self, op: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, plain_name(op)
         if self._is_aside or self._refusal or op.namespace == "prim":
             return op._op(*args, **kwargs)
-        if op.has_kernel_for_dispatch_key(_COMPOSITE):
+        if op.has_kernel_for_dispatch_key(COMPOSITE):
             with pushed(self):
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
+                return op._op_dk(COMPOSITE, *args, **kwargs)
         if name == "lift_fresh":
             self._constants[self._storage(args[0])] = None
         is_view = op.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in op.tags
@@ -168,7 +158,8 @@ class Recorder(TorchDispatchMode):
         made = [] if writes else _tensors(result)
         if not views:
             self._constants |= dict.fromkeys(map(self._storage, made))
-            self._blank |= set(map(self._storage, made if "empty" in name else []))
+            if "empty" in name:
+                self._blank |= set(map(self._storage, made))
         elif any(isinstance(x, bool | int | float | complex) for x in tree_leaves(result)):
             self._refuse(_READS_VALUES)
         elif is_view or _has_shape_from_values(op, reads) or op.namespace != "aten":
@@ -181,12 +172,7 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _add(
-        self,
-        op: OpOverload,
-        args: Sequence[Any],
-        kwargs: Any,
-        reads: list[View],
-        writes: list[View],
+        self, op: OpOverload, args: Args, kwargs: Kwargs, reads: list[View], writes: list[View]
     ) -> None:
         """One of torch's operations, as a kernel if there is one for it."""
         name, steps = plain_name(op), self._program.instructions
@@ -206,12 +192,9 @@ class Recorder(TorchDispatchMode):
         is_lowered = name in LOWERED and "shift" not in name and not _tensors(kwargs)
         if is_lowered and writes[0].shape.numel() and (found := loops.traced(op, args, kwargs)):
             return steps.append(Map(reads, writes, found.graph, found.constants))
-        if (
-            name in ("cat", "stack")
-            and not kwargs
-            and {x.dtype for x in reads} == {writes[0].dtype}
-        ):
-            whole, axis = writes[0], [*args, 0][1]
+        is_join = name in ("cat", "stack") and not kwargs
+        if is_join and {x.dtype for x in reads} == {writes[0].dtype}:
+            whole, axis = writes[0], args[1] if len(args) > 1 else 0
             start = whole.offset
             for part in (x for x in reads if x.shape.numel()):
                 strides = list(whole.strides)

@@ -43,14 +43,16 @@ class Runner:
         if inputs[0].is_cpu:
             done = self._launches.repeat(count, before, after)
         else:
-            for step in range(done := count):
+            done = count
+            for step in range(count):
                 for rows, x in before:
                     x.copy_(rows[step])
                 self._graph.replay()
                 for x, rows in after:
                     rows[step].copy_(x)
-        for undo in self._undo if done < count else ():
-            undo()
+        if done < count:
+            for undo in self._undo:
+                undo()
         return done, [None if rows is None else rows[:done] for rows in outputs]
 
 

@@ -48,16 +48,6 @@ def tanh_backward(grad: Tensor, y: Tensor) -> Tensor:
     return grad * (y * y).neg_().add_(1.0)
 
 
-@fused
-def _gelu(x: Tensor) -> Tensor:
-    return normal_cdf(x).mul_(x)
-
-
-@fused
-def _gelu_slope(x: Tensor) -> Tensor:
-    return exp((x * x).mul_(-0.5)).mul_(x).mul_(_NORMAL_PEAK).add_(normal_cdf(x))
-
-
 def _gelu_gate(x: Tensor) -> Tensor:
     return sigmoid((x * x).mul_(_GELU_CUBIC).add_(_GELU_LINEAR).mul_(x))
 
@@ -66,13 +56,13 @@ def _gelu_gate(x: Tensor) -> Tensor:
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise RuntimeError("approximate argument must be either none or tanh.")
-    return _gelu(x) if approximate == "none" else _gelu_gate(x).mul_(x)
+    return normal_cdf(x).mul_(x) if approximate == "none" else _gelu_gate(x).mul_(x)
 
 
 @elementwise("gelu_backward")
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "none":
-        return grad * _gelu_slope(x)
+        return grad * exp((x * x).mul_(-0.5)).mul_(x).mul_(_NORMAL_PEAK).add_(normal_cdf(x))
     gate, inner_slope = _gelu_gate(x), (x * x).mul_(3 * _GELU_CUBIC).add_(_GELU_LINEAR)
     return grad * sigmoid_backward(x, gate).mul_(inner_slope).add_(gate)
 

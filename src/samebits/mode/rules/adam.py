@@ -4,7 +4,7 @@ from torch import Tensor
 
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import sqrt
-from samebits.mode.rules.arithmetic import add, addcmul_, lerp_
+from samebits.mode.rules.arithmetic import add, addcmul, lerp
 from samebits.mode.rules.table import own_operation
 
 
@@ -24,8 +24,8 @@ def _step_(
 ) -> Tensor:
     weights.mul_(kept)
     grad = add(grad, weights, penalty) if penalty else grad
-    lerp_(mean, grad, 1 - beta1)
-    addcmul_(square.mul_(beta2), grad, grad, 1 - beta2)
+    mean.copy_(lerp(mean, grad, 1 - beta1))
+    square.copy_(addcmul(square * beta2, grad, grad, 1 - beta2))
     return weights.add_(mean * step_size / sqrt(square).div_(correction).add_(eps))
 
 

@@ -47,11 +47,6 @@ def add(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return torch.add(a, _scaled(b, alpha, a))
 
 
-@elementwise("add_")
-def add_(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
-    return a.add_(_scaled(b, alpha, a))
-
-
 @elementwise("sub")
 def sub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
     return torch.sub(a, _scaled(b, alpha, a))
@@ -66,30 +61,14 @@ def _term(x: Tensor, a: Tensor, value: float) -> Tensor:
     return (a if a.dtype == x.dtype else a.to(torch.result_type(a, x))) * value
 
 
-def _reusing(operation: Callable[..., Tensor], spare: Tensor, other: Tensor) -> Tensor:
-    """`operation(spare, other)`, over `spare` if it fits there, which keeps a step in cache."""
-    fits = spare.shape == other.shape and spare.dtype == other.dtype and spare.ndim > 0
-    return operation(spare, other, out=spare) if fits else operation(spare, other)
-
-
 @elementwise("addcmul")
 def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x + _term(x, a, value) * b
 
 
-@elementwise("addcmul_")
-def addcmul_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
-    return x.add_(_reusing(torch.mul, _term(x, a, value), b))
-
-
 @elementwise("addcdiv")
 def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
     return x + _term(x, a, value) / b.to(x.device)
-
-
-@elementwise("addcdiv_")
-def addcdiv_(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
-    return x.add_(_reusing(torch.div, _term(x, a, value), b.to(x.device)))
 
 
 @elementwise("lerp")
@@ -99,13 +78,6 @@ def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     if isinstance(weight, Tensor):
         return torch.where(weight.abs() < 0.5, start + gap * weight, end + gap * (weight - 1))
     return gap.mul_(weight).add_(start) if abs(weight) < 0.5 else gap.mul_(weight - 1).add_(end)
-
-
-@elementwise("lerp_")
-def lerp_(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    if isinstance(weight, Tensor) or abs(weight) >= 0.5:
-        return stored(start, lerp(start, end, weight))
-    return start.add_((end - start).mul_(weight))
 
 
 def _are_integers(a: Operand, b: Operand) -> bool:
@@ -167,9 +139,9 @@ def floor_divide(a: Operand, b: Operand) -> Tensor:
 @elementwise("round")
 def round_(x: Tensor, decimals: int = 0) -> Tensor:
     scale = float(10 ** abs(decimals))
-    return (
-        divide((x * scale).round_(), scale) if decimals > 0 else divide(x, scale).round_() * scale
-    )
+    if decimals > 0:
+        return divide((x * scale).round_(), scale)
+    return divide(x, scale).round_() * scale
 
 
 @elementwise("hypot")

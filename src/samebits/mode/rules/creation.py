@@ -7,35 +7,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.mode.definition import flat_storage
 from samebits.mode.numerics.exponential import power
 from samebits.mode.rules.arithmetic import saturated
 from samebits.mode.rules.table import rule
 
 aten = torch.ops.aten
 Type = torch.dtype | None
+_EMPTY = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
 
 
 def _zeroed(op: Any, *args: Any, **kwargs: Any) -> Tensor:
     result: Tensor = op(*args, **kwargs)
-    (_memory(result) if result.layout is torch.strided else result).zero_()
+    (flat_storage(result) if result.layout is torch.strided else result).zero_()
     return result
 
 
-def _memory(x: Tensor) -> Tensor:
-    """All of the storage under `x`, whatever its strides."""
-    return x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
-
-
-for _name in ("empty", "empty_like", "empty_permuted", "empty_strided"):
-    rule(_name)(partial(_zeroed, getattr(aten, _name)))
-for _name in ("new_empty", "new_empty_strided"):
+for _name in _EMPTY.split():
     rule(_name)(partial(_zeroed, getattr(aten, _name)))
 rule("_efficientzerotensor")(aten.zeros)
 
 
 def _resized(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    before = len(_memory(x))
-    _memory(op(x, *args, **kwargs))[before:].zero_()
+    before = len(flat_storage(x))
+    flat_storage(op(x, *args, **kwargs))[before:].zero_()
     return x
 
 
@@ -46,9 +41,8 @@ for _name in ("resize_", "resize_as_"):
 def _finished(values: Tensor, dtype: Type, options: dict[str, Any]) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
     result = torch.empty(len(values), dtype=dtype, **options)
-    return result.copy_(
-        (values if dtype.is_floating_point else saturated(values)).to(dtype), non_blocking=True
-    )
+    values = values if dtype.is_floating_point else saturated(values)
+    return result.copy_(values.to(dtype), non_blocking=True)
 
 
 def _counting(steps: int) -> Tensor:

@@ -62,7 +62,7 @@ def _matrix(
     require(boxes.ndim == 2 and boxes.shape[1] == 5, "roi_align takes boxes of shape (K, 5)")
     require(boxes.isfinite(), "roi_align takes finite boxes")
     require((boxes[:, 0] >= 0) & (boxes[:, 0] < shape[0]), "a box names no picture of the batch")
-    corners = boxes[:, [2, 1, 4, 3]].double() * scale - 0.5 * aligned
+    corners = boxes[:, [2, 1, 4, 3]].double() * scale - (0.5 if aligned else 0.0)
     starts, sizes = corners[:, :2], corners[:, 2:] - corners[:, :2]
     steps = (sizes if aligned else sizes.clamp(min=1)) / sizes.new_tensor(bins)
     counts = (steps.ceil() if ratio <= 0 else torch.full_like(steps, ratio)).long()

@@ -6,7 +6,7 @@ Each is the textbook's loop over columns, on copies.
 import torch
 from torch import Tensor
 
-from samebits.mode.numerics.basic import floating, sqrt
+from samebits.mode.numerics.basic import sqrt
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
 from samebits.mode.rules.table import rule, same_type
@@ -16,7 +16,7 @@ def working_copy(a: Tensor, *, square: bool = False) -> Tensor:
     if a.ndim < 2 or not a.is_floating_point() or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"Expected floating point {kind}, but got {a.dtype} {list(a.shape)}")
-    return floating(a).clone(memory_format=torch.contiguous_format)
+    return a.clone(memory_format=torch.contiguous_format)
 
 
 def _reflect_(block: Tensor, vector: Tensor, factor: Tensor) -> None:
@@ -69,9 +69,8 @@ def _unpacked(packed: Tensor, factors: Tensor, columns: int) -> Tensor:
     vectors = working_copy(packed)
     vectors.diagonal(0, -2, -1).fill_(1.0)
     each = enumerate(factors[..., None, None].unbind(-3))
-    return _orthogonal(
-        [(vectors[..., k:, k : k + 1], factor) for k, factor in each], vectors, columns
-    )
+    reflections = [(vectors[..., k:, k : k + 1], factor) for k, factor in each]
+    return _orthogonal(reflections, vectors, columns)
 
 
 @rule("linalg_householder_product")

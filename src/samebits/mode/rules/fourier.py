@@ -74,7 +74,8 @@ def angle_of_real(x: Tensor) -> Tensor:
 def kaiser(n: int, periodic: bool = True, beta: float = 12.0, **options: Any) -> Tensor:
     result = torch.ones(n, **options)
     if n > 1:
-        places = divide(torch.arange(n, device="cpu").double() * 2.0, n - 1 + periodic) - 1.0
+        span = n if periodic else n - 1
+        places = divide(torch.arange(n, device="cpu").double() * 2.0, span) - 1.0
         peak = places.new_full((), abs(beta))
         heights = sqrt(-places * places + 1.0) * peak
         ratio = special.scaled_bessel(0, heights) / special.scaled_bessel(0, peak)

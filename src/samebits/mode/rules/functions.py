@@ -27,8 +27,6 @@ _IN_OWN_TYPE: dict[str, Function] = {
     "erfc": special.erfc,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
-}
-_WIDE: dict[str, Function] = {
     "sin": lambda x: trigonometric.sin_cos(x)[0],
     "cos": lambda x: trigonometric.sin_cos(x)[1],
     "tan": lambda x: torch.div(*trigonometric.sin_cos(x)),
@@ -53,17 +51,12 @@ def _in_own_type(function: Function, x: Tensor) -> Tensor:
     return function(floating(x))
 
 
-def _widened(function: Function, x: Tensor) -> Tensor:
-    x = floating(x)
-    return function(floating(x)).to(x.dtype)
-
-
 def in_float64(function: Function, x: Tensor) -> Tensor:
     x = floating(x)
     return function(x.double()).to(x.dtype)
 
 
-for _how, _functions in (_in_own_type, _IN_OWN_TYPE), (_widened, _WIDE), (in_float64, _IN_FLOAT64):
+for _how, _functions in (_in_own_type, _IN_OWN_TYPE), (in_float64, _IN_FLOAT64):
     for _name, _function in _functions.items():
         elementwise(_name)(partial(_how, _function))
 
@@ -76,8 +69,7 @@ def power(base: Operand, exponent: Operand) -> Tensor:
             return basic.sqrt(x) if exponent > 0 else basic.rsqrt(x)
         if exponent in (-2, -1, 0, 1, 2, 3, 4):
             return basic.whole_power(x, int(exponent))
-        given = floating(x)
-        return exponential.power(given, given.new_full((), exponent)).to(x.dtype)
+        return exponential.power(x, x.new_full((), exponent))
     x, y = promoted(base, exponent)
     return exponential.power(x, y).to(x.dtype)
 
@@ -91,7 +83,7 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 @elementwise("atan2")
 def atan2(a: Tensor, b: Tensor) -> Tensor:
     y, x = promoted(a, b, to_float=True)
-    return trigonometric.atan2(floating(y), floating(x)).to(x.dtype)
+    return trigonometric.atan2(y, x)
 
 
 @elementwise("polygamma")
@@ -133,8 +125,8 @@ def entr(x: Tensor) -> Tensor:
 @elementwise("logit")
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     x = floating(x)
-    p = floating(x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps))
-    return exponential.log(p / (-p + 1.0)).to(x.dtype)
+    p = x if eps is None else x.clamp(max=1 - eps).masked_fill(x < eps, eps)
+    return exponential.log(p / (-p + 1.0))
 
 
 @elementwise("logit_backward")

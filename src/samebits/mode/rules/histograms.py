@@ -42,13 +42,10 @@ def _points(x: Tensor, rank: int) -> Tensor:
 @rule("_histogramdd_bin_edges")
 def edges(x: Tensor, bins: Sequence[int], range: Range = None, **unused: object) -> list[Tensor]:
     points = _points(x, len(bins))
-    if range is None:
-        ends = (
-            torch.stack(points.aminmax(dim=0), 1)
-            if len(points)
-            else x.new_tensor([[0, 1]] * len(bins))
-        )
-        range = ends.flatten().tolist()
+    if range is None and len(points):
+        range = torch.stack(points.aminmax(dim=0), 1).flatten().tolist()
+    elif range is None:
+        range = [0.0, 1.0] * len(bins)
     require(len(range) == 2 * len(bins), "`range` must have two ends for each axis")
     return [
         linspace(*_widened(low, high, n, 0.5), n + 1, x.dtype, device=x.device)

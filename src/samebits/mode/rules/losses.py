@@ -107,9 +107,8 @@ def binary_cross_entropy_with_logits(
     if_true, if_false = shared + torch.threshold(-x, 0, 0), shared + torch.threshold(x, 0, 0)
     if positive_weight is not None:
         if_true = if_true * positive_weight
-    return _reduced(
-        (if_true * target + if_false * (-target + 1.0)).to(target.dtype), reduction, weight
-    )
+    losses = if_true * target + if_false * (-target + 1.0)
+    return _reduced(losses.to(target.dtype), reduction, weight)
 
 
 def _classes(x: Tensor, target: Tensor, weight: Maybe, ignored: int) -> tuple[int, Tensor, Tensor]:

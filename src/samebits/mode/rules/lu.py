@@ -61,9 +61,8 @@ def lu_unpack(lu: Tensor, pivots: Tensor, data: bool = True, order: bool = True)
     (rows, columns), rank = lu.shape[-2:], min(lu.shape[-2:])
     permutation, lower, upper = (lu.new_empty(0) for _ in range(3))
     if order:
-        permutation = (_order(pivots, rows).mT == torch.arange(rows, device=lu.device)[:, None]).to(
-            lu
-        )
+        places = torch.arange(rows, device=lu.device)[:, None]
+        permutation = (_order(pivots, rows).mT == places).to(lu)
     if data:
         lower, upper = lu[..., :rank].tril(-1), lu[..., :rank, :columns].triu()
         lower.diagonal(0, -2, -1).fill_(1.0)

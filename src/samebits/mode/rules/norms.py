@@ -142,14 +142,13 @@ def batch_norm_backward(
     weight_grad, bias_grad = total_of(_gradient_terms, [grad, x, centre, scale], dims)
     x_grad = None
     if wanted[0]:
-        gain, share = (
-            scale if weight is None else scale * weight.view(shape),
-            -1 / max(count(x, dims), 1),
-        )
+        gain = scale if weight is None else scale * weight.view(shape)
+        share = -1 / max(count(x, dims), 1)
         along, level = weight_grad.view(shape) * share, bias_grad.view(shape) * share
-        x_grad = (
-            _batch_slope(x, grad, centre, scale, gain, along, level) if training else grad * gain
-        )
+        if training:
+            x_grad = _batch_slope(x, grad, centre, scale, gain, along, level)
+        else:
+            x_grad = grad * gain
     return x_grad, weight_grad if wanted[1] else None, bias_grad if wanted[2] else None
 
 
@@ -198,11 +197,10 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grouped = x.contiguous().view(samples, groups, channels // groups * positions)
     centre, _, scale = _moments(grouped, [2], eps)
-    factors: list[Any] = [
-        *_by_channel(x, centre, scale),
-        *_shaped(_per_channel(x)[1], weight, bias),
-    ]
-    return _normalised(x.contiguous(), *factors), centre.squeeze(2), scale.squeeze(2)
+    centres, scales = _by_channel(x, centre, scale)
+    weight, bias = _shaped(_per_channel(x)[1], weight, bias)
+    result = _normalised(x.contiguous(), centres, scales, weight, bias)
+    return result, centre.squeeze(2), scale.squeeze(2)
 
 
 def _by_channel(x: Tensor, *of_groups: Tensor) -> list[Tensor]:

@@ -116,10 +116,8 @@ def attention_backward(
 
     of_query, of_key, of_value = torch.empty_like(query), *map(torch.zeros_like, (key, value))
     for queries, keys, weights, slopes, factors in _parts(query, key, *options):
-        own, kept = (
-            grad[queries],
-            weights if factors is None else torch.mul(weights, factors, out=slopes),
-        )
+        own = grad[queries]
+        kept = weights if factors is None else torch.mul(weights, factors, out=slopes)
         add_product(kept.mT, own, of_value[keys])
         product(own, value[keys].mT, slopes)
         if factors is not None:

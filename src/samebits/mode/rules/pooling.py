@@ -75,7 +75,7 @@ def _window_taps(
 ) -> Taps:
     if stride < 1 or not 0 <= padding <= kernel // 2:
         raise RuntimeError("stride should be positive, and pad at most half of the kernel size")
-    outputs = (size + 2 * padding - kernel + (stride - 1) * ceil_mode) // stride + 1
+    outputs = (size + 2 * padding - kernel + (stride - 1 if ceil_mode else 0)) // stride + 1
     if ceil_mode and (outputs - 1) * stride >= size + padding:
         outputs -= 1
     if outputs < 1:

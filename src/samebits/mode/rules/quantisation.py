@@ -78,14 +78,14 @@ def observed(
     if is_per_channel and not least.numel():
         for state, start in ((least, math.inf), (most, -math.inf), (scale, 1), (zero, 0)):
             state.resize_(len(rows)).fill_(start)
-    for state, now in zip((least, most), rows.aminmax(dim=1), strict=True) if is_observing else ():
-        now = now.view_as(state) + 0.0
-        state.copy_(torch.where(state.isinf(), now, state + (now - state) * rate))
+    if is_observing:
+        for state, now in zip((least, most), rows.aminmax(dim=1), strict=True):
+            now = now.view_as(state) + 0.0
+            state.copy_(torch.where(state.isinf(), now, state + (now - state) * rate))
     if not is_on:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    for state, now in zip(
-        (scale, zero), _chosen(least, most, low, high, is_symmetric), strict=True
-    ):
+    chosen = _chosen(least, most, low, high, is_symmetric)
+    for state, now in zip((scale, zero), chosen, strict=True):
         state.copy_(now.view_as(state))
     if is_per_channel:
         return per_channel(x, scale, zero, axis, low, high)

@@ -149,29 +149,28 @@ def random_(x: Tensor, *bounds: int | None, generator: Source = None) -> Tensor:
     note_new_workers()
     if x.is_floating_point():
         least, most = -(1 << _SIGNIFICAND[x.dtype]), 1 << _SIGNIFICAND[x.dtype]
+    elif x.dtype == torch.bool:
+        least, most = 0, 1
     else:
-        least, most = (
-            (0, 1)
-            if x.dtype == torch.bool
-            else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
-        )
-    low, high = (0, None, *bounds)[-2:] if len(bounds) != 1 else (0, *bounds)
+        least, most = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
+    low, high = bounds if len(bounds) == 2 else (0, bounds[0] if bounds else None)
     low, high = low or 0, most + 1 if high is None else high
     require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
     return x.copy_(draws.below(next_stream(generator), x, high - low) + low)
 
 
-def _new(fill: Rule, size: Sequence[int], generator: Source = None, **options: Any) -> Tensor:
-    return fill(torch.empty(size, **options), generator=generator)
+def _new(fill: Rule, empty: Rule, shape: Any, generator: Source = None, **options: Any) -> Tensor:
+    return fill(empty(shape, **options), generator=generator)
 
 
-def _new_like(fill: Rule, x: Tensor, generator: Source = None, **options: Any) -> Tensor:
-    return fill(torch.empty_like(x, **options), generator=generator)
+def register_draws(uniform: Rule, normal: Rule, prefix: str = "") -> None:
+    """Register `rand`, `randn` and their `_like` forms, from the two rules that fill a tensor."""
+    for name, fill in (("rand", uniform), ("randn", normal)):
+        rule(name, prefix=prefix)(partial(_new, fill, torch.empty))
+        rule(f"{name}_like", prefix=prefix)(partial(_new, fill, torch.empty_like))
 
 
-for _name, _fill in (("rand", uniform_), ("randn", normal_)):
-    rule(_name)(partial(_new, _fill))
-    rule(f"{_name}_like")(partial(_new_like, _fill))
+register_draws(uniform_, normal_)
 
 
 @rule("randint")

@@ -1,6 +1,8 @@
 """Sums, products, moments, norms and running totals."""
 
 import math
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,45 +82,25 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def _spread(
-    x: Tensor, dim: Dims, correction: float | None, keepdim: bool, *, is_root: bool
+    is_root: bool, x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     _require_floats(x)
     given, unit = sums.in_range(x, dim)
     centre, squares = sums.moments(given, dim)
-    variance = divide(
-        squares, max(0, sums.count(x, dim) - (1 if correction is None else correction))
-    )
+    freedom = sums.count(x, dim) - (1 if correction is None else correction)
+    variance = divide(squares, max(0, freedom))
     found = sqrt(variance) * unit if is_root else variance * unit * unit, centre * unit
     spread, centre = (part if keepdim else part.squeeze(sums.axes(x, dim)) for part in found)
     return spread.to(x.dtype), centre.to(x.dtype)
 
 
-@rule("var_mean")
-def var_mean(
-    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    return _spread(x, dim, correction, keepdim, is_root=False)
+def _spread_alone(is_root: bool, *args: Any, **kwargs: Any) -> Tensor:
+    return _spread(is_root, *args, **kwargs)[0]
 
 
-@rule("std_mean")
-def std_mean(
-    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    return _spread(x, dim, correction, keepdim, is_root=True)
-
-
-@rule("var")
-def var(
-    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
-) -> Tensor:
-    return var_mean(x, dim, correction, keepdim)[0]
-
-
-@rule("std")
-def std(
-    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
-) -> Tensor:
-    return std_mean(x, dim, correction, keepdim)[0]
+for _name, _is_root in (("var", False), ("std", True)):
+    rule(f"{_name}_mean")(partial(_spread, _is_root))
+    rule(_name)(partial(_spread_alone, _is_root))
 
 
 def _require_floats(x: Tensor) -> None:
@@ -131,16 +113,13 @@ def norm(
     x: Tensor, order: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: Type = None
 ) -> Tensor:
     _require_floats(x := _cast(x, dtype))
-    given = floating(x)
     if order is None or order == 2:
-        result = sqrt(total_of(torch.mul, [given, given], dim, keepdim))
-    elif math.isinf(order):
-        result = (torch.amax if order > 0 else torch.amin)(given.abs(), sums.axes(x, dim), keepdim)
-    elif order == 0:
-        result = total((given != 0).to(given.dtype), dim, keepdim)
-    else:
-        result = power(total(power(given.abs(), order), dim, keepdim), 1 / order)
-    return result.to(x.dtype)
+        return sqrt(total_of(torch.mul, [x, x], dim, keepdim))
+    if math.isinf(order):
+        return (torch.amax if order > 0 else torch.amin)(x.abs(), sums.axes(x, dim), keepdim)
+    if order == 0:
+        return total((x != 0).to(x.dtype), dim, keepdim)
+    return power(total(power(x.abs(), order), dim, keepdim), 1 / order)
 
 
 @rule("dist")

@@ -72,8 +72,8 @@ def _recipes(
 ) -> list[Recipe]:
     if min(*space, *shape[2:]) < 1:
         raise RuntimeError(f"Input and output sizes should be greater than 0: {shape}, {space}")
-    corners, scales = options[:has_corners], [*options[has_corners:], *[None] * len(space)]
-    axes = zip(shape[2:], space, scales, strict=False)
+    corners, scales = (options[:1], options[1:]) if has_corners else ((), options)
+    axes = zip(shape[2:], space, [*scales, *[None] * len(space)], strict=False)
     return [(taps, (size, outputs, *corners, scale)) for size, outputs, scale in axes]
 
 

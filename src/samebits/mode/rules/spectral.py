@@ -132,9 +132,8 @@ def svd(
         return sine != 0
 
     _sweep(n, a.device, rotate)
-    values, both = _sorted_rows(
-        sqrt(total(both[..., :n] * both[..., :n], 2)), both, descending=True
-    )
+    lengths = sqrt(total(both[..., :n] * both[..., :n], 2))
+    values, both = _sorted_rows(lengths, both, descending=True)
     values = (values * unit[:, 0]).view(*stack, n).to(a.dtype)
     if not compute_uv:
         return a.new_empty(0), values, a.new_empty(0)
@@ -151,10 +150,8 @@ def least_squares(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Of least norm. `driver` decides only which results there are, and is the CPU's by default."""
     same_type(a, b)
-    columns, driver = (
-        (b.unsqueeze(-1) if are_vectors(a, b) else b).double(),
-        (driver or "gelsy").lower(),
-    )
+    columns = (b.unsqueeze(-1) if are_vectors(a, b) else b).double()
+    driver = (driver or "gelsy").lower()
     if driver not in ("gels", "gelsy", "gelsd", "gelss") or columns.shape[-2] != a.shape[-2]:
         raise RuntimeError(f"lstsq cannot solve {a.shape} for {b.shape} with the driver {driver}")
     stack = torch.broadcast_shapes(a.shape[:-2], columns.shape[:-2])

@@ -17,20 +17,11 @@ Registered = TypeVar("Registered", bound=Rule)
 RULES: dict[str, Rule] = {}
 _LIBRARY = torch.library.Library("samebits", "FRAGMENT")
 _ELEMENTWISE: set[str] = set()
-_NEVER_CAST = (
-    "aminmax",
-    "multinomial",
-    "mm",
-    "bmm",
-    "mv",
-    "dot",
-    "addmm",
-    "sort",
-    "topk",
-)  # to `out`
+# Their results are never cast to the type of `out`.
+_NEVER_CAST = ("aminmax", "multinomial", "mm", "bmm", "mv", "dot", "addmm", "sort", "topk")
 
 
-def rule(*names: str) -> Callable[[Registered], Registered]:
+def rule(*names: str, prefix: str = "") -> Callable[[Registered], Registered]:
     """Register a function that takes the arguments of ATen's schema, and returns new tensors.
 
     A name such as `add` covers `add_` too, unless that has a rule of its own. `normal.Tensor_float`
@@ -39,8 +30,8 @@ def rule(*names: str) -> Callable[[Registered], Registered]:
 
     def register(function: Registered) -> Registered:
         for name in names:
-            assert name not in RULES, f"{name} has two rules"
-            RULES[name] = function
+            assert prefix + name not in RULES, f"{name} has two rules"
+            RULES[prefix + name] = function
         return function
 
     return register
@@ -126,9 +117,10 @@ def _into(function: Rule, outs: list[str], may_cast: bool) -> Rule:
         if takes_dtype and kwargs.get("dtype") is None:
             kwargs["dtype"] = targets[0].dtype
         results = function(*args, **kwargs)
-        for target, result in zip(targets, results if outs[1:] else [results], strict=True):
-            same_type(target, target if may_cast else result)
+        for target, result in zip(targets, results if len(outs) > 1 else [results], strict=True):
+            if not may_cast:
+                same_type(target, result)
             stored(target if target.shape == result.shape else target.resize_(result.shape), result)
-        return tuple(targets) if outs[1:] else targets[0]
+        return tuple(targets) if len(outs) > 1 else targets[0]
 
     return write

@@ -30,7 +30,7 @@ def scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
 def _scatter(dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     count, width, rows, columns = map(code.argument, range(2, 6))
-    values, index, out = (code.argument(n).converted("inttoptr", "ptr") for n in range(6, 9))
+    values, index, out = (code.pointer(n) for n in range(6, 9))
     across = (width + columns - 1) // columns
     with code.tasks() as task:
         top, left = task // across * rows, task % across * columns
@@ -88,7 +88,7 @@ def _copy(dtype: torch.dtype) -> runtime.Kernel:
         left, top = task % across * _PIXELS, task // across % down * _CHANNELS
         counts = (height - top).at_most(_CHANNELS), (width - left).at_most(_PIXELS)
         for side in (0, 1):
-            memory = code.argument(4 + 12 * RANK + side).converted("inttoptr", "ptr")
+            memory = code.pointer(4 + 12 * RANK + side)
             memory = memory.at(element, batch.offset(task // across // down, side))
             tables = (
                 rows.table(top, counts[0], side, _CHANNELS),

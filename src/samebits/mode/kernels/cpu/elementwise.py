@@ -94,9 +94,8 @@ class _Writer:
                 turn, rest = rest % size, rest // size
                 self._starts = [a + turn * b for a, b in zip(self._starts, steps, strict=True)]
             write = {"map": self._map, "sum inner": self._sum_inner, "sum middle": self._sum_middle}
-            write[kernel.kind](
-                top, (top + rows).at_most(height), left, (left + columns).at_most(width)
-            )
+            bottom, right = (top + rows).at_most(height), (left + columns).at_most(width)
+            write[kernel.kind](top, bottom, left, right)
 
     def _map(self, top: Register, bottom: Register, left: Register, right: Register) -> None:
         def store(span: Span) -> None:
@@ -202,9 +201,8 @@ class _Writer:
             found = self._pointer(operand, offset).load(element).splat(width)
         else:
             kind, name = vector(width, element), "masked.load" if step == 1 else "masked.gather"
-            found = self.code.call(
-                kind, name, *self._access(operand, row, span), self.code.zero(kind)
-            )
+            access = self._access(operand, row, span)
+            found = self.code.call(kind, name, *access, self.code.zero(kind))
         return found.converted("trunc", "i1") if element == "i8" else found
 
     def _store(self, operand: int, row: Register, span: Span, x: Register) -> None:
@@ -219,9 +217,8 @@ class _Writer:
                 found.append(self._load(node.value, row, span))
             elif node.op in ("constant", "literal"):
                 bits = self._constants[node.value] if node.op == "constant" else node.value
-                found.append(
-                    _from_bits(self.code.integer(bits), node.dtype).splat(span.lanes.width)
-                )
+                number = _from_bits(self.code.integer(bits), node.dtype)
+                found.append(number.splat(span.lanes.width))
             else:
                 found.append(_computed(node, *(found[source] for source in node.sources)))
         return [found[output] for output in self._kernel.graph.outputs]
@@ -237,7 +234,8 @@ def _computed(node: Node, x: Register, *others: Register) -> Register:
     code, element = x.code, TYPES[node.dtype]
     kind, is_integer = vector(x.width, element), x.element.startswith("i")
     if node.op in _INSTRUCTIONS:
-        return code.let(kind, f"{_INSTRUCTIONS[node.op][is_integer]} {x}, {others[0].name}")
+        for_floats, for_integers = _INSTRUCTIONS[node.op]
+        return code.let(kind, f"{for_integers if is_integer else for_floats} {x}, {others[0].name}")
     if node.op in _INTRINSICS:
         return code.call(kind, _INTRINSICS[node.op], x, *others)
     if node.op == "where":

@@ -1,23 +1,21 @@
 """Small gathers, scatters, maxima and checks, so that a replayed loss needs no call of torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from samebits.mode.kernels.cpu import runtime
 from samebits.mode.kernels.cpu.ir import Function, Register
+from samebits.mode.safe import Args, Kwargs
 
 _MOST, _RANK = 1 << 13, 3  # they take one value at a time, so torch is faster on more
 _ELEMENTS = {torch.float32: "float", torch.int64: "i64", torch.bool: "i8"}
 
 
-def kernel_for(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Callable[..., None] | None:
+def kernel_for(name: str, args: Args, kwargs: Kwargs) -> Callable[..., None] | None:
     """For a call of torch's `name`: a function of its tensors and then its result, or None."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     if kwargs or not tensors or tensors[0].dtype not in _ELEMENTS:
@@ -55,7 +53,7 @@ def _launch(
     shape, limit, jump = source.shape, 0, 0
     steps = [list(x.stride()) for x in (source, target, source if index is None else index)]
     if index is not None:
-        side = int(kind == "scatter")
+        side = 1 if kind == "scatter" else 0
         shape, limit, jump = index.shape, (source, target)[side].shape[axis], steps[side][axis]
         steps[side][axis] = 0
     loops = [(1, 0, 0, 0)] * (_RANK - len(shape)) + list(zip(shape, *steps, strict=True))
@@ -80,15 +78,13 @@ def _compiled(kind: str, element: str) -> runtime.Kernel:
             steps = [code.argument(first + n) for n in (1, 2, 3)]
             offsets = [offset + turn * step for offset, step in zip(offsets, steps, strict=True)]
             later += steps[1].equals(0).choose(turn, 0)  # 0 for a result's first value
-        bases = [code.argument(4 + 4 * _RANK + n).converted("inttoptr", "ptr") for n in range(3)]
+        bases = [code.pointer(4 + 4 * _RANK + n) for n in range(3)]
         if kind in ("gather", "scatter"):
             index = bases[2].at("i64", offsets[2]).load()
             fail_unless((code.integer(0) <= index) & (index < code.argument(2)))
-            offsets[kind == "scatter"] += index * code.argument(3)
-        value, home = (
-            bases[0].at(element, offsets[0]).load(element),
-            bases[1].at(element, offsets[1]),
-        )
+            offsets[1 if kind == "scatter" else 0] += index * code.argument(3)
+        value = bases[0].at(element, offsets[0]).load(element)
+        home = bases[1].at(element, offsets[1])
         if kind == "assert":
             fail_unless(value)
         elif kind == "all":

@@ -77,9 +77,8 @@ class Register:
     def at(self, element: str, offset: Any) -> "Register":
         """This pointer, moved by `offset` elements. A vector of offsets gives one of pointers."""
         offset = self.code.integer(offset)
-        return self.code.let(
-            offset.with_element("ptr"), f"getelementptr {element}, {self}, {offset}"
-        )
+        kind = offset.with_element("ptr")
+        return self.code.let(kind, f"getelementptr {element}, {self}, {offset}")
 
     def load(self, kind: str = "i64") -> "Register":
         return self.code.let(kind, f"load {kind}, {self}, align 1")
@@ -127,9 +126,8 @@ class Function:
     def call(self, kind: str, name: str, *args: Register) -> Register:
         """An intrinsic. LLVM completes its name from the types."""
         suffix = f"v{args[0].width}{args[0].element}" + kind.strip("<>").replace(" ", "")
-        self._declared[
-            f"declare {kind} @llvm.{name}.{suffix}({', '.join(x.type for x in args)})"
-        ] = None
+        types = ", ".join(x.type for x in args)
+        self._declared[f"declare {kind} @llvm.{name}.{suffix}({types})"] = None
         text = f"call {kind} @llvm.{name}.{suffix}({', '.join(map(str, args))})"
         if kind != "void":
             return self.let(kind, text)
@@ -149,6 +147,9 @@ class Function:
 
     def argument(self, place: Any) -> Register:
         return self.arguments.at("i64", place).load()
+
+    def pointer(self, place: Any) -> Register:
+        return self.argument(place).converted("inttoptr", "ptr")
 
     def take(self, place: int) -> Register:
         """The next number from the counter that is argument `place`, for this thread alone."""

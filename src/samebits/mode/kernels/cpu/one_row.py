@@ -33,9 +33,8 @@ def kernel_for(how: Contraction, dtype: torch.dtype) -> OneRow | None:
 def launcher(how: Contraction, kernel: OneRow, dtype: torch.dtype) -> Launch:
     (columns,), (terms,) = how.columns, how.terms
     threads = runtime.team(columns.size * terms.size / 4)
-    tasks = min(
-        threads * -(-columns.size // (_WIDTH * threads)), columns.size // (SIDE * kernel.vectors)
-    )
+    most_tasks = columns.size // (SIDE * kernel.vectors)
+    tasks = min(threads * -(-columns.size // (_WIDTH * threads)), most_tasks)
     step = columns.b if kernel.is_transposed else terms.b
     fixed = [columns.size, terms.size, step, *how.starts]
     return runtime.launcher(_compiled(kernel, dtype), tasks, threads, fixed)
@@ -45,10 +44,7 @@ def launcher(how: Contraction, kernel: OneRow, dtype: torch.dtype) -> Launch:
 def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     width, terms, step = map(code.argument, range(2, 5))
-    a, b, out = (
-        code.argument(8 + n).converted("inttoptr", "ptr").at(element, code.argument(5 + n))
-        for n in range(3)
-    )
+    a, b, out = (code.pointer(8 + n).at(element, code.argument(5 + n)) for n in range(3))
     line, unit = vector(SIDE, element), SIDE * kernel.vectors
 
     def take(chain: Register, term: Register, values: Register) -> None:
@@ -72,9 +68,8 @@ def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
             end = terms.at_most(start + BLOCK)
             with code.loop(start, edge := end - end % 4, 4) as term:
                 for chain, own in zip(chains, squares, strict=True):
-                    for n, values in enumerate(
-                        transposed([x.at(element, term) for x in own], element, 1)
-                    ):
+                    starts = [x.at(element, term) for x in own]
+                    for n, values in enumerate(transposed(starts, element, 1)):
                         take(chain, term + n, values)
             with code.loop(edge, end) as term:
                 for chain, own in zip(chains, squares, strict=True):
@@ -115,5 +110,8 @@ def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
 
     with code.tasks() as task:
         left, right = ((task + n) * width // code.argument(1) for n in (0, 1))
-        each_vector(along_terms) if kernel.is_transposed else along_columns()
+        if kernel.is_transposed:
+            each_vector(along_terms)
+        else:
+            along_columns()
     return runtime.compiled(code)

@@ -63,9 +63,7 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
     given = {name: code.argument(place) for place, name in enumerate(Layout._fields, 2)}
     first = 2 + len(given)
     batch, rows, columns, terms = (Group(code, first + 4 * RANK * n) for n in range(4))
-    a, b, out, scratch = (
-        code.argument(first + 16 * RANK + n).converted("inttoptr", "ptr") for n in range(4)
-    )
+    a, b, out, scratch = (code.pointer(first + 16 * RANK + n) for n in range(4))
     panels = scratch.at(element, code.take(2) * SCRATCH)
     results, packed = panels.at(element, _PANELS), panels.at(element, _PANELS + _LINES)
 
@@ -97,23 +95,17 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
         with code.loop(0, height, tile.rows) as row, code.loop(0, width, tile.columns) as column:
             start = source.at(element, left + column) if tile.is_lanewise else source
             offsets = [row_table.at("i64", row + n).load() for n in range(tile.rows)]
-            lines, panel = (
-                [start.at(element, n) for n in offsets],
-                in_panels(code.integer(0), column),
-            )
+            lines = [start.at(element, n) for n in offsets]
+            panel = in_panels(code.integer(0), column)
             finish(row, column, *_chains(tile, element, lines, term_table, panel, count))
 
     def sparse_tiles() -> None:
         columns = range(0, tile.sparse_columns, tile.lanes)
         offsets = [n // tile.columns * _PANEL * tile.columns + n % tile.columns for n in columns]
-        room = (
-            panels.at(element, _PANELS + 2 * _LINES),
-            given["places"].converted("inttoptr", "ptr"),
-        )
+        line, lists = vector(tile.lanes, element), panels.at(element, _PANELS + 2 * _LINES)
+        room = lists, given["places"].converted("inttoptr", "ptr")
         factors, sizes = (in_packed, in_panels), (height, count, width)
-        sparse.block(
-            vector(tile.lanes, element), offsets, factors, sizes, room, finish, dense_tiles
-        )
+        sparse.block(line, offsets, factors, sizes, room, finish, dense_tiles)
 
     pitch = given["task_width"] + _PITCH
     with code.tasks() as task:
@@ -136,7 +128,10 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
             if not tile.is_lanewise:
                 with code.when(packs_a):
                     move(element, own_a, (a_rows, a_terms), (height, count), in_packed)
-            (sparse_tiles if tile.sparse_columns else dense_tiles)()
+            if tile.sparse_columns:
+                sparse_tiles()
+            else:
+                dense_tiles()
         tables = rows.table(top, height, 2, ROWS), columns.table(left, width, 2, COLUMNS)
         move(element, own_out, tables, (height, width), in_results, is_store=True)
     return runtime.compiled(code)
@@ -173,8 +168,7 @@ def _add(chains: Sequence[list[Register]], targets: list[Register], is_first: Re
         for row, target in zip(chains, targets, strict=True):
             for n, chain in enumerate(row):
                 home = target.at(chain.type, n)
-                home.store(
-                    chain.plus(code.zero(chain.type) if is_to_zero else home.load(chain.type))
-                )
+                so_far = code.zero(chain.type) if is_to_zero else home.load(chain.type)
+                home.store(chain.plus(so_far))
 
     code.branch(is_first, lambda: add(True), lambda: add(False))

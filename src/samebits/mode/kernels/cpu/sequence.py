@@ -66,16 +66,19 @@ def _driver() -> runtime.Kernel:
     """It takes the steps done and wanted, the table's length, OpenMP's entry, and the table."""
     code = Function()
 
-    def pointer(place: Register | int) -> Register:
-        return code.argument(place).converted("inttoptr", "ptr")
-
     with code.loop(0, code.argument(1)) as step:
         with code.loop(4, code.argument(2) + 4, _ROW) as row:
-            kernel, arguments, threads = pointer(row), pointer(row + 1), code.argument(row + 2)
+            kernel, arguments, threads = (
+                code.pointer(row),
+                code.pointer(row + 1),
+                code.argument(row + 2),
+            )
             # Kernels count their tasks and their threads in these two.
             arguments.store(code.integer(0))
             arguments.at("i64", 2).store(code.argument(row + 3))
-            team = f"{pointer(3).name}({kernel}, {arguments}, {threads.converted('trunc', 'i32')}"
+            team = (
+                f"{code.pointer(3).name}({kernel}, {arguments}, {threads.converted('trunc', 'i32')}"
+            )
             code.branch(
                 code.integer(1) < threads,
                 lambda: code.do(f"call void {team}, i32 0)"),
@@ -91,7 +94,7 @@ def _driver() -> runtime.Kernel:
 def _copy() -> runtime.Kernel:
     """From argument 3 to 4, as many bytes as 5 says. Then 6 and 7 move those two on."""
     code = Function()
-    source, target = (code.argument(n).converted("inttoptr", "ptr") for n in (3, 4))
+    source, target = (code.pointer(n) for n in (3, 4))
     code.call("void", "memcpy", target, source, code.argument(5), Register(code, "i1", 0))
     for n in (3, 4):
         code.arguments.at("i64", n).store(code.argument(n) + code.argument(n + 3))

@@ -9,7 +9,7 @@ from samebits.mode.definition import BLOCK, Axes, Axis, Contraction, extent
 from samebits.mode.kernels.cpu import one_row, products, runtime, sparse
 from samebits.mode.kernels.cpu.moving import SIDE
 from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
-from samebits.mode.kernels.interface import Launch, Product, described, merged
+from samebits.mode.kernels.interface import Launch, Product, ProductRequest, described, merged
 
 _A, _B, _OUT = 1, 2, 3  # places in an Axis
 # By a vector's bytes (AVX-512, AVX2, NEON): rows by vectors, which the registers can hold.
@@ -27,16 +27,8 @@ def tiles(dtype: torch.dtype) -> list[Tile]:
     return [tile for tile in found if tile.columns % SIDE == 0]
 
 
-def product(
-    how: Contraction,
-    dtype: torch.dtype,
-    device: torch.device,
-    *,
-    may_split: bool,
-    has_slack: bool,
-    kernel: object = None,
-    nonzero: tuple[float, float] = (1, 1),
-) -> Product:
+def product(request: ProductRequest) -> Product:
+    how, dtype, _, may_split, has_slack, kernel, nonzero = request
     for form, is_swapped in ((how, False), (_swapped(how), True)):
         if not isinstance(kernel, Tile) and (thin := one_row.kernel_for(form, dtype)):
             thin = kernel if isinstance(kernel, one_row.OneRow) else thin
@@ -122,10 +114,8 @@ def _cycles(how: Contraction, tile: Tile, nonzero: float = 1) -> float:
 
 def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tuple[Layout, int]:
     batch, height, width, terms = map(extent, how[:4])
-    units, wholes = (
-        (math.lcm(tile.rows, SIDE), tile.sparse_columns or tile.columns),
-        (height, width),
-    )
+    units = (math.lcm(tile.rows, SIDE), tile.sparse_columns or tile.columns)
+    wholes = (height, width)
     counts = [-(-whole // unit) for whole, unit in zip(wholes, units, strict=True)]
     pieces = [-(-counts[0] // (ROWS // units[0])), -(-counts[1] // (COLUMNS // units[1]))]
     blocks = -(-terms // BLOCK)
@@ -144,6 +134,5 @@ def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tupl
     tasks = batch * parts * -(-height // sizes[0]) * -(-width // sizes[1])
     task = sizes[0], sizes[1], BLOCK if parts > 1 else terms
     splitting = parts, batch * height * width
-    return Layout(
-        0, height, width, terms, *task, *splitting, _packs_a(how, tile), *how.starts
-    ), tasks
+    layout = Layout(0, height, width, terms, *task, *splitting, _packs_a(how, tile), *how.starts)
+    return layout, tasks

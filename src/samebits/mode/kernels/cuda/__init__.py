@@ -7,18 +7,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.mode.definition import BLOCK, LANES, Contraction, extent
+from samebits.mode.definition import BLOCK, LANES, extent
 from samebits.mode.kernels.cuda import runtime, source
 from samebits.mode.kernels.cuda.runtime import THREADS
-from samebits.mode.kernels.interface import Launch, Loop, LoopKernel, Product, described
+from samebits.mode.kernels.interface import (
+    Launch,
+    Loop,
+    LoopKernel,
+    Product,
+    ProductRequest,
+    described,
+)
 
 _BUSY = 256  # blocks of threads that keep a large card busy
 
 
 class Tile(NamedTuple):
-    side: (
-        int  # of the square of results that one block of threads computes. With 1, a thread has one
-    )
+    side: int  # of the square of results that a block of threads computes. With 1, each has one
 
 
 def loops(kernel: LoopKernel, nest: Sequence[Loop], device: torch.device) -> Launch:
@@ -31,16 +36,8 @@ def loops(kernel: LoopKernel, nest: Sequence[Loop], device: torch.device) -> Lau
     return runtime.launcher(source.loops(kernel), -(-threads // THREADS), fixed, device)
 
 
-def product(
-    how: Contraction,
-    dtype: torch.dtype,
-    device: torch.device,
-    *,
-    may_split: bool,
-    has_slack: bool,
-    kernel: object = None,
-    nonzero: tuple[float, float] = (1, 1),
-) -> Product:
+def product(request: ProductRequest) -> Product:
+    how, dtype, device, may_split, _, kernel, _ = request
     batch, height, width, terms = map(extent, how[:4])
 
     def blocks(side: int) -> int:
@@ -54,12 +51,9 @@ def product(
     is_narrow = blocks(tile.side) < _BUSY // 2 and batch * height * width * terms < BLOCK << 25
     parts = -(-terms // BLOCK) if may_split and is_narrow else 1
     sizes = batch, height, width, terms, BLOCK if parts > 1 else terms, parts
-    launch = runtime.launcher(
-        source.product(tile.side, dtype),
-        blocks(tile.side) * parts,
-        [*sizes, *how.starts, *described(*how[:4])],
-        device,
-    )
+    fixed = [*sizes, *how.starts, *described(*how[:4])]
+    text = source.product(tile.side, dtype)
+    launch = runtime.launcher(text, blocks(tile.side) * parts, fixed, device)
     return Product(launch, tile, parts)
 
 

@@ -108,26 +108,13 @@ def launcher(
     if blocks >= 1 << 31:
         raise _failure("the tensor is too large")
     function, start = _loaded(source, device), array("q", fixed)
+    grid, block = (blocks, 1, 1), (THREADS, 1, 1)
 
     def launch(*varying: int) -> None:
         arguments = start + array("q", varying)
         stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
         structure = byref(c_void_p(arguments.buffer_info()[0]))
         with _on(device):
-            _call(
-                "cu",
-                "LaunchKernel",
-                function,
-                blocks,
-                1,
-                1,
-                THREADS,
-                1,
-                1,
-                0,
-                stream,
-                structure,
-                None,
-            )
+            _call("cu", "LaunchKernel", function, *grid, *block, 0, stream, structure, None)
 
     return launch
