@@ -23,6 +23,6 @@ def install():
         launch = launcher(text, *args)
         return lambda *varying: LAUNCHED.add(text) or launch(*varying)
 
-    launcher = runtime.launcher
-    runtime.launcher, runtime.kept = noting, load_or_compile
+    launcher = runtime.make_launcher
+    runtime.make_launcher, runtime.load_or_compile = noting, load_or_compile
     source._CODE["cast"] = "Cast({0})"

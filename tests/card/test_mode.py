@@ -105,8 +105,8 @@ def test_nvrtc_compiles_for_three_architectures_with_every_rounding_named():
     for place, text in enumerate(sorted({*(PORTABLE_CAST + text for text in LAUNCHED), *products})):
         architectures = ["sm_75", "sm_89", "sm_90"]
         for architecture in architectures if text in products else [architectures[place % 3]]:
-            assert runtime.compiled(text, architecture).startswith(b"\x7fELF")
-        ptx = runtime.compiled(text, "sm_89", "PTX").decode()
+            assert runtime.compile_source(text, architecture).startswith(b"\x7fELF")
+        ptx = runtime.compile_source(text, "sm_89", "PTX").decode()
         instructions = set(
             re.findall(r"^\s+(?:@\S+ )?([a-z][\w.]*\.f(?:32|64)[\w.]*)\s", ptx, re.M)
         )
@@ -121,7 +121,7 @@ def test_a_card_that_computes_otherwise_is_refused(monkeypatch):
     wrong = "#define mul_add(a, b, c) ((a) * (b) + (c))\n" + wrong
     monkeypatch.setattr(source, "product", lambda side, dtype: wrong)
     with pytest.raises(UnsupportedError, match="on cuda:0, the kernel for products"):
-        checks.product.__wrapped__(cuda.Tile(64), torch.float32, torch.device("cuda", 0))
+        checks.check_product.__wrapped__(cuda.Tile(64), torch.float32, torch.device("cuda", 0))
 
 
 @imitated

@@ -12,9 +12,9 @@ from samebits.mode.safe import (
     HALVES,
     MOVING,
     SELECTING,
-    condition,
+    find_unsupported,
     plain_name,
-    unsupported,
+    safety_condition,
 )
 from samebits.mode.sparse import PLACING, is_sparse
 
@@ -35,9 +35,9 @@ def same(a, b):
 def is_safe(op, args, kwargs):
     """Whether torch's own kernel gives the same bits everywhere, but for the sign of a zero."""
     name = plain_name(op)
-    if name not in MOVING and unsupported(name, args, kwargs):
+    if name not in MOVING and find_unsupported(name, args, kwargs):
         return False
-    return name in SELECTING or condition(op)(args, kwargs)
+    return name in SELECTING or safety_condition(op)(args, kwargs)
 
 
 def is_placing(op, name, args):

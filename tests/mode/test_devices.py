@@ -53,7 +53,7 @@ def forward_trace(name, device, calls):
 def test_fake_cuda_tensors_take_the_cpus_operations(monkeypatch):
     monkeypatch.setattr("samebits.mode.calls.is_tracing", lambda: False)
     # Those rules need values. The imitated card runs them.
-    monkeypatch.setattr("samebits.mode.calls.pairwise._stacks_for_lean", lambda *tensors: None)
+    monkeypatch.setattr("samebits.mode.calls.pairwise._broadcast_stacks", lambda *tensors: None)
     calls = partial(ExactCalls, Scope([Block(torch.Generator())]))
     for name in [*sorted(set(TABLE) - NEED_VALUES), *EXAMPLES]:
         assert forward_trace(name, "cuda", calls) == forward_trace(name, "cpu", calls) != [], name

@@ -38,7 +38,7 @@ def trained(autocast, scaled):
 
 
 def test_mixed_precision_gives_float32s_bits_and_is_mentioned_once(caplog):
-    mixed_precision._mention.cache_clear()
+    mixed_precision._warn_once.cache_clear()
     with exact():
         expected = trained(False, False)
     with caplog.at_level(logging.WARNING), torch.autocast("cpu"):

@@ -74,7 +74,7 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
         ),
         (threading.Thread, "start", lambda: threading.Thread.start.__wrapped__, "threads"),
         (backward, "_renumber", lambda: lambda roots: [], "backward passes"),
-        (optimizers, "_settings", lambda: lambda group: {}, "training steps"),
+        (optimizers, "_step_settings", lambda: lambda group: {}, "training steps"),
         (record_function, "__exit__", lambda: record_function.__exit__.__wrapped__, "failed step"),
         (
             loading,

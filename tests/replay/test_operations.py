@@ -103,5 +103,5 @@ def test_no_garbage_is_collected_within_a_capture(monkeypatch, fails):
     monkeypatch.setattr(torch.cuda, "graph", capturing)
     seen = []
     with pytest.raises(RuntimeError) if fails else nullcontext():
-        runners._captured([lambda: seen.append(gc.isenabled())])
+        runners._capture_graph([lambda: seen.append(gc.isenabled())])
     assert seen == [False] and gc.isenabled()

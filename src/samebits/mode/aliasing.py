@@ -18,8 +18,8 @@ _LEAVE_VALUES = ("aten::set_", "aten::record_stream", "aten::resize_", "aten::re
 _WRITE_ONE_VALUE = ("aten::fill_", "aten::zero_")
 
 
-def writes(op: OpOverload) -> bool:
-    """Whether `op` stores values in one of its arguments, in an order that could matter."""
+def is_writing(op: OpOverload) -> bool:
+    """Return whether `op` stores values in an argument, in an order that could matter."""
     return (
         op._schema.is_mutable
         and torch.Tag.inplace_view not in op.tags
@@ -27,20 +27,20 @@ def writes(op: OpOverload) -> bool:
     )
 
 
-def separated(args: Args, kwargs: Kwargs) -> Sequence[Any]:
-    """`args`, with a copy in place of each input that shares the target's memory."""
+def copy_aliased_inputs(args: Args, kwargs: Kwargs) -> Sequence[Any]:
+    """Return `args`, with a copy of each input that shares the target's memory."""
     target = kwargs["out"] if "out" in kwargs else args[0]
     if _is_dense(target) and not target.is_contiguous() and _overlaps_itself(target):
         raise UnsupportedError("elements of its target share memory. Write to a clone")
-    return [_apart(arg, target) for arg in args]
+    return [_unalias(arg, target) for arg in args]
 
 
-def _apart(source: Any, target: Any) -> Any:
+def _unalias(source: Any, target: Any) -> Any:
     if source is target:
         return source
     if isinstance(source, list):
         targets = target if isinstance(target, list) else [target] * len(source)
-        return list(map(_apart, source, targets)) if len(targets) == len(source) else source
+        return list(map(_unalias, source, targets)) if len(targets) == len(source) else source
     is_pair = _is_dense(source) and _is_dense(target)
     is_alias = is_pair and torch._C._is_alias_of(source, target)  # type: ignore[attr-defined]
     return source.clone() if is_alias else source

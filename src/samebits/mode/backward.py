@@ -20,7 +20,7 @@ _NUMBERS = itertools.count(1 << 48)  # beyond autograd's own, so that no two nod
 
 
 def _renumber(roots: Iterable[Any]) -> list[Tensor]:
-    """Depth first, arguments from left to right, and each node after its arguments.
+    """Number the nodes depth first, from left to right, and each after its arguments.
 
     Returns the leaves.
     """
@@ -45,9 +45,9 @@ def _renumber(roots: Iterable[Any]) -> list[Tensor]:
 def _run_in_order(run: Any, /, outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
     roots = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
     if open_block():
-        boundary.backward_inside(_renumber(roots))
+        boundary.check_backward_inside(_renumber(roots))
     else:
-        boundary.backward_outside(roots)
+        boundary.check_backward_outside(roots)
     return run(outputs, *args, **kwargs)
 
 

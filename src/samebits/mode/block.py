@@ -20,16 +20,16 @@ from samebits.base.patching import wrap
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.boundary import watch_parameters
 from samebits.mode.calls import ExactCalls
-from samebits.mode.device_branches import level_device_branches
+from samebits.mode.device_branches import patch_device_branches
 from samebits.mode.dispatch import ExactOperations, pushed
 from samebits.mode.generator import redirect_seeding
 from samebits.mode.initialisers import replace_initialisers
-from samebits.mode.loading import key_loaders
+from samebits.mode.loading import seed_loaders
 from samebits.mode.mixed_precision import overrule_mixed_precision, without_autocast
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal
 from samebits.mode.scope import THREAD, Block, Scope, open_block
-from samebits.mode.self_check import failed_probe
+from samebits.mode.self_check import find_failed_probe
 from samebits.mode.versions import incompatible, is_tested
 from samebits.mode.workers import watch_workers
 
@@ -55,19 +55,19 @@ def exact(seed: int = 0, edition: int = EDITION) -> Iterator[None]:
     _check_denormals("to start")
     if not is_tested() and (failed := _check_in_a_new_process()):
         raise incompatible(failed)
-    with _block(int(seed)):
+    with _enter_block(int(seed)):
         yield
     _check_denormals("the results of this block")
 
 
 def check_hooks() -> str:
-    """What does not work on this torch, if anything."""
-    return failed_probe(_block)
+    """Return the name of the first hook that fails on this torch, or "" if all work."""
+    return find_failed_probe(_enter_block)
 
 
 @cache
 def _check_in_a_new_process() -> str:
-    """There the probes cannot meet the caller's own hooks and settings."""
+    """Run `check_hooks` in a new process, away from the caller's own hooks and settings."""
     code = f"import sys, {__name__} as block; sys.exit(block.check_hooks() or 0)"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     done = subprocess.run([sys.executable, "-Pc", code], env=env, input=b"", capture_output=True)
@@ -76,10 +76,10 @@ def _check_in_a_new_process() -> str:
 
 
 @contextmanager
-def _block(seed: int) -> Iterator[None]:
+def _enter_block(seed: int) -> Iterator[None]:
     block, thread = Block(torch.Generator().manual_seed(seed)), THREAD.shared
     _install_hooks()
-    scope = thread.scope or _switch_on(Scope())
+    scope = thread.scope or _push_modes(Scope())
     scope.own.append(block)
     first = torch._C._autograd._get_sequence_nr()
     try:
@@ -100,8 +100,8 @@ def _check_denormals(what: str) -> None:
         raise refusal(what, "denormals are flushed. Call torch.set_flush_denormal(False)")
 
 
-def _switch_on(scope: Scope) -> Scope:
-    """Until `scope.modes` is closed."""
+def _push_modes(scope: Scope) -> Scope:
+    """Put the modes on this thread, until `scope.modes` is closed."""
     operations = ExactOperations(scope)
     modes: list[Any] = [
         # A GPU's own backward thread would add gradients up in an order that the timing decides.
@@ -126,16 +126,16 @@ def _is_on_top(scope: Scope) -> bool:
 
 @cache
 def _install_hooks() -> None:
-    """Once for the process. None of them does anything outside a block."""
+    """Patch torch, once for the process. No patch does anything outside a block."""
     order_backward_passes()
     redirect_seeding()
     replace_initialisers()
     watch_optimizers()
     watch_workers()
-    key_loaders()
+    seed_loaders()
     overrule_mixed_precision()
     watch_parameters()
-    level_device_branches()
+    patch_device_branches()
     wrap(threading.Thread, "start", _start_within_block)
 
 
@@ -145,7 +145,7 @@ def _start_within_block(start: Callable[..., None], thread: threading.Thread) ->
         scope, run = Scope([], THREAD.shared, block), thread.run
 
         def run_within_block() -> None:
-            with _switch_on(scope).modes:
+            with _push_modes(scope).modes:
                 run()
 
         thread.run = run_within_block  # type: ignore[method-assign]

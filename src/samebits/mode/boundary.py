@@ -21,7 +21,7 @@ ON_ENTRY: list[Callable[[Tensor], None]] = []
 
 
 def note_entry(args: Args, kwargs: Kwargs) -> bool:
-    """Of a tensor that is made from an array or from Python's numbers, which is always safe."""
+    """Report a tensor that is made from an array or from numbers. That is always safe."""
     for observer in ON_ENTRY:
         observer(args[0])
     return True
@@ -34,7 +34,7 @@ def _warn(message: str) -> None:
 
 
 def note_filled(x: Tensor) -> None:
-    """An initialiser or `load_state_dict` has set all of `x`."""
+    """Note that an initialiser or `load_state_dict` has set all of `x`."""
     _SET_INSIDE.add(x.data_ptr())
 
 
@@ -48,7 +48,7 @@ def watch_parameters() -> None:
     wrap_result(Parameter, "__new__", _note_made)
 
 
-def backward_inside(leaves: list[Tensor]) -> None:
+def check_backward_inside(leaves: list[Tensor]) -> None:
     THREAD.unstepped = frozenset(map(id, leaves))
     unknown = [x for x in leaves if id(x) not in _SET_INSIDE and isinstance(x, Parameter)]
     if not unknown:
@@ -68,7 +68,7 @@ def backward_inside(leaves: list[Tensor]) -> None:
         )
 
 
-def backward_outside(roots: Iterable[Any]) -> None:
+def check_backward_outside(roots: Iterable[Any]) -> None:
     THREAD.unstepped = frozenset()
     if any(root and root._sequence_nr() in made for root in roots for made in THREAD.nodes):
         _warn(
@@ -77,7 +77,7 @@ def backward_outside(roots: Iterable[Any]) -> None:
         )
 
 
-def step(optimizer: Optimizer) -> None:
+def check_step(optimizer: Optimizer) -> None:
     unstepped, THREAD.unstepped = THREAD.unstepped, frozenset()
     weights = (x for group in optimizer.param_groups for x in group["params"])
     if not open_block() and unstepped and any(id(x) in unstepped for x in weights):

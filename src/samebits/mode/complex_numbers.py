@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from samebits.mode.rules.foreach import looped, looped_in_place
+from samebits.mode.rules.foreach import map_lists, map_lists_in_place
 from samebits.mode.rules.random import register_draws
 from samebits.mode.rules.table import rule
 
@@ -19,11 +19,11 @@ _rule = partial(rule, prefix=PREFIX)
 Operand = Tensor | complex
 
 
-def _parts(x: Tensor) -> tuple[Tensor, ...]:
+def _split(x: Tensor) -> tuple[Tensor, ...]:
     return torch.view_as_real(x.resolve_conj()).unbind(-1)
 
 
-def _promoted(*operands: Operand) -> list[Tensor]:
+def _promote(*operands: Operand) -> list[Tensor]:
     dtype = torch.result_type(*operands)  # type: ignore[arg-type]
     devices = [x.device for x in operands if isinstance(x, Tensor) and not x.is_cpu]
     device = devices[0] if devices else torch.device("cpu")
@@ -40,12 +40,12 @@ def _is_real(x: Operand) -> bool:
 
 
 def _linear(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """On the real parts of all complex arguments, and then on the imaginary ones."""
+    """Apply `op` to the real parts of the complex arguments, and then to the imaginary ones."""
     x = x.to(kwargs.pop("dtype", None) or x.dtype)
 
     def of(part: int) -> Tensor:
         def pick(arg: Any) -> Any:
-            return _parts(arg)[part] if isinstance(arg, Tensor) and arg.is_complex() else arg
+            return _split(arg)[part] if isinstance(arg, Tensor) and arg.is_complex() else arg
 
         return op(*tree_map(pick, (x, *args)), **kwargs)
 
@@ -62,12 +62,12 @@ for _name in _LINEAR.split():
 
 @_rule("add")
 def add(a: Operand, b: Operand, alpha: complex = 1) -> Tensor:
-    return _linear(torch.add, *_promoted(a, b if alpha == 1 else b * alpha))
+    return _linear(torch.add, *_promote(a, b if alpha == 1 else b * alpha))
 
 
 @_rule("sub")
 def sub(a: Operand, b: Operand, alpha: complex = 1) -> Tensor:
-    return _linear(torch.sub, *_promoted(a, b if alpha == 1 else b * alpha))
+    return _linear(torch.sub, *_promote(a, b if alpha == 1 else b * alpha))
 
 
 @_rule("rsub")
@@ -78,7 +78,7 @@ def rsub(a: Operand, b: Operand, alpha: complex = 1) -> Tensor:
 def _bilinear(op: Any, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype != y.dtype:
         raise RuntimeError(f"expected one dtype, but got {x.dtype} and {y.dtype}")
-    (a, b), (c, d) = _parts(x), _parts(y)
+    (a, b), (c, d) = _split(x), _split(y)
     return torch.complex(op(a, c) - op(b, d), op(a, d) + op(b, c))
 
 
@@ -88,10 +88,10 @@ for _name in ("mm", "bmm", "mv", "dot"):
 
 @_rule("mul")
 def mul(a: Operand, b: Operand) -> Tensor:
-    x, y = _promoted(a, b)
+    x, y = _promote(a, b)
     if _is_real(a) or _is_real(b):  # with no products of zeros, which an infinity would spoil
         x, y = (y, x) if _is_real(a) else (x, y)
-        return _linear(torch.mul, x, _parts(y)[0])
+        return _linear(torch.mul, x, _split(y)[0])
     return _bilinear(operator.mul, x, y)
 
 
@@ -103,11 +103,11 @@ def add_product(x: Tensor, a: Tensor, b: Tensor, beta: complex = 1, alpha: compl
 
 @_rule("div")
 def div(a: Operand, b: Operand) -> Tensor:
-    x, y = _promoted(a, b)
+    x, y = _promote(a, b)
     if _is_real(b):
-        return _linear(torch.div, x, _parts(y)[0])
+        return _linear(torch.div, x, _split(y)[0])
     size = magnitude(y)  # divided by twice, since its square could overflow
-    c, d = _parts(y)
+    c, d = _split(y)
     return div(x * torch.complex(c / size, -d / size), size)
 
 
@@ -118,12 +118,12 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @_rule("abs")
 def magnitude(x: Tensor) -> Tensor:
-    return torch.hypot(*_parts(x))
+    return torch.hypot(*_split(x))
 
 
 @_rule("angle")
 def angle(x: Tensor) -> Tensor:
-    return torch.atan2(*reversed(_parts(x)))
+    return torch.atan2(*reversed(_split(x)))
 
 
 @_rule("sgn")
@@ -134,7 +134,7 @@ def direction(x: Tensor) -> Tensor:
 
 @_rule("exp")
 def exp(x: Tensor) -> Tensor:
-    real, imaginary = _parts(x)
+    real, imaginary = _split(x)
     return torch.polar(real.exp(), imaginary)
 
 
@@ -145,7 +145,7 @@ def log(x: Tensor) -> Tensor:
 
 @_rule("sqrt")
 def sqrt(x: Tensor) -> Tensor:
-    real, imaginary = _parts(x)
+    real, imaginary = _split(x)
     large = (magnitude(x) * 0.5 + real.abs() * 0.5).sqrt()
     small = (imaginary.abs() * 0.5 / large).masked_fill(large == 0, 0.0)
     right = real >= 0
@@ -154,10 +154,10 @@ def sqrt(x: Tensor) -> Tensor:
 
 @_rule("pow")
 def power(base: Operand, exponent: Operand) -> Tensor:
-    x, y = _promoted(base, exponent)
+    x, y = _promote(base, exponent)
     if not isinstance(exponent, Tensor) and exponent in (1, 2):
         return x * x if exponent == 2 else x.clone()
-    return exp(y * log(x)).masked_fill((x == 0) & (_parts(y)[0] > 0), 0).masked_fill(y == 0, 1)
+    return exp(y * log(x)).masked_fill((x == 0) & (_split(y)[0] > 0), 0).masked_fill(y == 0, 1)
 
 
 @_rule("linalg_vector_norm")
@@ -179,6 +179,6 @@ def uniform_(x: Tensor, *bounds: float, generator: Any = None) -> Tensor:
 
 register_draws(uniform_, normal_, PREFIX)
 for _name in ("add", "sub", "mul", "div"):
-    _rule(f"_foreach_{_name}")(partial(looped, getattr(Tensor, _name)))
-    _rule(f"_foreach_{_name}_")(partial(looped_in_place, getattr(Tensor, f"{_name}_")))
-_rule("_foreach_norm")(partial(looped, aten.linalg_vector_norm))
+    _rule(f"_foreach_{_name}")(partial(map_lists, getattr(Tensor, _name)))
+    _rule(f"_foreach_{_name}_")(partial(map_lists_in_place, getattr(Tensor, f"{_name}_")))
+_rule("_foreach_norm")(partial(map_lists, aten.linalg_vector_norm))

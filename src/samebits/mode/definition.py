@@ -69,7 +69,7 @@ def block_totals(x: Tensor) -> Tensor:
 
 
 def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
-    """`size` rows of zeros, to which each row of `values` in turn is added, at its `index`."""
+    """Add each row of `values` in turn, at its `index`, to `size` rows of zeros."""
     result = values.new_zeros(size, values.shape[1])
     for row, place in zip(values, index.tolist(), strict=True):
         result[place] += row

@@ -31,8 +31,8 @@ def _take_cpu_branch(function: FunctionType) -> None:
     function.__code__ = code.replace(co_consts=tuple(constants))
 
 
-def _within_block(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets the original, and then the arguments. A version may lack `name`."""
+def _wrap_in_block(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Like `wrap`, but only within a block. A library's version may lack `name`."""
 
     def choose(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return (partial(replacement, original) if open_block() else original)(*args, **kwargs)
@@ -41,11 +41,12 @@ def _within_block(owner: Any, name: str, replacement: Callable[..., Any]) -> Non
         wrap(owner, name, choose)
 
 
-def _answer(owner: Any, name: str, value: object) -> None:
-    _within_block(owner, name, lambda *args, **kwargs: value)
+def _override(owner: Any, name: str, value: object) -> None:
+    """Make a function return `value` within a block."""
+    _wrap_in_block(owner, name, lambda *args, **kwargs: value)
 
 
-def _on_one_card(
+def _scatter_to_one_card(
     scatter: Any, inputs: Any, kwargs: Any, cards: Any, *rest: Any, **named: Any
 ) -> Any:
     if len(cards) > 1:
@@ -57,44 +58,44 @@ def _on_one_card(
     return scatter(inputs, kwargs, cards, *rest, **named)
 
 
-def _capture_beneath_the_mode(begin: Any, *args: Any, **kwargs: Any) -> None:
+def _refuse_users_capture(begin: Any, *args: Any, **kwargs: Any) -> None:
     if torch._C._is_torch_function_mode_enabled():  # as it is not for the mode's own replay
         raise refusal("a CUDA graph", "its replays would repeat one step's draws. Run without it")
     begin(*args, **kwargs)
 
 
-def _level_lora(layers: Any) -> None:
+def _patch_lora(layers: Any) -> None:
     for kind in vars(layers).values():
         if isinstance(kind, type) and "get_delta_weight" in vars(kind):
             _take_cpu_branch(vars(kind)["get_delta_weight"])
 
 
 _FOREACH_DEVICES = "_get_foreach_kernels_supported_devices"
-_LEVELLED: dict[str, Callable[[Any], None]] = {
-    "torch.optim.optimizer": lambda module: _answer(module, _FOREACH_DEVICES, []),
-    "torch.optim.swa_utils": lambda module: _answer(module, _FOREACH_DEVICES, []),
-    "torch.nn.parallel.data_parallel": lambda module: _within_block(
-        module, "scatter_kwargs", _on_one_card
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "torch.optim.optimizer": lambda module: _override(module, _FOREACH_DEVICES, []),
+    "torch.optim.swa_utils": lambda module: _override(module, _FOREACH_DEVICES, []),
+    "torch.nn.parallel.data_parallel": lambda module: _wrap_in_block(
+        module, "scatter_kwargs", _scatter_to_one_card
     ),
-    "torch.cuda.graphs": lambda module: _within_block(
-        module.CUDAGraph, "capture_begin", _capture_beneath_the_mode
+    "torch.cuda.graphs": lambda module: _wrap_in_block(
+        module.CUDAGraph, "capture_begin", _refuse_users_capture
     ),
-    "torch._prims_common": lambda module: _answer(module, "alert_not_deterministic", None),
-    "torchvision.ops.roi_align": lambda module: _answer(module, "is_compile_supported", False),
-    "torchvision.transforms._functional_tensor": lambda module: _within_block(
+    "torch._prims_common": lambda module: _override(module, "alert_not_deterministic", None),
+    "torchvision.ops.roi_align": lambda module: _override(module, "is_compile_supported", False),
+    "torchvision.transforms._functional_tensor": lambda module: _wrap_in_block(
         module, "_scale_channel", lambda scale, channel: scale(channel.cpu()).to(channel.device)
     ),
     "torchvision.transforms.v2.functional._geometry": lambda module: _take_cpu_branch(
         module.elastic_image
     ),
-    "peft.tuners.lora.layer": _level_lora,
+    "peft.tuners.lora.layer": _patch_lora,
     # On a card it would sample one token too many, and so move every later draw.
-    "transformers.generation.utils": lambda module: _answer(
+    "transformers.generation.utils": lambda module: _override(
         getattr(module, "DeferredStopCheck", None), "is_supported", False
     ),
 }
 
 
-def level_device_branches() -> None:
-    for name, level in _LEVELLED.items():
+def patch_device_branches() -> None:
+    for name, level in _PATCHES.items():
         when_imported(name, level)

@@ -29,23 +29,23 @@ def digest(obj: nn.Module | Mapping[Any, Any] | Tensor | np.ndarray) -> str:
     found = hashlib.sha256()
     state = obj.state_dict() if isinstance(obj, nn.Module) else obj
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        for path, value in _leaves(state, ()):
+        for path, value in _walk_leaves(state, ()):
             if isinstance(value, Tensor):
                 found.update(json.dumps([path, str(value.dtype), value.shape]).encode())
-                for piece in _canonical(value):
+                for piece in _canonical_bytes(value):
                     found.update(piece)
             else:
                 found.update(json.dumps([path, value]).encode())
     return found.hexdigest()
 
 
-def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
+def _walk_leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
     if isinstance(value, Mapping):
         for name in sorted(value, key=str):
-            yield from _leaves(value[name], (*path, str(name)))
+            yield from _walk_leaves(value[name], (*path, str(name)))
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _leaves(item, (*path, str(index)))
+            yield from _walk_leaves(item, (*path, str(index)))
     elif (
         isinstance(value, np.ndarray | np.number)
         and value.dtype.char in "?bBhHiIlLqQefdFD"
@@ -64,7 +64,7 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
         )
 
 
-def _canonical(tensor: Tensor) -> Iterator[memoryview]:
+def _canonical_bytes(tensor: Tensor) -> Iterator[memoryview]:
     tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)

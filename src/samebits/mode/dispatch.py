@@ -60,16 +60,16 @@ def _plan(op: OpOverload) -> Plan:
         # the result must be the same.
         return Plan(name, False, False, safe.never, None, True)
     if op.namespace == "c10d":  # its rules take every type
-        return Plan(name, False, False, safe.condition(op), rule_for(op), False)
+        return Plan(name, False, False, safe.safety_condition(op), rule_for(op), False)
     if name == "lift_fresh":
         return Plan(name, False, False, boundary.note_entry, None, False)
-    computes = name not in safe.MOVING
-    return Plan(name, computes, aliasing.writes(op), safe.condition(op), rule_for(op), False)
+    computes, writes = name not in safe.MOVING, aliasing.is_writing(op)
+    return Plan(name, computes, writes, safe.safety_condition(op), rule_for(op), False)
 
 
 @contextmanager
 def pushed(mode: TorchDispatchMode) -> Iterator[None]:
-    """`with mode`, less the flags that torch sets for the whole process."""
+    """Like `with mode`, but without the flags that torch sets for the whole process."""
     _push_mode(mode)
     try:
         yield
@@ -95,7 +95,7 @@ def beneath_the_mode(mode: TorchDispatchMode | None = None) -> Iterator[None]:
 
 @contextmanager
 def in_plain_torch() -> Iterator[None]:
-    """For code that is exact by itself, and whose caller may be within a block."""
+    """Switch the mode off, for code that is exact by itself and may be called within a block."""
     with beneath_the_mode(), torch._C.DisableTorchFunction():
         yield
 
@@ -114,37 +114,37 @@ class ExactOperations(DispatchMode):
                 if self._scope.outermost is None or is_tracing():
                     return op._op(*args, **kwargs)
                 if plan.name in _COPIES:
-                    args, kwargs = _waiting_for_card(plan.name, args, kwargs)
+                    args, kwargs = _drop_non_blocking(plan.name, args, kwargs)
                 if plan.writes:
-                    args = aliasing.separated(args, kwargs)
+                    args = aliasing.copy_aliased_inputs(args, kwargs)
                     _note_written(plan, args, kwargs)
-                if plan.computes and safe.unsupported(plan.name, args, kwargs):
+                if plan.computes and safe.find_unsupported(plan.name, args, kwargs):
                     return self._in_other_types(op, plan, args, kwargs)
                 if plan.is_safe(args, kwargs) or _has_no_values(args, kwargs):
                     return op._op(*args, **kwargs)
                 if plan.breaks_down:
                     with pushed(self):
                         return op._op_dk(COMPOSITE, *args, **kwargs)
-                return self._unsafe(op, plan, args, kwargs)
+                return self._apply_rule(op, plan, args, kwargs)
         except UnsupportedError as reason:
             raise refusal(str(op), reason) from None
 
-    def _unsafe(self, op: OpOverload, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
+    def _apply_rule(self, op: OpOverload, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if plan.name in _MADE_OF_OTHERS:
             for key in _EXPLICIT:
                 if op.has_kernel_for_dispatch_key(key):
-                    return self._within(op._op_dk, key, *args, **kwargs)
+                    return self._in_mode(op._op_dk, key, *args, **kwargs)
         if plan.rule is None:
             raise UnsupportedError(_NO_FORM)
         return plan.rule(*args, **kwargs)
 
     def _in_other_types(self, op: OpOverload, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if any(map(sparse.is_sparse, args)):
-            return sparse.compute(self._within, op, plan.name, args, kwargs)
+            return sparse.compute(self._in_mode, op, plan.name, args, kwargs)
         if args and isinstance(args[0], list) and any(map(sparse.is_sparse, tree_leaves(args))):
             key = torch._C.DispatchKey.CompositeExplicitAutograd  # one tensor after another
-            return self._within(op._op_dk, key, *args, **kwargs)
-        if other := safe.unsupported(plan.name, args, kwargs, safe.ALL_TYPES):
+            return self._in_mode(op._op_dk, key, *args, **kwargs)
+        if other := safe.find_unsupported(plan.name, args, kwargs, safe.ALL_TYPES):
             raise UnsupportedError(
                 f"it uses {other}. Use ordinary tensors on a CPU or a CUDA device"
             )
@@ -158,14 +158,14 @@ class ExactOperations(DispatchMode):
         if safe.COMPLEX.isdisjoint(types) and complex not in map(type, given):
             if plan.name in safe.EXACT_IN_HALVES:
                 return op._op(*args, **kwargs)
-            return half.in_float32(partial(self._within, op), op, plan.name, args, kwargs)
+            return half.call_in_float32(partial(self._in_mode, op), op, plan.name, args, kwargs)
         if plan.name in safe.EXACT_IN_COMPLEX:
             return op._op(*args, **kwargs)
         if (rule := rule_for(op, complex_numbers.PREFIX)) is None:
             raise UnsupportedError(_NO_FORM)
-        return self._within(rule, *args, **kwargs)
+        return self._in_mode(rule, *args, **kwargs)
 
-    def _within(self, function: Rule, *args: Any, **kwargs: Any) -> Any:
+    def _in_mode(self, function: Rule, *args: Any, **kwargs: Any) -> Any:
         with pushed(self):
             return function(*args, **kwargs)
 
@@ -178,8 +178,8 @@ eval_frame.set_code_exec_strategy(
 )
 
 
-def _waiting_for_card(name: str, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """A copy's arguments, less any `non_blocking` that would let the host read it too early."""
+def _drop_non_blocking(name: str, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """Return a copy's arguments, less any `non_blocking` that lets the host read it too early."""
     if len(args) > 2 and args[2] and any(x.is_cpu for x in tree_leaves(args[0])):
         return args[:2], kwargs
     if name == "_to_copy" and kwargs.get("non_blocking") and args[0].is_cuda:

@@ -40,9 +40,9 @@ class _Redirect:
 
 
 def _spare_words(state: Tensor) -> np.ndarray:
-    """A state keeps each of the twister's words in 64 bits, and torch ignores the upper halves.
+    """Return the unused words of a generator's state, in pairs, which hold `Block.passes`.
 
-    In pairs, they hold `Block.passes`.
+    It keeps each of the twister's words in 64 bits, and torch ignores the upper halves.
     """
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         return state.numpy()[24 : 24 + 8 * 624].view("<u4")[1::2].reshape(-1, 2)
@@ -88,7 +88,7 @@ class Generator(_TORCHS_GENERATOR, metaclass=_GeneratorType):  # type: ignore[mi
 
 
 def redirect_seeding() -> None:
-    """Outside a block, torch's functions still reach its own generator."""
+    """Point torch's seeding functions at the block's generator, while a block is open."""
     vars(torch)["Generator"] = Generator
     vars(torch.random)["default_generator"] = _Redirect()
     torch.random.__class__ = _Module
@@ -98,7 +98,7 @@ def redirect_seeding() -> None:
 
 
 def _note_card_call(name: str, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-    """It does nothing in a block, which is harmless only beside the same call for the CPU."""
+    """Note a call that seeds a card: in a block it is harmless only beside the same for the CPU."""
     if block := own_block():
         seed = args[0] if args else kwargs.get("seed")
         if block.has_drawn or ("seed" in name and seed != block.generator.initial_seed()):
@@ -107,7 +107,7 @@ def _note_card_call(name: str, original: Callable[..., None], /, *args: Any, **k
 
 
 def next_stream(generator: torch.Generator | None) -> int:
-    """The key of a new stream. It advances `generator`, or the block's, by one draw."""
+    """Return the key of a new stream, and advance `generator`, or the block's, by one draw."""
     block = own_block()
     redirected: list[Any] = [torch.default_generator, *torch.cuda.default_generators]
     if block:
@@ -134,7 +134,7 @@ def next_stream(generator: torch.Generator | None) -> int:
 
 
 def stream_keys(seeds: Sequence[int], count: int) -> list[list[int]]:
-    """For each seed, what the first calls of `next_stream` give in a block with it."""
+    """Return, for each seed, the first `count` keys of `next_stream` in a block with that seed."""
     generator, draws = torch.Generator(), torch.empty(count, dtype=torch.int64, device="cpu")
     keys = []
     for seed in seeds:

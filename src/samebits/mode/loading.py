@@ -79,7 +79,7 @@ _STREAMS: WeakKeyDictionary[object, _Draws] = WeakKeyDictionary()  # by fetcher
 
 
 def _counted_key(dataset: object, block: Block) -> int:
-    """From the generator's state, and the number of passes of this kind since it last moved."""
+    """Return a key from the generator's state, and the number of such passes since it moved."""
     rows = None
     with suppress(TypeError, NotImplementedError):
         rows = len(dataset) if isinstance(dataset, Sized) else None
@@ -137,8 +137,8 @@ def _fetch(fetch: Callable[..., Any], fetcher: object, rows: Any) -> Any:
         return fetch(fetcher, rows.indices)
 
 
-def key_loaders() -> None:
-    """Outside a block, the hooks do nothing."""
+def seed_loaders() -> None:
+    """Hook `DataLoader`, so that within a block each batch draws from its own seed."""
     wrap(DataLoader, "__iter__", _start)
     wrap(_BaseDataLoaderIter, "_reset", _reset)
     wrap(_BaseDataLoaderIter, "_next_index", _next_index)

@@ -16,7 +16,7 @@ from samebits.mode.scope import open_block
 
 
 @cache
-def _mention() -> None:
+def _warn_once() -> None:
     logging.getLogger(__name__).warning(
         "samebits.exact computes in float32, so autocast and GradScaler do nothing."
     )
@@ -24,14 +24,14 @@ def _mention() -> None:
 
 def _is_overruled(is_enabled: bool) -> bool:
     if is_enabled and open_block():
-        _mention()
+        _warn_once()
         return True
     return False
 
 
 @contextmanager
 def without_autocast() -> Iterator[None]:
-    """For a block that opens within `autocast`."""
+    """Switch off an `autocast` within which the block opens."""
     devices = [name for name in ("cpu", "cuda") if _is_overruled(torch.is_autocast_enabled(name))]
     for name in devices:
         torch.set_autocast_enabled(name, False)

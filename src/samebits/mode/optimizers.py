@@ -27,7 +27,7 @@ Group = dict[str, Any]
 _USERS_SETTINGS: WeakKeyDictionary[Optimizer, list[Group]] = WeakKeyDictionary()
 
 
-class _Decay(float):
+class _Beta(float):
     """One of Adam's betas: `beta ** step` and `(1 - beta ** step) ** 0.5` avoid C's pow."""
 
     def __pow__(self, exponent: Any) -> Any:  # type: ignore[override]
@@ -40,19 +40,19 @@ class _Decay(float):
         result = 1.0
         for bit in bin(int(exponent))[2:]:
             result = result * result * (self if bit == "1" else 1.0)
-        return _Decay(result)
+        return _Beta(result)
 
     def __rsub__(self, other: Any) -> Any:
-        return _Decay(other - float(self)) if isinstance(other, int) else other - float(self)
+        return _Beta(other - float(self)) if isinstance(other, int) else other - float(self)
 
 
-class _Portable(_Decay):
+class _Portable(_Beta):
     """A number that keeps its type through arithmetic, so that no power of it reaches C's pow."""
 
     def __pow__(self, exponent: Any) -> Any:  # type: ignore[override]
         if isinstance(exponent, int | float) and exponent != 0.5 and (exponent < 0 or exponent % 1):
             return _power(self, exponent)
-        return _kept(super().__pow__(exponent))
+        return _to_portable(super().__pow__(exponent))
 
     def __rpow__(self, base: Any) -> Any:  # type: ignore[override]
         return _power(base, self)
@@ -62,17 +62,17 @@ def _power(base: float, exponent: float) -> float:
     return _Portable(Context(prec=30).power(Decimal(base), Decimal(exponent)))
 
 
-def _kept(result: Any) -> Any:
+def _to_portable(result: Any) -> Any:
     return _Portable(result) if isinstance(result, float) else result
 
 
-def _keeping(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: _kept(method(*args))
+def _return_portable(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: _to_portable(method(*args))
 
 
 for _name in ("add", "sub", "mul", "truediv"):
     for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(_Portable, _method, _keeping(getattr(float, _method)))
+        setattr(_Portable, _method, _return_portable(getattr(float, _method)))
 
 # These take powers of the settings, or of what they compute from them.
 _WITH_POWERS = {
@@ -83,8 +83,8 @@ _WITH_POWERS = {
 }
 
 
-def _settings(group: Group) -> Group:
-    """What `group` is to say for the length of one step."""
+def _step_settings(group: Group) -> Group:
+    """Return the settings that replace those of `group` during one step."""
     found: Group = {}
     has_plain_lr = isinstance(group.get("lr"), int | float)
     for name in ("fused", "capturable"):  # each has formulas of its own, for some devices
@@ -96,29 +96,30 @@ def _settings(group: Group) -> Group:
     # A scheduler leaves these marks. It uses C's cos or pow, whose last bits rounding hides.
     is_scheduled, is_cycled = "initial_lr" in group, "max_momentum" in group
     if has_plain_lr and is_scheduled:
-        found["lr"] = _rounded(group["lr"])
+        found["lr"] = _round_to_float32(group["lr"])
     if is_cycled and "momentum" in group:
-        found["momentum"] = _rounded(group["momentum"])
+        found["momentum"] = _round_to_float32(group["momentum"])
     if all(isinstance(beta, float) for beta in group.get("betas", [None])):
         first, *others = group["betas"]
-        found["betas"] = tuple(map(_Decay, [_rounded(first) if is_cycled else first, *others]))
+        first = _round_to_float32(first) if is_cycled else first
+        found["betas"] = tuple(map(_Beta, [first, *others]))
     return found
 
 
-def _rounded(value: float) -> float:
+def _round_to_float32(value: float) -> float:
     return float(np.float32(value))
 
 
 def _before_step(optimizer: Optimizer, *arguments: Any) -> None:
     _after_step(optimizer)  # in case a subclass's step has called this one
-    boundary.step(optimizer)
+    boundary.check_step(optimizer)
     if open_block():
         saved = _USERS_SETTINGS[optimizer] = []
         for group in optimizer.param_groups:
-            settings = _settings(group)
+            settings = _step_settings(group)
             for kind, name in _WITH_POWERS.items():
                 if isinstance(optimizer, kind) and name in group:
-                    settings[name] = tree_map(_kept, settings.get(name, group[name]))
+                    settings[name] = tree_map(_to_portable, settings.get(name, group[name]))
             saved.append({name: (group[name], value) for name, value in settings.items()})
             group.update(settings)
 
@@ -130,10 +131,10 @@ def _after_step(optimizer: Optimizer, *arguments: Any) -> None:
         group.update({name: old for name, (old, ours) in saved.items() if group[name] is ours})
 
 
-def _adam_in_one_pass(
+def _try_fused_adam(
     weights: list[Tensor], *lists: list[Tensor], beta1: Any, beta2: Any, lr: Any, **options: Any
 ) -> bool:
-    """Do as `_multi_tensor_adam` would, if its options are the usual ones. Says whether it did."""
+    """Take the step of `_multi_tensor_adam` and return True, if its options are the usual ones."""
     grads, means, squares, _, steps = lists
     decay, eps = options.pop("weight_decay"), options.pop("eps")
     is_decoupled = options.pop("decoupled_weight_decay")
@@ -159,7 +160,7 @@ def watch_optimizers() -> None:
     """Hook every optimizer's step. Outside a block the hooks do nothing."""
 
     def step(on_lists: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not open_block() or not _adam_in_one_pass(*args, **kwargs):
+        if not open_block() or not _try_fused_adam(*args, **kwargs):
             on_lists(*args, **kwargs)
 
     def leave_step(leave: Any, record: Any, error: Any, *args: Any) -> None:

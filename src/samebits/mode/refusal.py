@@ -38,7 +38,7 @@ def require(holds: object, error: str | Callable[[], Exception]) -> None:
 
 
 def refusal(operation: str, reason: object) -> SamebitsError:
-    """An error that names `operation`, the user's line, and a library's line if one is between."""
+    """Return an error that names `operation`, the user's line, and any library's line between."""
     frames = list(users_frames(sys._getframe()))
     own = [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]
     node = torch._C._current_autograd_node()
@@ -51,12 +51,12 @@ def refusal(operation: str, reason: object) -> SamebitsError:
 
 
 def users_frames(frame: FrameType) -> Iterator[FrameType]:
-    """The `callers` outside torch and samebits."""
+    """Yield the `callers` outside torch and samebits."""
     return (f for f in callers(frame) if not f.f_code.co_filename.startswith(_MACHINERY))
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:
-    """`frame`, and then those that led to it."""
+    """Yield `frame`, and then the frames that led to it."""
     while frame is not None:
         yield frame
         frame = frame.f_back

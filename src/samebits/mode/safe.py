@@ -113,13 +113,13 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd  # written in other o
 
 @cache
 def plain_name(op: OpOverload) -> str:
-    """`add` for aten::add_.Tensor. Names from other libraries keep their prefix."""
+    """Return `add` for aten::add_.Tensor. Names from other libraries keep their prefix."""
     name = op._schema.name.removeprefix("aten::")
     return name if name.endswith("__") else name.removesuffix("_")
 
 
-def condition(op: OpOverload) -> Condition:
-    """What makes a call of `op` safe, given supported types."""
+def safety_condition(op: OpOverload) -> Condition:
+    """Return the test of whether a call of `op`, with supported types, is safe."""
     name = plain_name(op)
     if name in ("view", "view_copy") and op._schema.overload_name.startswith("dtype"):
         return _shows_no_nan
@@ -134,10 +134,10 @@ def condition(op: OpOverload) -> Condition:
     return _CONDITIONS.get(name, _on_integers if name in _ON_INTEGERS else never)
 
 
-def unsupported(
+def find_unsupported(
     name: str, args: Args, kwargs: Kwargs, types: Container[Any] = _TYPES
 ) -> str | None:
-    """The type, layout or device in a call that the mode cannot compute with, if there is one."""
+    """Name the type, layout or device in a call that the mode cannot compute with, if any."""
     if kwargs.get("dtype") not in types:
         return str(kwargs["dtype"])
     if name == "_to_copy" or name == "copy":  # widening stored half-precision weights is exact
@@ -153,7 +153,7 @@ def unsupported(
             if type(arg) not in PLAIN_CLASSES and _dispatches(arg):
                 return f"a {type(arg).__name__}, which has its own kernels"
         elif isinstance(arg, list):
-            if found := unsupported("", arg, {}, types):
+            if found := find_unsupported("", arg, {}, types):
                 return found
         elif isinstance(arg, complex) and torch.complex64 not in types:
             return "complex numbers"
@@ -186,13 +186,13 @@ def _on_a_cpus_integers(args: Args, kwargs: Kwargs) -> bool:
     return _on_integers(args, kwargs) and not any(getattr(arg, "is_cuda", False) for arg in args)
 
 
-def _unscaled(args: Args, kwargs: Kwargs) -> bool:
+def _is_unscaled(args: Args, kwargs: Kwargs) -> bool:
     """With `alpha`, some processors fuse the multiply and the add."""
     alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
     return alpha in (1, -1) or _on_integers(args, kwargs)
 
 
-def _true_division(args: Args, kwargs: Kwargs) -> bool:
+def _is_true_division(args: Args, kwargs: Kwargs) -> bool:
     """CUDA multiplies by the reciprocal of a divisor that is on the host."""
     if kwargs.get("rounding_mode"):
         return _on_a_cpus_integers(args, kwargs)
@@ -200,7 +200,7 @@ def _true_division(args: Args, kwargs: Kwargs) -> bool:
 
 
 def is_defined_cast(source: object, target: torch.dtype | None) -> bool:
-    """C leaves open what becomes of a float that an integer type cannot hold."""
+    """Return False for floats to integers, where C leaves an overflow's result open."""
     return target in (None, torch.bool) or _is_float(target) or not _is_float(source)
 
 
@@ -210,7 +210,7 @@ def _shows_no_nan(args: Args, kwargs: Kwargs) -> bool:
     return dtype == x.dtype or not x.is_floating_point() or x.is_meta or not x.isnan().any()
 
 
-def _distinct_targets(args: Args, kwargs: Kwargs) -> bool:
+def _has_distinct_targets(args: Args, kwargs: Kwargs) -> bool:
     """For index_put: if an index can repeat, it must not matter which write comes last."""
     x, indices, values, *accumulate = args
     if [index.dtype for index in indices if index is not None] == [torch.bool]:
@@ -219,10 +219,10 @@ def _distinct_targets(args: Args, kwargs: Kwargs) -> bool:
 
 
 _CONDITIONS: dict[str, Condition] = {
-    **dict.fromkeys(["add", "sub", "rsub", "_foreach_add", "_foreach_sub"], _unscaled),
-    **dict.fromkeys(["index_put", "_index_put_impl", "_unsafe_index_put"], _distinct_targets),
+    **dict.fromkeys(["add", "sub", "rsub", "_foreach_add", "_foreach_sub"], _is_unscaled),
+    **dict.fromkeys(["index_put", "_index_put_impl", "_unsafe_index_put"], _has_distinct_targets),
     **dict.fromkeys(_ON_A_CPUS_INTEGERS, _on_a_cpus_integers),
-    "div": _true_division,
+    "div": _is_true_division,
     "round": lambda args, kwargs: not kwargs.get("decimals"),
     "copy": lambda args, kwargs: is_defined_cast(args[1], args[0].dtype),
     "_to_copy": lambda args, kwargs: is_defined_cast(args[0], kwargs.get("dtype")),

@@ -46,7 +46,7 @@ class Scope:
 
 @dataclass(eq=False)
 class Thread:
-    """What other threads may see of one."""
+    """The part of a thread's state that other threads may read."""
 
     scope: Scope | None = None  # set while the modes are on its stacks
 
@@ -65,12 +65,12 @@ THREAD = _Local()
 
 
 def open_block() -> Block | None:
-    """The outermost open block that covers this thread."""
+    """Return the outermost open block that covers this thread."""
     return scope.outermost if (scope := THREAD.shared.scope) else None
 
 
 def own_block() -> Block | None:
-    """The innermost block that this very thread has opened."""
+    """Return the innermost block that this very thread has opened."""
     return scope.own[-1] if (scope := THREAD.shared.scope) and scope.own else None
 
 

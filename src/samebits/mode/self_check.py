@@ -20,7 +20,7 @@ from samebits.mode.digests import digest
 Exact = Callable[..., AbstractContextManager[None]]
 
 
-def failed_probe(exact: Exact) -> str:
+def find_failed_probe(exact: Exact) -> str:
     for name, (probe, expected) in PROBES.items():
         try:
             if digest({"found": probe(exact)})[:16] != expected:
@@ -38,7 +38,7 @@ def _is_refused(call: Callable[[], object]) -> bool:
     return False
 
 
-def _generators(exact: Exact) -> object:
+def _probe_generators(exact: Exact) -> object:
     before = torch.default_generator.get_state()
     with exact(1):
         state, first = torch.get_rng_state(), torch.randn(5)
@@ -49,14 +49,14 @@ def _generators(exact: Exact) -> object:
     return first, again, reseeded, torch.equal(before, torch.default_generator.get_state())
 
 
-def _threads(exact: Exact) -> object:
+def _probe_threads(exact: Exact) -> object:
     with exact(1), ThreadPoolExecutor(1) as pool:
         x = torch.randn(9, 300)
         product = pool.submit(torch.mm, x, x.T).result()
         return product, _is_refused(pool.submit(torch.randn, 1).result)
 
 
-def _backward(exact: Exact) -> object:
+def _probe_backward(exact: Exact) -> object:
     """The older branch's gradient comes first only if the nodes were numbered anew."""
     with exact(1):
         x, order = torch.randn(3).requires_grad_(), list[int]()
@@ -67,7 +67,7 @@ def _backward(exact: Exact) -> object:
     return order
 
 
-def _training(exact: Exact) -> object:
+def _probe_training(exact: Exact) -> object:
     with exact(1):
         x, weight = torch.randn(4, 2, 6, 6), torch.randn(3, 2, 3, 3).requires_grad_()
         optimizer, seen = torch.optim.AdamW([weight], 0.1), []
@@ -80,14 +80,14 @@ def _training(exact: Exact) -> object:
     return weight, seen
 
 
-def _failed_step(exact: Exact) -> object:
+def _probe_failed_step(exact: Exact) -> object:
     optimizer = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
     with exact(1), suppress(ZeroDivisionError):
         optimizer.step(lambda: 1 / 0)
     return optimizer.param_groups[0]["foreach"]
 
 
-def _loaders(exact: Exact) -> object:
+def _probe_workers(exact: Exact) -> object:
     def batches(context: str) -> Iterator[Any]:
         loader = DataLoader[Any](
             [5],  # type: ignore[arg-type]
@@ -110,7 +110,7 @@ def _loaders(exact: Exact) -> object:
     return works
 
 
-def _keyed_loaders(exact: Exact) -> object:
+def _probe_loader_keys(exact: Exact) -> object:
     def rows(workers: int) -> list[Any]:
         with exact(1), warnings.catch_warnings(action="ignore"):
             loader = DataLoader[Any](
@@ -128,11 +128,11 @@ def _keyed_loaders(exact: Exact) -> object:
 _IN_A_WORKER = "50ad0acd49be08ee"
 
 PROBES: dict[str, tuple[Callable[[Exact], object], str]] = {
-    "the hook on generators": (_generators, "a7544aeffbe7553a"),
-    "the hook on threads": (_threads, "e7a6d0bcae23c54d"),
-    "the order of backward passes": (_backward, "c53852a925dd44de"),
-    "the digest of two training steps": (_training, "5d38c8533957b078"),
-    "the hook on a failed step": (_failed_step, "c883ff21dd7ccbce"),
-    "the hook on DataLoader": (_loaders, "b6c54f68976af20a"),
-    "the keys of a DataLoader's batches": (_keyed_loaders, "5967d497a48896cd"),
+    "the hook on generators": (_probe_generators, "a7544aeffbe7553a"),
+    "the hook on threads": (_probe_threads, "e7a6d0bcae23c54d"),
+    "the order of backward passes": (_probe_backward, "c53852a925dd44de"),
+    "the digest of two training steps": (_probe_training, "5d38c8533957b078"),
+    "the hook on a failed step": (_probe_failed_step, "c883ff21dd7ccbce"),
+    "the hook on DataLoader": (_probe_workers, "b6c54f68976af20a"),
+    "the keys of a DataLoader's batches": (_probe_loader_keys, "5967d497a48896cd"),
 }

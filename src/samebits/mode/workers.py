@@ -16,7 +16,7 @@ SPAWNED_IN: list[Block] = []  # a block that `samebits run` opens in every new p
 
 
 def note_new_workers() -> None:
-    """Called for each `random_`, with which a loader draws the seed of workers that it starts."""
+    """Note or refuse a loader's new workers, whose seed it draws with `random_`."""
     for frame in callers(sys._getframe()):
         if frame.f_code is _BaseDataLoaderIter.__init__.__code__:
             loader = frame.f_locals["loader"]

@@ -1,1 +1,1 @@
-"""Check that this machine gives the reference bits. Needs only torch, numpy and tqdm."""
+"""Check that this machine gives the reference bits. Needs only torch, numpy, llvmlite and tqdm."""

@@ -11,7 +11,7 @@ from samebits.base.errors import SamebitsError
 from samebits.mode.block import check_hooks
 from samebits.pipeline.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
-from samebits.verify.probes import probes
+from samebits.verify.trainer_probes import probes
 
 REFERENCE = Path(__file__).with_name("digests.json")
 
@@ -51,7 +51,7 @@ def verify() -> None:
 
 
 def _compare(found: Iterator[tuple[str, str]], reference: dict[str, str], where: str) -> list[str]:
-    """The first difference, if there is one."""
+    """Return a list with the first difference, or an empty one."""
     count = 0
     for operation, digest in found:
         if digest != reference.get(operation):

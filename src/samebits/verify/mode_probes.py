@@ -19,7 +19,7 @@ Probe = Callable[[torch.device], str]
 PROBES: dict[str, Probe] = {}
 
 
-def _probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> None:
+def _add_probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> None:
     def run(device: torch.device) -> str:
         with exact(1):
             return digest(dict(enumerate(compute(device))))[:16]
@@ -27,7 +27,7 @@ def _probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> None:
     PROBES[f"edition 2: {name}"] = run
 
 
-def _differentiated(
+def _differentiate(
     functions: list[Callable[..., Tensor]], shapes: list[tuple[int, ...]], device: torch.device
 ) -> list[Tensor]:
     """Each function's values and gradients, on random inputs of `shapes`."""
@@ -39,8 +39,8 @@ def _differentiated(
     return found
 
 
-def _operations(name: str, shapes: list[tuple[int, ...]], *calls: Callable[..., Tensor]) -> None:
-    _probe(name, partial(_differentiated, list(calls), shapes))
+def _add_calls(name: str, shapes: list[tuple[int, ...]], *calls: Callable[..., Tensor]) -> None:
+    _add_probe(name, partial(_differentiate, list(calls), shapes))
 
 
 def _draws(device: torch.device) -> list[Tensor]:
@@ -99,11 +99,11 @@ def _several_blocks(device: torch.device) -> list[Tensor]:
     attend = partial(functional.scaled_dot_product_attention, is_causal=True, dropout_p=0.1)
     convolve = partial(functional.conv2d, stride=2, padding=1, groups=20)
     return [
-        *_differentiated(
+        *_differentiate(
             [lambda x: attend(x, x, x), lambda x: torch.cdist(x, x)], [(2, 270, 5)], device
         ),
-        *_differentiated([convolve], [(3, 20, 21, 21), (20, 1, 3, 3)], device),
-        *_differentiated([torch.dot, lambda a, b: (a * 1e9).sin().sum()], [(70_000,)] * 2, device),
+        *_differentiate([convolve], [(3, 20, 21, 21), (20, 1, 3, 3)], device),
+        *_differentiate([torch.dot, lambda a, b: (a * 1e9).sin().sum()], [(70_000,)] * 2, device),
     ]
 
 
@@ -123,7 +123,7 @@ def _other_types(device: torch.device) -> list[Tensor]:
             for t in (torch.bfloat16, torch.float16)
         ),
     ]
-    return _differentiated(calls, [(2, 5, 5)], device)
+    return _differentiate(calls, [(2, 5, 5)], device)
 
 
 class _Residual(nn.Module):
@@ -178,7 +178,7 @@ _BODIES: dict[str, Callable[[], list[nn.Module]]] = {
 }
 
 
-def _trained(body: Callable[[], list[nn.Module]], device: torch.device) -> list[Tensor]:
+def _train(body: Callable[[], list[nn.Module]], device: torch.device) -> list[Tensor]:
     images = torch.randn(20, 1, 12, 12)
     model = nn.Sequential(*body(), nn.Linear(16, 7)).to(device)
     optimizer = optim.AdamW(model.parameters(), lr=0.01)
@@ -190,15 +190,15 @@ def _trained(body: Callable[[], list[nn.Module]], device: torch.device) -> list[
         return [*model.state_dict().values(), model.eval()(images[:3].to(device))]
 
 
-_probe("random draws", _draws)
-_probe("initialisers", _initialisers)
-_operations(
+_add_probe("random draws", _draws)
+_add_probe("initialisers", _initialisers)
+_add_calls(
     "sums and norms",
     [(9, 301)],
     *(torch.sum, torch.mean, torch.var, torch.std, torch.norm, functional.normalize),
     *(partial(f, dim=1) for f in (torch.cumsum, torch.logsumexp, torch.softmax, torch.log_softmax)),
 )
-_operations(
+_add_calls(
     "elementary functions",
     [(500,)],
     *(torch.exp, torch.expm1, torch.sin, torch.cos, torch.atan, torch.erf, torch.square),
@@ -206,21 +206,21 @@ _operations(
     lambda x: x.abs() ** 1.7 / 3,
     lambda x: x.double().exp().sqrt().log(),
 )
-_operations(
+_add_calls(
     "activations",
     [(500,)],
     *(torch.tanh, torch.sigmoid, functional.gelu, functional.silu, functional.elu, functional.mish),
     *(functional.softplus, functional.leaky_relu, functional.hardswish, functional.relu6),
     partial(functional.gelu, approximate="tanh"),
 )
-_operations(
+_add_calls(
     "matrix products",
     [(3, 17, 300), (300, 19)],
     torch.matmul,
     partial(torch.einsum, "bik,kj->jb"),
     lambda a, b: a.double() @ b.double(),
 )
-_operations(
+_add_calls(
     "convolutions",
     [(3, 8, 11, 10), (8, 4, 3, 3)],
     partial(functional.conv2d, padding=1, groups=2),
@@ -228,7 +228,7 @@ _operations(
     partial(functional.conv_transpose2d, stride=2),
     lambda x, w: functional.conv1d(x[:, :4, 0], w[:, :, 0]),
 )
-_operations(
+_add_calls(
     "pooling, padding and resizing",
     [(2, 8, 9, 10)],
     lambda x: functional.max_pool2d(x.round() + x - x.detach(), 3, 2),
@@ -237,7 +237,7 @@ _operations(
     partial(functional.pad, pad=(2, 3, 1, 2), mode="reflect"),
     *(partial(functional.interpolate, size=(13, 7), mode=m) for m in ("nearest", "bilinear")),
 )
-_operations(
+_add_calls(
     "indexing and ties",
     [(60, 9)],
     lambda x: x[_labels(x)],
@@ -246,7 +246,7 @@ _operations(
     lambda x: x.index_add(0, _labels(x), x),
     lambda x: x.clamp(-0.5, 0.5).max(0).indices + x.clamp(-0.5, 0.5).sort(0).indices * x,
 )
-_operations(
+_add_calls(
     "normalisation",
     [(5, 6, 31), (31,)],
     lambda x, w: functional.layer_norm(x, [31], w, w),
@@ -254,13 +254,13 @@ _operations(
     lambda x, w: functional.group_norm(x, 2, w[:6], w[6:12]),
     lambda x, w: functional.instance_norm(x, weight=w[:6]),
 )
-_operations(
+_add_calls(
     "attention",
     [(2, 3, 9, 8)] * 3,
     partial(functional.scaled_dot_product_attention, is_causal=True, dropout_p=0.1),
     lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, q[0, 0, :, 0] > 0),
 )
-_operations(
+_add_calls(
     "losses",
     [(30, 7)] * 2,
     *(functional.mse_loss, functional.l1_loss, functional.huber_loss, functional.cosine_similarity),
@@ -269,8 +269,8 @@ _operations(
     lambda x, y: functional.binary_cross_entropy_with_logits(x, y.sigmoid()),
     lambda x, y: functional.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
 )
-_probe("optimizers", _optimizers)
-_probe("linear algebra, FFTs and half precision", _other_types)
-_probe("several blocks, and kernels of other shapes", _several_blocks)
+_add_probe("optimizers", _optimizers)
+_add_probe("linear algebra, FFTs and half precision", _other_types)
+_add_probe("several blocks, and kernels of other shapes", _several_blocks)
 for _name, _body in _BODIES.items():
-    _probe(f"training, {_name}", partial(_trained, _body))
+    _add_probe(f"training, {_name}", partial(_train, _body))

@@ -18,6 +18,7 @@ from samebits.mode.calls import pairwise
 from samebits.mode.definition import Axis, Contraction
 from samebits.mode.kernels import contractions
 from samebits.mode.kernels.cpu import runtime, tiling
+from samebits.mode.kernels.interface import ProductRequest
 from samebits.mode.numerics.products import product
 from samebits.mode.rules import pairwise as pairwise_rules
 from samebits.mode.rules.table import RULES
@@ -61,7 +62,7 @@ def on_threads(count):
     torch.set_num_threads(count)
     try:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runtime, "team", lambda cycles: count)
+            patch.setattr(runtime, "thread_count", lambda cycles: count)
             yield
     finally:
         torch.set_num_threads(before)
@@ -145,7 +146,10 @@ def test_skipping_zeros_changes_no_bit(vector_bytes, height, terms, width, share
         patch.setattr(runtime, "VECTOR_BYTES", vector_bytes)
         dense, *_, wide = tiling.tiles.__wrapped__(torch.float32)
         tile = dense._replace(sparse_columns=wide.columns)
-        plan = tiling.product(how, a.dtype, a.device, may_split=False, has_slack=False, kernel=tile)
+        asked = ProductRequest(
+            how, a.dtype, a.device, may_split=False, has_slack=False, kernel=tile
+        )
+        plan = tiling.product(asked)
         plan.launch(a.data_ptr(), b.data_ptr(), out.data_ptr())
     assert_same_bits(out, product(a, b))
 
@@ -284,7 +288,7 @@ def test_attention_in_parts_has_the_bits_of_the_whole(
 
     found = attended()
     with monkeypatch.context() as patch:
-        patch.setattr(pairwise, "_stacks_for_lean", lambda *tensors: None)
+        patch.setattr(pairwise, "_broadcast_stacks", lambda *tensors: None)
         assert all(map(torch.equal, found, attended()))
 
 

@@ -38,7 +38,7 @@ class ExactCalls(TorchFunctionMode):
     ) -> Any:
         function = REPLACEMENTS.get(func)
         if function is None and type(func) is FunctionType:
-            function = _looked_into(func)
+            function = _copy_without_overrides(func)
         if function is None or self._scope.outermost is None or is_tracing():
             return func(*args, **kwargs or {})
         with self:
@@ -56,8 +56,8 @@ class _TorchWithOneAlgorithm:
 
 
 @cache
-def _looked_into(function: FunctionType) -> FunctionType | None:
-    """A copy of one of torch's Python functions that does not offer itself to the mode again.
+def _copy_without_overrides(function: FunctionType) -> FunctionType | None:
+    """Copy one of torch's Python functions, so that it does not offer itself to the mode again.
 
     torch switches a mode off while it handles a call. That would hide the attention inside
     `multi_head_attention_forward`, and the layers that `backward` runs anew for a checkpoint.

@@ -9,9 +9,7 @@ from torch.nn import functional
 from samebits.mode.calls.table import replaces
 from samebits.mode.half import rounding_once
 from samebits.mode.refusal import refusal, require
-from samebits.mode.rules.table import same_type
-
-Maybe = Tensor | None
+from samebits.mode.rules.table import Maybe, check_same_type
 
 
 def _dropout_factors(x: Tensor, p: float, train: bool) -> Maybe:
@@ -48,7 +46,7 @@ def linear(input: Tensor, weight: Tensor, bias: Maybe = None) -> Tensor:
 
 @replaces(torch._VF.einsum)  # type: ignore[attr-defined]
 def einsum(equation: str, tensors: list[Tensor], path: object = None) -> Tensor:
-    """Left to right. torch takes another order if the package opt_einsum is installed."""
+    """Contract from left to right. torch takes another order if opt_einsum is installed."""
     with torch._C.DisableTorchFunction():
         return torch._VF.einsum(equation, tensors)  # type: ignore[attr-defined]
 
@@ -200,7 +198,7 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> tuple[Tensor, None, None, None]:
-    """Only the first result, which is all that `functional.embedding_bag` uses."""
+    """Compute only the first result, which is all that `functional.embedding_bag` uses."""
     count = len(offsets) - 1 if include_last_offset else len(offsets)
     require(
         indices.ndim == offsets.ndim == 1 and weight.ndim == 2,
@@ -209,7 +207,7 @@ def embedding_bag(
     require(offsets[:1] == 0, "offsets[0] has to be 0")
     require(offsets[-1:] <= len(indices), "offsets[-1] can not be greater than input's length")
     require(offsets[:-1] <= offsets[1:], "offsets must not fall")
-    same_type(weight, per_sample_weights)
+    check_same_type(weight, per_sample_weights)
     places = torch.arange(len(indices), device=indices.device)
     bags = torch.searchsorted(offsets.long().contiguous(), places, right=True) - 1
     is_used = bags < count

@@ -13,7 +13,7 @@ _NONE, _MEAN = 0, 1  # ATen's codes for a reduction; 2 is the sum
 _IMPOSSIBLE = -1e30  # a logarithm of zero that, unlike -inf, has a gradient
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
+def _reduce(losses: Tensor, reduction: int) -> Tensor:
     return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
 
 
@@ -32,7 +32,7 @@ def multi_margin(
     hinges = (margin - scores.gather(1, right) + scores).relu().scatter(1, right, 0.0)
     losses = hinges.pow(p).mean(1)
     losses = losses if weight is None else losses * weight.reshape(-1)[right.view(-1)]
-    return _reduced(losses.view(target.shape if x.ndim == 2 else ()), reduction)
+    return _reduce(losses.view(target.shape if x.ndim == 2 else ()), reduction)
 
 
 @replaces(torch._C._nn.multilabel_margin_loss)
@@ -44,7 +44,7 @@ def multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tens
     is_wrong = torch.zeros_like(labels).scatter_add(1, labels, is_listed.long()) == 0
     hinges = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
     hinges = torch.where(is_listed.unsqueeze(2) & is_wrong.unsqueeze(1), hinges, 0.0)
-    return _reduced(hinges.sum(1).mean(1).view(x.shape[:-1]), reduction)
+    return _reduce(hinges.sum(1).mean(1).view(x.shape[:-1]), reduction)
 
 
 @replaces(torch.ctc_loss)
@@ -64,7 +64,7 @@ def ctc(
     )
     if durations.max() > len(batched):
         raise RuntimeError(f"Expected input_lengths to have value at most {len(batched)}")
-    labels = _padded_labels(targets.to(batched.device).long(), lengths, blank)
+    labels = _pad_labels(targets.to(batched.device).long(), lengths, blank)
     wide = batched.double()
     losses = -_log_likelihood(wide.clamp(min=_IMPOSSIBLE), labels, durations, lengths, blank)
     # torch's gradient has this term too, which the log_softmax before it then cancels.
@@ -73,10 +73,10 @@ def ctc(
     losses = (losses + (mass - mass.detach())).to(log_probs.dtype)
     losses = losses.masked_fill(losses > -_IMPOSSIBLE / 2, 0.0 if zero_infinity else math.inf)
     losses = losses / lengths.clamp(min=1) if reduction == _MEAN else losses
-    return _reduced(losses.view(log_probs.shape[1:-1]), reduction)
+    return _reduce(losses.view(log_probs.shape[1:-1]), reduction)
 
 
-def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
+def _pad_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     is_label = torch.arange(int(lengths.max()), device=lengths.device) < lengths.unsqueeze(1)
     labels = torch.full_like(is_label, blank, dtype=torch.int64)
     labels[is_label] = targets if targets.ndim == 1 else targets[:, : labels.shape[1]][is_label]

@@ -13,24 +13,24 @@ from samebits.mode.calls.layers import dropout
 from samebits.mode.calls.table import replaces
 from samebits.mode.half import rounding_once
 
-_OWN = torch.ops.samebits  # declared in rules/pairwise.py
+_OPS = torch.ops.samebits  # declared in rules/pairwise.py
 
 
-class _Lean(torch.autograd.Function):
-    """One of `_OWN`, and its gradient. Higher derivatives are taken through `whole`."""
+class _Blockwise(torch.autograd.Function):
+    """Runs one of `_OPS`, and its gradient. Higher derivatives are taken through `whole`."""
 
     @staticmethod
     def forward(ctx: Any, name: str, whole: Callable[..., Tensor], *args: Any) -> Tensor:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]  # which come first
         ctx.save_for_backward(*tensors)
         ctx.name, ctx.whole, ctx.options = name, whole, args[len(tensors) :]
-        return getattr(_OWN, name)(*args)
+        return getattr(_OPS, name)(*args)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         args, wanted = (*ctx.saved_tensors, *ctx.options), ctx.needs_input_grad[2:]
         if not torch.is_grad_enabled():
-            found = getattr(_OWN, f"{ctx.name}_backward")(grad, *args)
+            found = getattr(_OPS, f"{ctx.name}_backward")(grad, *args)
             return None, None, *found, *[None] * (len(args) - len(found))
         # As views they are distinct, even where one tensor was passed twice.
         own = [x.view_as(x) if is_wanted else x for x, is_wanted in zip(args, wanted, strict=True)]
@@ -39,8 +39,8 @@ class _Lean(torch.autograd.Function):
         return None, None, *(next(each) if is_wanted else None for is_wanted in wanted)
 
 
-def _stacks_for_lean(*tensors: Tensor) -> list[Tensor] | None:
-    """With their leading axes broadcast, or None if the definition itself must run."""
+def _broadcast_stacks(*tensors: Tensor) -> list[Tensor] | None:
+    """Broadcast the leading axes for `_Blockwise`, or return None if it cannot take the tensors."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return None
     first = tensors[0]
@@ -69,7 +69,7 @@ def attention(
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
     query = query * (1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale)
-    mask, stacks = attn_mask, _stacks_for_lean(query, key, value)
+    mask, stacks = attn_mask, _broadcast_stacks(query, key, value)
     is_learned = mask is not None and mask.requires_grad and torch.is_grad_enabled()
     if (
         stacks is None
@@ -85,8 +85,8 @@ def attention(
     args: list[Any] = [x if x.ndim == 4 else x.reshape(-1, heads, *x.shape[-2:]) for x in stacks]
     if mask is None:
         args.append(None)
-    options = [is_causal, dropout_p, _OWN.stream() if dropout_p else 0]
-    result = _Lean.apply("attention", _attention, *args, *options)
+    options = [is_causal, dropout_p, _OPS.stream() if dropout_p else 0]
+    result = _Blockwise.apply("attention", _attention, *args, *options)
     return result if len(shape) == 3 else result.reshape(*shape, -1)
 
 
@@ -111,17 +111,17 @@ def _attention(
         scores = scores + mask
     weights = torch.ops.aten._safe_softmax(scores, -1)
     if p and stream is not None:
-        return weights * _OWN.dropout_factors(weights.detach(), p, stream) @ value
+        return weights * _OPS.dropout_factors(weights.detach(), p, stream) @ value
     return dropout(weights, p, True) @ value
 
 
 @replaces(torch.cdist)
 @rounding_once
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
-    stacks = _stacks_for_lean(x1, x2)
+    stacks = _broadcast_stacks(x1, x2)
     if stacks is None or not 0 < p < math.inf or x1.size(-1) != x2.size(-1):
         return _distances(x1, x2, p)
-    return _Lean.apply("distances", _distances, *stacks, float(p))
+    return _Blockwise.apply("distances", _distances, *stacks, float(p))
 
 
 def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:

@@ -39,7 +39,7 @@ def _relu(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     return [(from_input + from_hidden).relu()]
 
 
-def _one_step(
+def _run_cell(
     cell: Cell,
     input: Tensor,
     hx: Tensor | State,
@@ -53,7 +53,7 @@ def _one_step(
     return state[0] if isinstance(hx, Tensor) else state
 
 
-def _one_direction(
+def _run_direction(
     cell: Cell,
     rows: Tensor,
     sizes: list[int],
@@ -80,7 +80,7 @@ def _one_direction(
     return torch.cat(outputs[::-1] if reverse else outputs), state
 
 
-def _packed(
+def _run_packed(
     cell: Cell,
     rows: Tensor,
     sizes: list[int],
@@ -100,26 +100,26 @@ def _packed(
         for index in range(layer * directions, (layer + 1) * directions):
             own, state = weights[index * each : (index + 1) * each], [x[index] for x in initial]
             reverse = index % directions == 1
-            output, last = _one_direction(cell, rows, sizes, state, own, has_biases, reverse)
+            output, last = _run_direction(cell, rows, sizes, state, own, has_biases, reverse)
             outputs.append(output)
             final.append(last)
         rows = torch.cat(outputs, -1)
     return rows, *(torch.stack(parts) for parts in zip(*final, strict=True))
 
 
-def _all_steps(cell: Cell, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+def _run_layers(cell: Cell, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     if not isinstance(args[2], bool):  # the overload for packed sequences
-        return _packed(cell, x, args[0].tolist(), *args[1:])
+        return _run_packed(cell, x, args[0].tolist(), *args[1:])
     *options, batch_first = args
     x = x.transpose(0, 1) if batch_first else x
-    rows, *state = _packed(cell, x.flatten(0, 1), [x.size(1)] * len(x), *options)
+    rows, *state = _run_packed(cell, x.flatten(0, 1), [x.size(1)] * len(x), *options)
     outputs = rows.unflatten(0, x.shape[:2])
     return outputs.transpose(0, 1) if batch_first else outputs, *state
 
 
 for _name, _cell in {"lstm": _lstm, "gru": _gru, "rnn_tanh": _tanh, "rnn_relu": _relu}.items():
-    replaces(getattr(torch, _name))(partial(_all_steps, _cell))
-    replaces(getattr(torch, f"{_name}_cell"))(partial(_one_step, _cell))
+    replaces(getattr(torch, _name))(partial(_run_layers, _cell))
+    replaces(getattr(torch, f"{_name}_cell"))(partial(_run_cell, _cell))
 
 
 @replaces(torch._cudnn_rnn_flatten_weight)

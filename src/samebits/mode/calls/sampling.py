@@ -8,7 +8,7 @@ from torch import Tensor
 
 from samebits.mode.calls.table import replaces
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import same_type
+from samebits.mode.rules.table import check_same_type
 
 _LINEAR, _NEAREST, _CUBIC = 0, 1, 2  # ATen's codes
 _ZEROS, _REFLECTION = 0, 2
@@ -25,8 +25,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
     return (points.expand(len(theta), -1, -1) @ theta.mT).unflatten(1, size[2:])
 
 
-def _padded(where: Tensor, size: int, low: float, span: int, padding: int) -> Tensor:
-    """In pixels, for a place that is measured from the picture's edge, `low`."""
+def _apply_padding(where: Tensor, size: int, low: float, span: int, padding: int) -> Tensor:
+    """Return the padded position in pixels, for one measured from the picture's edge, `low`."""
     if padding == _REFLECTION and span:
         where = span - (where.abs().remainder(2 * span) - span).abs()
     return where + low if padding == _ZEROS else (where + low).clamp(0, size - 1)
@@ -39,7 +39,7 @@ def _cubic(gap: Tensor, is_near: bool) -> Tensor:
     return ((gap * -0.75 + 3.75) * gap - 6) * gap + 3
 
 
-def _neighbours(
+def _find_neighbours(
     where: Tensor, size: int, mode: int, padding: int, corners: bool
 ) -> list[tuple[Tensor, Tensor]]:
     low, span = (0.0, size - 1) if corners else (-0.5, size)
@@ -49,12 +49,12 @@ def _neighbours(
         gap = where + low - below
         return [
             (
-                _padded(below + (n - low), size, low, span, padding).long(),
+                _apply_padding(below + (n - low), size, low, span, padding).long(),
                 _cubic(gap - n if n < 1 else n - gap, n in (0, 1)),
             )
             for n in (-1, 0, 1, 2)
         ]
-    where = _padded(where, size, low, span, padding)
+    where = _apply_padding(where, size, low, span, padding)
     if mode == _NEAREST:
         return [(where.round().long(), where * 0 + 1)]
     below = where.detach().floor()
@@ -63,13 +63,13 @@ def _neighbours(
 
 @replaces(torch.grid_sampler, torch.grid_sampler_2d, torch.grid_sampler_3d)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
-    same_type(x, grid)
+    check_same_type(x, grid)
     fits = x.ndim == grid.ndim == grid.shape[-1] + 2 and len(x) == len(grid)
     require(fits and x.ndim in (4, 5), f"a grid of {grid.shape} cannot sample {x.shape}")
     require(mode != _CUBIC or x.ndim == 4, "bicubic interpolation only supports 4D input")
     space, pixels = x.shape[2:], x.flatten(2)
     axes = [
-        _neighbours(where, size, mode, padding, corners)
+        _find_neighbours(where, size, mode, padding, corners)
         for where, size in zip(grid.flatten(1, -2).unbind(-1)[::-1], space, strict=True)
     ]
     result = x.new_zeros(())

@@ -8,8 +8,8 @@ from samebits.base.cache import cache_folder
 from samebits.base.storage import atomic
 
 
-def kept(inputs: tuple[str, ...], build: Callable[[str], bytes]) -> tuple[str, bytes]:
-    """A name for all that decides a kernel's code, and the code that `build` makes for that name.
+def load_or_compile(inputs: tuple[str, ...], build: Callable[[str], bytes]) -> tuple[str, bytes]:
+    """Return a name hashed from `inputs`, and its code from the cache, or else from `build`.
 
     A file that is damaged, or cannot be read or written, only costs the time to build it again.
     """

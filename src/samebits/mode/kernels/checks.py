@@ -27,7 +27,7 @@ _SPECIAL = [0.0, -0.0, 1e-41, -1e-39, math.inf, -math.inf, math.nan, 3e38, -90.0
 _SHAPES = {"map": (2, 85), "sum inner": (3, BLOCK + 85), "sum middle": (BLOCK + 3, 17)}
 
 
-def _numbers(name: int, dtype: torch.dtype, *shape: int) -> Tensor:
+def _sample(name: int, dtype: torch.dtype, *shape: int) -> Tensor:
     values = streams.uniform(streams.key(0, "check", name), math.prod(shape))
     found = torch.from_numpy(values).view(shape).double()
     if dtype.is_floating_point:
@@ -46,14 +46,14 @@ def _compare(what: str, found: Tensor, expected: Tensor) -> None:
 
 
 @by_definition()
-def loops(
+def check_loops(
     kernel: LoopKernel,
     device: torch.device,
     traced: Trace,
     function: Callable[..., Any],
     args: Sequence[Any],
 ) -> None:
-    """`args` are those of a real call of `function`. Its operands are replaced."""
+    """Check `kernel` against `function`, on a real call's `args` with sample operands put in."""
     middle, inner = _SHAPES[kernel.kind]
     inputs: list[Operand] = []
     for place, x in enumerate(filter(is_operand, args)):
@@ -63,12 +63,12 @@ def loops(
         if not kernel.in_memory[place]:
             inputs.append(Positions(shape, strides, 5))
             continue
-        memory = _numbers(place, x.dtype, middle * (2 * inner + 1))
+        memory = _sample(place, x.dtype, middle * (2 * inner + 1))
         if x.dtype.is_floating_point and x.ndim:
             special = _SPECIAL[place:] + _SPECIAL[:place]
             memory[: len(special)] = torch.tensor(special, dtype=x.dtype, device=_CPU)
         inputs.append(memory.as_strided(shape, strides))
-    moved = [_moved(x, device) if isinstance(x, Tensor) else x for x in inputs]
+    moved = [_move_to(x, device) if isinstance(x, Tensor) else x for x in inputs]
     # The definition gets tensors of the whole shape, which it may overwrite.
     plain = [x.clone() if isinstance(x, Tensor) else x.tensor(_CPU) for x in inputs]
     given = iter(plain)
@@ -98,7 +98,7 @@ def loops(
     PASSED.add((kernel, device))
 
 
-def _moved(x: Tensor, device: torch.device) -> Tensor:
+def _move_to(x: Tensor, device: torch.device) -> Tensor:
     return definition.flat_storage(x).to(device).as_strided(x.shape, x.stride())
 
 
@@ -107,7 +107,7 @@ _ROWS, _COLUMNS, _TERMS = 9, 19, BLOCK + 11
 
 @cache
 def _product_case(dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    a, b = _numbers(0, dtype, _ROWS, _TERMS), _numbers(1, dtype, _TERMS, _COLUMNS)
+    a, b = _sample(0, dtype, _ROWS, _TERMS), _sample(1, dtype, _TERMS, _COLUMNS)
     a[a.abs() < 1.6] = 0.0  # so that a kernel that can skip zeros does, where `b` is finite
     a[0] *= torch.finfo(dtype).tiny / 64
     a[1], a[2, 5], b[BLOCK, 3], b[BLOCK + 1, 9] = -0.0, math.inf, math.nan, -math.inf
@@ -116,8 +116,8 @@ def _product_case(dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
 
 @cache
 @by_definition()
-def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
-    """Each column of `b` meets its own copy of `a`, which suits every kernel for many rows."""
+def check_product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
+    """Check `kernel`. Each column of `b` meets its own copy of `a`, which suits every tile."""
     a, b, expected = _product_case(dtype)
     is_transposed = getattr(kernel, "is_transposed", None)  # only a kernel for one row says
     height, copies = (_ROWS, _COLUMNS) if is_transposed is None else (1, 1)
@@ -138,8 +138,8 @@ def product(kernel: object, dtype: torch.dtype, device: torch.device) -> None:
 
 @cache
 @by_definition()
-def scatter(dtype: torch.dtype, device: torch.device) -> None:
-    values, index = _numbers(0, dtype, 41, 19), _numbers(1, torch.int64, 41) % 5 * 2
+def check_scatter(dtype: torch.dtype, device: torch.device) -> None:
+    values, index = _sample(0, dtype, 41, 19), _sample(1, torch.int64, 41) % 5 * 2
     values[0, : len(_SPECIAL)] = torch.tensor(_SPECIAL, dtype=dtype, device=_CPU)
     out = torch.zeros(10, 19, dtype=dtype, device=device)
     backend_for(device).scatter(values.to(device), index.to(device), out)

@@ -9,7 +9,7 @@ from samebits.mode import definition
 from samebits.mode.definition import Contraction, extent
 from samebits.mode.kernels import checks
 from samebits.mode.kernels.devices import backend_for, check_buffers, launch
-from samebits.mode.kernels.interface import SLACK, Product, ProductRequest, merged
+from samebits.mode.kernels.interface import SLACK, Product, ProductRequest, merge_axes
 from samebits.mode.kernels.tracing import STATE
 from samebits.mode.scope import THREAD
 
@@ -51,13 +51,13 @@ def _plan(
     device: torch.device,
     threads: int,
 ) -> tuple[Product, list[tuple[int, int]]]:
-    """And how far it reaches in `a`, `b` and `out`."""
-    batch, rows, columns, terms = map(merged, how[:4])
+    """Return the checked `Product`, and how far it reaches in `a`, `b` and `out`."""
+    batch, rows, columns, terms = map(merge_axes, how[:4])
     how = Contraction(batch, rows, columns, terms, how.starts)
     may_split = extent(batch + rows + columns) == size
     request = ProductRequest(how, dtype, device, may_split, has_slack, nonzero=nonzero)
     plan = backend_for(device).product(request)
-    checks.product(plan.kernel, dtype, device)
+    checks.check_product(plan.kernel, dtype, device)
     reaches = []
     for operand, start in enumerate(how.starts, 1):
         moves = [(axis.size - 1) * axis[operand] for axis in batch + rows + columns + terms]
@@ -78,7 +78,7 @@ def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 def _scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
     check_buffers(out.dtype, (values, 0, len(index) * out.shape[1] - 1))
-    checks.scatter(out.dtype, out.device)
+    checks.check_scatter(out.dtype, out.device)
     add = backend_for(out.device).scatter
     launch(lambda values, index, _, out: add(values, index, out), [values, index, out], [out])
 

@@ -33,7 +33,7 @@ def check_buffers(dtype: torch.dtype, *reaches: tuple[torch.Tensor, int, int]) -
 
 
 def launch(run: Callable[..., None], reads: Sequence[Any], writes: list[torch.Tensor]) -> None:
-    """`run(*reads, *writes)`. A tensor that it changes only in part must be among both."""
+    """Call and record `run(*reads, *writes)`. A tensor changed only in part must be in both."""
     if THREAD.recorder:
         THREAD.recorder.kernel(run, reads, writes)
     else:

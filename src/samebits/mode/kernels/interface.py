@@ -59,7 +59,7 @@ class ProductRequest(NamedTuple):
 
 
 class Product(NamedTuple):
-    """A contraction, made ready."""
+    """A contraction that is ready to launch."""
 
     launch: Launch  # takes the addresses of a, b and out
     kernel: object  # whatever tells this backend's kernels apart
@@ -78,8 +78,8 @@ class Backend(Protocol):
         """`target.copy_(source)`, for images whose channels lie differently."""
 
 
-def merged(axes: Sequence[Axis]) -> Axes:
-    """The same index, in as few axes as can be."""
+def merge_axes(axes: Sequence[Axis]) -> Axes:
+    """Return the same index in as few axes as possible."""
     found: list[Axis] = []
     for axis in axes:
         if found and found[-1][1:] == tuple(step * axis.size for step in axis[1:]):
@@ -89,8 +89,8 @@ def merged(axes: Sequence[Axis]) -> Axes:
     return tuple(found)
 
 
-def described(*groups: Axes) -> list[int]:
-    """For a kernel's arguments: each group as `RANK` axes, innermost first."""
+def encode_axes(*groups: Axes) -> list[int]:
+    """Return a kernel's arguments for the groups: `RANK` axes each, innermost first."""
     assert all(len(group) <= RANK for group in groups)
     filled = [(*reversed(group), *[Axis(1)] * RANK)[:RANK] for group in groups]
     return [number for group in filled for axis in group for number in axis]

@@ -27,7 +27,7 @@ _CPU = torch.device("cpu")
 
 
 def fused(function: Function) -> Function:
-    """An elementwise `function`, run as one kernel, with the same bits.
+    """Make an elementwise `function` run as one kernel, with the same bits.
 
     Its results have the shape to which all its tensors broadcast. It may overwrite one of that
     shape. A call that no kernel can make, such as one on int8, is left to torch.
@@ -36,10 +36,10 @@ def fused(function: Function) -> Function:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if not STATE.is_plain:
-            found = _launched(function, args, kwargs, None)
+            found = _try_launch(function, args, kwargs, None)
             if found is not None:
                 return found
-        return function(*_in_memory(args), **kwargs)
+        return function(*_materialise(args), **kwargs)
 
     return cast(Function, call)
 
@@ -49,9 +49,9 @@ def block_totals(function: Callable[..., Any], args: Args, span: Span) -> Any:
 
     The axes of `span` count as one. In a result the first counts the blocks, and the others are 1.
     """
-    found = None if STATE.is_plain else _launched(function, args, {}, span)
+    found = None if STATE.is_plain else _try_launch(function, args, {}, span)
     if found is None:
-        found = function(*_in_memory(args))
+        found = function(*_materialise(args))
         shape = torch.broadcast_tensors(*(x for x in args if isinstance(x, Tensor)))[0].shape
         totals = partial(_block_totals, shape=shape, span=span)
         return totals(found) if isinstance(found, Tensor) else tuple(map(totals, found))
@@ -64,14 +64,14 @@ def identity(x: Tensor) -> Tensor:
 
 def _block_totals(x: Tensor, shape: torch.Size, span: Span) -> Tensor:
     x, (first, end) = x.expand(shape), span
-    found = None if STATE.is_plain else _launched(identity, [x.contiguous()], {}, span)
+    found = None if STATE.is_plain else _try_launch(identity, [x.contiguous()], {}, span)
     if found is not None:
         return found
     totals = definition.block_totals(x.flatten(first, end - 1).movedim(first, -1))
     return totals.movedim(-1, first).unflatten(first, (-1, *[1] * (end - first - 1))).contiguous()
 
 
-def _in_memory(args: Args) -> Sequence[Any]:
+def _materialise(args: Args) -> Sequence[Any]:
     if not any(type(arg) is Positions for arg in args):
         return args
     device = next(arg.device for arg in args if isinstance(arg, Tensor))
@@ -79,14 +79,14 @@ def _in_memory(args: Args) -> Sequence[Any]:
 
 
 def stream_key(stream: int, like: Tensor) -> Tensor:
-    """A draw's key. As a tensor, it traces nothing anew, and a replay can put another there."""
+    """Return a draw's key as a tensor, which traces nothing anew, and a replay can change."""
     if THREAD.recorder:
         return THREAD.recorder.key(stream)
     return like.new_full((), stream, dtype=torch.int64)
 
 
-def traced(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace | None:
-    """None if no kernel can make the call."""
+def cached_trace(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace | None:
+    """Return the call's trace, or None if no kernel can make the call."""
     key: list[Any] = [function, torch.get_default_dtype(), repr(kwargs) if kwargs else None]
     for arg in args:
         is_operand = isinstance(arg, Tensor) or type(arg) is Positions
@@ -100,8 +100,8 @@ def traced(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace | 
         return _TRACES.setdefault(tuple(key), trace(partial(function, **kwargs), args))
 
 
-def _launched(function: Callable[..., Any], args: Args, kwargs: Kwargs, span: Span | None) -> Any:
-    """This is on the path of nearly every operation, so all that can be is looked up."""
+def _try_launch(function: Callable[..., Any], args: Args, kwargs: Kwargs, span: Span | None) -> Any:
+    """Run the call as a kernel, or return None. Nearly every operation comes here, so it caches."""
     if kwargs and any(isinstance(option, Tensor) for option in kwargs.values()):
         return None
     operands: list[Operand] = []
@@ -112,8 +112,8 @@ def _launched(function: Callable[..., Any], args: Args, kwargs: Kwargs, span: Sp
                 device = arg.device  # type: ignore[union-attr]
             operands.append(arg)
             layouts.append((arg.shape, arg.stride(), is_tensor))
-    found = traced(function, args, kwargs)
-    if found is None or (device is not _CPU and not _gather(operands, found, device)):
+    found = cached_trace(function, args, kwargs)
+    if found is None or (device is not _CPU and not _move_scalars(operands, found, device)):
         return None
     plan = _plan(
         found.graph, found.targets, tuple(layouts), span, device, torch._C.get_num_threads()
@@ -121,7 +121,7 @@ def _launched(function: Callable[..., Any], args: Args, kwargs: Kwargs, span: Sp
     if plan is None:
         return None
     if (plan.kernel, device) not in checks.PASSED:
-        checks.loops(plan.kernel, device, found, partial(function, **kwargs), args)
+        checks.check_loops(plan.kernel, device, found, partial(function, **kwargs), args)
     outputs = [
         torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=device)
         if target is None
@@ -142,10 +142,10 @@ def _run(kernel: Launch, constants: Sequence[int], *operands: Operand) -> None:
     kernel(*[x.data_ptr() for x in operands], *constants)
 
 
-def bound(
+def bind_graph(
     whole: Graph, constants: Sequence[int], reads: list[Operand], writes: list[Tensor]
 ) -> Callable[[], None]:
-    """A function that stores the graph's values for `reads` in `writes`, which have one shape."""
+    """Return a function that stores the graph's values for `reads` in `writes`, of one shape."""
     operands = [*reads, *writes]  # to the kernel, it overwrites inputs that it never reads
     inputs = tuple(Node("input", x.dtype, (), place) for place, x in enumerate(operands))
 
@@ -162,8 +162,8 @@ def bound(
     return partial(_run, plan.launch, constants, *operands, *writes)
 
 
-def _gather(operands: list[Operand], traced: Trace, device: torch.device) -> bool:
-    """torch lets a single number on the host join tensors on a card, and nothing else."""
+def _move_scalars(operands: list[Operand], traced: Trace, device: torch.device) -> bool:
+    """Move single numbers from the host to the card, as torch does. False for any other mix."""
     if device.type != "cuda":
         return False
     for place, x in enumerate(operands):
@@ -194,7 +194,7 @@ def _plan(
     shape = _broadcast([layout[0] for layout in layouts])
     if shape is None or 0 in shape:
         return None
-    steps = [_steps(*layout[:2], shape) for layout in layouts]
+    steps = [_broadcast_steps(*layout[:2], shape) for layout in layouts]
     # Memory is walked, and a result laid out, in the order of the first operand that is whole.
     whole = [all(step or size == 1 for step, size in zip(own, shape, strict=True)) for own in steps]
     lead = steps[whole.index(True)] if any(whole) else range(len(shape), 0, -1)
@@ -207,15 +207,15 @@ def _plan(
     result, summed = list(shape), range(*span or (0, 0))
     if span:
         result[slice(*span)] = -(-shape[slice(*span)].numel() // BLOCK), *[1] * (len(summed) - 1)
-    strides = _dense(result, range(len(shape)) if span else order)
+    strides = _dense_strides(result, range(len(shape)) if span else order)
     new = [0 if axis in summed else stride for axis, stride in enumerate(strides)]
     steps += [new if target is None else steps[target] for target in targets]
     every = [Loop(size, tuple(own[axis] for own in steps)) for axis, size in enumerate(shape)]
-    loops = _merged([every[axis] for axis in order if axis not in summed])
+    loops = _merge_loops([every[axis] for axis in order if axis not in summed])
     one = Loop(1, (0,) * len(steps))
     kind = "map"
     if span:
-        terms, *apart = _merged(every[slice(*span)]) or [one]
+        terms, *apart = _merge_loops(every[slice(*span)]) or [one]
         if apart:
             return None
         terms = Loop(terms.size, terms.steps[: len(layouts)] + (strides[span[0]],) * len(targets))
@@ -239,20 +239,20 @@ def _broadcast(shapes: list[torch.Size]) -> torch.Size | None:
     return torch.Size(found) if shapes else None
 
 
-def _steps(own: torch.Size, strides: Sequence[int], shape: torch.Size) -> list[int]:
+def _broadcast_steps(own: torch.Size, strides: Sequence[int], shape: torch.Size) -> list[int]:
     kept = [stride if size > 1 else 0 for size, stride in zip(own, strides, strict=True)]
     return [0] * (len(shape) - len(own)) + kept
 
 
-def _dense(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+def _dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(order):
         strides[axis], stride = stride, stride * shape[axis]
     return strides
 
 
-def _merged(loops: list[Loop]) -> list[Loop]:
-    """Without loops of one turn, and with neighbours joined where every operand allows it."""
+def _merge_loops(loops: list[Loop]) -> list[Loop]:
+    """Drop loops of one turn, and join neighbours where every operand allows it."""
     found: list[Loop] = []
     for loop in loops:
         if found and found[-1].steps == tuple(step * loop.size for step in loop.steps):

@@ -61,8 +61,8 @@ class Value:
     def __invert__(self) -> "Value":
         return self ^ (True if self.dtype == torch.bool else -1)
 
-    def then(self, op: str) -> "Value":
-        """One of neg, abs, round, floor and trunc."""
+    def unary(self, op: str) -> "Value":
+        """Apply one of neg, abs, round, floor and trunc."""
         if self.dtype.is_floating_point:
             return self.builder.apply(op, self)
         if op not in ("neg", "abs"):
@@ -105,7 +105,7 @@ def _binary(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
 
 
 def _unary(op: str) -> Callable[..., Value]:
-    return lambda to, x: to(x).then(op)
+    return lambda to, x: to(x).unary(op)
 
 
 def _larger(a: Value, b: Value) -> Value:
@@ -134,12 +134,12 @@ def _nan_to_num(to: Convert, x: Value, nan: Any = None, high: Any = None, low: A
 
 
 def _copysign(size: Value, sign: Value) -> Value:
-    return (sign.bits < 0).choose(size.then("abs").then("neg"), size.then("abs"))
+    return (sign.bits < 0).choose(size.unary("abs").unary("neg"), size.unary("abs"))
 
 
 def _frexp(to: Convert, x: Value) -> tuple[Value, Value]:
     digits, bias = (23, 126) if x.dtype == torch.float32 else (52, 1022)
-    size = x.then("abs")
+    size = x.unary("abs")
     is_denormal, is_ordinary = size < torch.finfo(x.dtype).tiny, (size > 0) & (size < math.inf)
     bits = is_denormal.choose(x * 2.0**digits, x).bits
     exponent = ((bits >> digits) & 2 * bias + 3) - bias
@@ -172,7 +172,7 @@ LOWERED: dict[str, Callable[..., Any]] = {
     "sign": lambda to, x: to(x > 0) - (x < 0),
     "signbit": lambda to, x: x.bits < 0,
     "isnan": lambda to, x: x.differs(x),
-    "isinf": lambda to, x: x.then("abs").equals(math.inf),
+    "isinf": lambda to, x: x.unary("abs").equals(math.inf),
     "bitwise_not": lambda to, x: ~x,
     "where": lambda to, test, a, b: test.choose(to(a), to(b)),
     "masked_fill": lambda to, x, test, value: test.choose(to(value), x),

@@ -47,7 +47,7 @@ class Trace(NamedTuple):
 
 
 def primitive(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`function` of tensors of one type, which a graph holds as the single operation `name`."""
+    """Make a graph hold `function`, of tensors of one type, as the single operation `name`."""
 
     @wraps(function)
     def call(*operands: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def primitive(name: str, function: Callable[..., Tensor]) -> Callable[..., Tenso
             return function(*operands)
         with _disable_current_modes():
             result = torch.ones_like(max(operands, key=Tensor.dim))
-            return tracer.holding(result, tracer.builder.apply(name, *map(tracer.value, operands)))
+            return tracer.hold(result, tracer.builder.apply(name, *map(tracer.value, operands)))
 
     return call
 
@@ -65,17 +65,17 @@ def is_operand(arg: object) -> bool:
 
 
 def trace(function: Callable[..., Any], args: Args) -> Trace | None:
-    """None if `function` raises, or does anything but arithmetic on each element."""
+    """Return the trace, or None if `function` raises or does more than elementwise arithmetic."""
     try:
         with _disable_current_modes(), by_definition():
-            return _traced(function, args)
+            return _run_tracer(function, args)
     except Exception:  # run as it is, the function then gives its result, or its own error
         return None
     finally:
         STATE.tracer = None
 
 
-def _traced(function: Callable[..., Any], args: Args) -> Trace:
+def _run_tracer(function: Callable[..., Any], args: Args) -> Trace:
     tracer = STATE.tracer = _Tracer()
     stand_ins = [
         torch.ones([1] if x.ndim else [], dtype=x.dtype, device="cpu") if is_operand(x) else x
@@ -84,7 +84,7 @@ def _traced(function: Callable[..., Any], args: Args) -> Trace:
     operands = list(filter(is_operand, stand_ins))
     inputs = [tracer.builder.add(Node("input", x.dtype, (), i)) for i, x in enumerate(operands)]
     for x, value in zip(operands, inputs, strict=True):
-        tracer.holding(x, value)
+        tracer.hold(x, value)
     with tracer:
         returned = function(*stand_ins)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
@@ -92,14 +92,15 @@ def _traced(function: Callable[..., Any], args: Args) -> Trace:
     outputs = {id(x): x for x in (*results, *changed)}
     places = {id(x): place for place, x in enumerate(operands)}
     order = tuple(list(outputs).index(id(x)) for x in results)
+    values = [tracer.value(x).place for x in outputs.values()]
     return Trace(
-        *_with_constants(tracer.builder.nodes, [tracer.value(x).place for x in outputs.values()]),
+        *_extract_constants(tracer.builder.nodes, values),
         tuple(places.get(key) for key in outputs),
         order[0] if isinstance(returned, Tensor) else order,
     )
 
 
-def _with_constants(nodes: list[Node], outputs: list[int]) -> tuple[Graph, tuple[int, ...]]:
+def _extract_constants(nodes: list[Node], outputs: list[int]) -> tuple[Graph, tuple[int, ...]]:
     """Take out all numbers but the few that let a compiler choose better instructions."""
     constants: list[int] = []
     for place, node in enumerate(nodes):
@@ -121,7 +122,7 @@ class _Tracer(DispatchMode):
         self.builder = Builder()
         self._held: dict[int, tuple[Tensor, Value]] = {}  # by address, which views share
 
-    def holding(self, x: Tensor, value: Value) -> Tensor:
+    def hold(self, x: Tensor, value: Value) -> Tensor:
         self._held[x.data_ptr()] = x, value.to(x.dtype)
         return x
 
@@ -153,5 +154,5 @@ class _Tracer(DispatchMode):
         options = {key: option for key, option in kwargs.items() if key != "out"}
         found = LOWERED[name](self.builder.converter(dtype), *given, **options)
         for x, value in zip(results, [found] if isinstance(found, Value) else found, strict=True):
-            self.holding(x, value)
+            self.hold(x, value)
         return result

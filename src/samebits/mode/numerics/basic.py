@@ -19,7 +19,7 @@ _EXPONENT_FIELD = 0x7FF << 52
 
 
 def floating(x: Tensor) -> Tensor:
-    """`x` itself, or integers in the default float type, as torch promotes them."""
+    """Return floats as they are, and integers in the default float type, as torch promotes them."""
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
@@ -57,14 +57,14 @@ def power_of_two(exponents: Tensor, dtype: torch.dtype) -> Tensor:
     return ((exponents.long() + 1023) << 52).view(dtype)
 
 
-def doubled_(x: Tensor, doublings: Tensor) -> Tensor:
+def ldexp_(x: Tensor, doublings: Tensor) -> Tensor:
     """`x * 2**doublings`, in two steps, to reach the denormal numbers and infinity."""
     half = (doublings * 0.5).floor_()
     return x.mul_(power_of_two(half, x.dtype)).mul_(power_of_two(doublings - half, x.dtype))
 
 
 @partial(primitive, "sqrt")
-def _single_sqrt(x: Tensor) -> Tensor:
+def _sqrt_float32(x: Tensor) -> Tensor:
     if not x.is_cpu:
         # No float32 root lies so near a tie that the last bits of a float64 root could move it.
         return x.double().sqrt_().float()
@@ -79,7 +79,7 @@ def _single_sqrt(x: Tensor) -> Tensor:
 def sqrt(x: Tensor) -> Tensor:
     """Correctly rounded in float32, and within one unit in the last place in float64."""
     if x.dtype == torch.float32:
-        return _single_sqrt(x)
+        return _sqrt_float32(x)
     # Libraries differ in a float64 root's last bit, so refine the float32 one by Newton's method.
     fraction, exponent = torch.frexp(x)
     fraction = fraction * ((exponent & 1) + 1)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from samebits.base import streams
 from samebits.mode.kernels import Positions, fused, stream_key
-from samebits.mode.numerics import single
+from samebits.mode.numerics import float32
 from samebits.mode.numerics.basic import sqrt, whole_power
 from samebits.mode.numerics.exponential import exp, log
 from samebits.mode.numerics.trigonometric import sin_cos
@@ -24,74 +24,75 @@ AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
 @fused
-def _converted(convert: Callable[..., Tensor], key: Tensor, places: Tensor, *args: Any) -> Tensor:
+def _convert(convert: Callable[..., Tensor], key: Tensor, places: Tensor, *args: Any) -> Tensor:
     return convert(streams.draws(key, places), *args)  # type: ignore[arg-type]
 
 
-def _each(
+def _draw_each(
     convert: Callable[..., Tensor],
     stream: int,
     like: Tensor,
     *args: Any,
     places: Positions | None = None,
 ) -> Tensor:
-    """`convert` of each element's draw, in one kernel."""
+    """Apply `convert` to each element's draw, in one kernel."""
     key = stream_key(stream, like)
-    return _converted(convert, key, places or Positions.of(like.shape), *args)  # type: ignore[arg-type]
+    return _convert(convert, key, places or Positions.of(like.shape), *args)  # type: ignore[arg-type]
 
 
-def _top(draws: Tensor, bits: int) -> Tensor:
+def _top_bits(draws: Tensor, bits: int) -> Tensor:
     return (draws >> 64 - bits) & (1 << bits) - 1
 
 
-def _single_uniform(draws: Tensor) -> Tensor:
-    return _top(draws, 24).int().float() * math.ldexp(1, -24)
+def _uniform_float32(draws: Tensor) -> Tensor:
+    return _top_bits(draws, 24).int().float() * math.ldexp(1, -24)
 
 
-def _single_open_uniform(draws: Tensor) -> Tensor:
-    return ((_top(draws, 40).float() + 0.5) * math.ldexp(1, -40)).clamp(max=1 - math.ldexp(1, -24))
+def _open_uniform_float32(draws: Tensor) -> Tensor:
+    values = (_top_bits(draws, 40).float() + 0.5) * math.ldexp(1, -40)
+    return values.clamp(max=1 - math.ldexp(1, -24))
 
 
-def _single_normal(draws: Tensor) -> Tensor:
-    return sqrt(log(_single_open_uniform(draws)) * -2.0) * single.of_turns(draws << 40)[1]
+def _normal_float32(draws: Tensor) -> Tensor:
+    return sqrt(log(_open_uniform_float32(draws)) * -2.0) * float32.sin_cos_of_turns(draws << 40)[1]
 
 
 def _flag(draws: Tensor, p: Tensor | float, value: float, dtype: torch.dtype) -> Tensor:
     if isinstance(p, Tensor):  # each device casts a float that is out of range in its own way
-        is_set = _top(draws, 62) < (p.nan_to_num(0.0).clamp(0, 1) * math.ldexp(1, 62)).long()
+        is_set = _top_bits(draws, 62) < (p.nan_to_num(0.0).clamp(0, 1) * math.ldexp(1, 62)).long()
     else:
-        is_set = _top(draws, 62) < int(p * math.ldexp(1, 62))
+        is_set = _top_bits(draws, 62) < int(p * math.ldexp(1, 62))
     return is_set.to(dtype) if value == 1 else is_set.to(dtype) * value
 
 
 def _fraction(draws: Tensor, bits: int) -> Tensor:
     """The top bits as a float64 in [0, 1)."""
-    return _top(draws, bits).double().mul_(math.ldexp(1, -bits))
+    return _top_bits(draws, bits).double().mul_(math.ldexp(1, -bits))
 
 
 def integers(stream: int, like: Tensor) -> Tensor:
     """int64 values with every bit random."""
-    return _each(torch.clone, stream, like)
+    return _draw_each(torch.clone, stream, like)
 
 
 def uniform(stream: int, like: Tensor) -> Tensor:
     """Multiples of 2**-53 in [0, 1), or of 2**-24 in float32."""
     if like.dtype == torch.float32:
-        return _each(_single_uniform, stream, like)
-    return _each(_fraction, stream, like, 53)
+        return _draw_each(_uniform_float32, stream, like)
+    return _draw_each(_fraction, stream, like, 53)
 
 
 def open_uniform(stream: int, like: Tensor) -> Tensor:
-    """Values that are neither 0 nor 1."""
+    """Uniform values that are neither 0 nor 1."""
     if like.dtype == torch.float32:
-        return _each(_single_open_uniform, stream, like)
-    return _each(_fraction, stream, like, 52).add_(math.ldexp(1, -53))
+        return _draw_each(_open_uniform_float32, stream, like)
+    return _draw_each(_fraction, stream, like, 52).add_(math.ldexp(1, -53))
 
 
 def normal(stream: int, like: Tensor) -> Tensor:
     """Standard normals, by Box and Muller's method. In float64 a draw makes two."""
     if like.dtype == torch.float32 and not AS_FIRST_RELEASED.get():
-        return _each(_single_normal, stream, like)
+        return _draw_each(_normal_float32, stream, like)
 
     draws = integers(stream, like.new_empty((like.numel() + 1) // 2))
     radius = sqrt(log(_fraction(draws, 52).add_(math.ldexp(1, -53))).mul_(-2.0))
@@ -115,13 +116,13 @@ def gamma(stream: int, shape: Tensor) -> Tensor:
     return result.mul_(boost)
 
 
-def below(stream: int, like: Tensor, span: int) -> Tensor:
+def integers_below(stream: int, like: Tensor, span: int) -> Tensor:
     """Uniform in [0, span), modulo 2**64."""
     if span == 1 << 64:
         return integers(stream, like)
     # The bias is under 2**-31, and no card has to wait.
     if span <= 1 << 32 and not AS_FIRST_RELEASED.get():
-        return _top(integers(stream, like), 63) % span
+        return _top_bits(integers(stream, like), 63) % span
     mask = (1 << (span - 1).bit_length()) - 1
     result = torch.zeros(like.shape, dtype=torch.int64, device=like.device)
     missing = torch.ones_like(result, dtype=torch.bool)
@@ -138,15 +139,16 @@ def below(stream: int, like: Tensor, span: int) -> Tensor:
     return result
 
 
-def flags(stream: int, like: Tensor, p: Tensor | float) -> Tensor:
+def bernoulli(stream: int, like: Tensor, p: Tensor | float) -> Tensor:
     """Ones with probability `p`, and zeros."""
     is_usual = not isinstance(p, Tensor) and 0.01 <= p <= 0.99 and like.is_floating_point()
     if is_usual and AS_FIRST_RELEASED.get():  # a draw made four, each from 16 bits
         levels = integers(stream, like).flatten().view(torch.int16)[: like.numel()]
         return (levels > 32767 - round(float(p) * 65536)).view(like.shape)
-    return _each(_flag, stream, like, p, 1, like.dtype)
+    return _draw_each(_flag, stream, like, p, 1, like.dtype)
 
 
 def dropout_factors(stream: int, like: Tensor, p: float, places: Positions) -> Tensor:
-    """Scaled `flags` for `like`, a part of a larger tensor that lies at `places`."""
-    return _each(_flag, stream, like, 1 - p, 1 / (1 - p) if p < 1 else 0, like.dtype, places=places)
+    """Scaled `bernoulli` for `like`, a part of a larger tensor that lies at `places`."""
+    scale = 1 / (1 - p) if p < 1 else 0
+    return _draw_each(_flag, stream, like, 1 - p, scale, like.dtype, places=places)

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from samebits.mode.kernels import fused
-from samebits.mode.numerics import single
+from samebits.mode.numerics import float32
 from samebits.mode.numerics.basic import (
     LN2,
     ROOT_HALF,
     constants,
-    doubled_,
     floating,
+    ldexp_,
     polynomial,
     power_of_two,
     whole_power,
@@ -48,16 +48,16 @@ def _split_exp(x: Tensor) -> tuple[Tensor, Tensor]:
 @fused
 def exp(x: Tensor) -> Tensor:
     if x.dtype == torch.float32:
-        return single.exp(x)
+        return float32.exp(x)
     doublings, small = _split_exp(x.clamp(*_EXP_DOMAIN[x.dtype]))
-    return doubled_(small.add_(1.0), doublings)
+    return ldexp_(small.add_(1.0), doublings)
 
 
 def exp2(x: Tensor) -> Tensor:
     limit = 200.0 if x.dtype == torch.float32 else 1100.0
     exponent = floating(x).clamp(-limit, limit)
     doublings = exponent.round().nan_to_num_()
-    return doubled_(exp((exponent - doublings) * LN2), doublings).to(x.dtype)
+    return ldexp_(exp((exponent - doublings) * LN2), doublings).to(x.dtype)
 
 
 def _moderate_expm1(x: Tensor) -> Tensor:
@@ -131,14 +131,14 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     """`base ** exponent`, with C's special cases."""
     x, y = torch.broadcast_tensors(floating(base), floating(exponent))
     size, is_whole = x.abs(), y == y.round()
-    of_size = single.power if x.dtype == torch.float32 else _double_power
+    of_size = float32.power if x.dtype == torch.float32 else _power_float64
     result = of_size(size, y).masked_fill_(size == 1, 1.0)
     is_odd = is_whole & (y * 0.5 != (y * 0.5).round())
     result = torch.where(is_odd, result.copysign(x), result)
     return result.masked_fill_((x < 0) & (x > -math.inf) & ~is_whole, math.nan)
 
 
-def _double_power(size: Tensor, y: Tensor) -> Tensor:
+def _power_float64(size: Tensor, y: Tensor) -> Tensor:
     """Small whole powers are multiplied out, and so are exact where they can be."""
     by_squaring = (y == y.round()) & (y.abs() <= _SQUARING_UP_TO)
     steps = y.abs().masked_fill_(~by_squaring, 0.0).long()

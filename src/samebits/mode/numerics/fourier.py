@@ -17,7 +17,7 @@ _LARGEST_PRIME = 97  # and else
 
 
 def transform(x: Tensor) -> Tensor:
-    """Of each row of `x`, shaped (rows, length, 2), by Cooley and Tukey's method."""
+    """Transform each row of `x`, shaped (rows, length, 2), by Cooley and Tukey's method."""
     rows, n = x.shape[:2]
     if n == 1:
         return x.clone()
@@ -30,7 +30,7 @@ def transform(x: Tensor) -> Tensor:
     first = product(columns, matrix).view(rows, q, p, 2).transpose(1, 2)
     if q == 1:
         return first.reshape(rows, n, 2)
-    second = transform(_times(first, twiddles).view(rows * p, q, 2))
+    second = transform(_multiply(first, twiddles).view(rows * p, q, 2))
     return second.view(rows, p, q, 2).transpose(1, 2).reshape(rows, n, 2)
 
 
@@ -42,18 +42,18 @@ def _by_convolution(x: Tensor) -> Tensor:
     """Bluestein's method, for a length with no small factor."""
     n = x.shape[1]
     chirp, response = _chirp(n, x.dtype, x.device)
-    spectrum = transform(pad(_times(x, chirp), (0, 0, 0, len(response) - n)))
-    convolved = conjugate(transform(conjugate(_times(spectrum, response))))
-    return _times(convolved[:, :n], chirp)
+    spectrum = transform(pad(_multiply(x, chirp), (0, 0, 0, len(response) - n)))
+    convolved = conjugate(transform(conjugate(_multiply(spectrum, response))))
+    return _multiply(convolved[:, :n], chirp)
 
 
 @fused
-def _multiplied(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
+def _multiply_parts(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
     return a * c - b * d, a * d + b * c
 
 
-def _times(x: Tensor, y: Tensor) -> Tensor:
-    return torch.stack(_multiplied(*x.unbind(-1), *y.unbind(-1)), -1)
+def _multiply(x: Tensor, y: Tensor) -> Tensor:
+    return torch.stack(_multiply_parts(*x.unbind(-1), *y.unbind(-1)), -1)
 
 
 def _roots(steps: Tensor, n: int) -> Tensor:

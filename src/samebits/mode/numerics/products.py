@@ -25,7 +25,7 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 def sparse_product(rows: Tensor, columns: Tensor, values: Tensor, height: int, b: Tensor) -> Tensor:
-    """Of the matrix that has these entries, and `b`. Its terms are added in the order given."""
+    """Multiply the matrix that has these entries by `b`, adding terms in the order given."""
     width = max(1, _MOST_TERMS // max(len(values), 1))
     terms = (part.index_select(0, columns).mul_(values[:, None]) for part in b.split(width, 1))
     return torch.cat([scattered_total(part, rows, height) for part in terms], 1)

@@ -45,7 +45,7 @@ _DIGAMMA_SERIES = tuple(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))
 _SHIFT = 12  # from here on, the asymptotic series reach float64's accuracy
 
 
-def _tail(size: Tensor) -> Tensor:
+def _erfc_tail(size: Tensor) -> Tensor:
     """erfc of non-negative numbers."""
     size = size.clamp(max=_ERFC_LIMIT[size.dtype])
     shifted = size + 3.0
@@ -56,14 +56,14 @@ def _tail(size: Tensor) -> Tensor:
 @fused
 def erfc(x: Tensor) -> Tensor:
     sign = x.sign()
-    return _tail(x.abs()).mul_(sign).add_(sign.neg_().add_(1.0))
+    return _erfc_tail(x.abs()).mul_(sign).add_(sign.neg_().add_(1.0))
 
 
 @fused
 def erf(x: Tensor) -> Tensor:
     size = x.abs()
     near_zero = polynomial(x * x, _ERF_SERIES).mul_(x)
-    return torch.where(size < 0.5, near_zero, _tail(size).neg_().add_(1.0).copysign_(x))
+    return torch.where(size < 0.5, near_zero, _erfc_tail(size).neg_().add_(1.0).copysign_(x))
 
 
 def normal_cdf(x: Tensor) -> Tensor:
@@ -79,19 +79,19 @@ def erfinv(x: Tensor) -> Tensor:
     root = sqrt(sqrt(middle * middle - logarithm * 6.8) - middle)
     root = torch.where(size < 0.01, size * (1 / TWO_OVER_ROOT_PI), root)
     for _ in range(3):
-        excess = torch.where(size < 0.5, erf(root) - size, (-size + 1.0) - _tail(root))
+        excess = torch.where(size < 0.5, erf(root) - size, (-size + 1.0) - _erfc_tail(root))
         root = root - excess / (exp(-root * root) * TWO_OVER_ROOT_PI + root * excess)
     return root.masked_fill(size == 1, math.inf).copysign(x)
 
 
-def _reflected(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _reflect(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A positive stand-in for `x`, and the sine and cosine of pi * x up to a common sign."""
     return torch.where(x < 0, -x + 1.0, x.abs()), *sin_cos((x - x.round()) * math.pi)
 
 
 def lgamma(x: Tensor) -> Tensor:
     """For float64: Stirling's series, after a shift."""
-    z, sine, _ = _reflected(x)
+    z, sine, _ = _reflect(x)
     is_small, rising = z < _SHIFT, torch.ones_like(z)
     for step in range(_SHIFT):
         rising = torch.where(is_small, rising * (z + step), rising)
@@ -103,8 +103,8 @@ def lgamma(x: Tensor) -> Tensor:
 
 
 def digamma(x: Tensor) -> Tensor:
-    """For float64."""
-    z, sine, cosine = _reflected(x)
+    """The derivative of `lgamma`, for float64."""
+    z, sine, cosine = _reflect(x)
     inverse = (z + _SHIFT).reciprocal()
     square = inverse * inverse
     result = log(z + _SHIFT) - inverse * 0.5 - polynomial(square, _DIGAMMA_SERIES) * square
@@ -115,8 +115,8 @@ def digamma(x: Tensor) -> Tensor:
 
 
 def trigamma(x: Tensor) -> Tensor:
-    """For float64."""
-    z, sine, _ = _reflected(x)
+    """The derivative of `digamma`, for float64."""
+    z, sine, _ = _reflect(x)
     inverse = (z + _SHIFT).reciprocal()
     square = inverse * inverse
     result = inverse + square * 0.5 + polynomial(square, _BERNOULLI) * square * inverse
@@ -135,13 +135,13 @@ def erfcx(x: Tensor) -> Tensor:
 
 
 def log_normal_cdf(x: Tensor) -> Tensor:
-    """For float64."""
+    """The logarithm of `normal_cdf`, for float64."""
     t = x * ROOT_HALF
     return torch.where(x < -1, log(erfcx(-t) * 0.5) - x * x * 0.5, log1p(erfc(t) * -0.5))
 
 
 def normal_quantile(p: Tensor) -> Tensor:
-    """For float64. In the tails, by Newton's method on the logarithm."""
+    """The inverse of `normal_cdf`, for float64. The tails take Newton's steps on the logarithm."""
     wanted = log(torch.minimum(p, -p + 1.0))
     x = -sqrt(wanted * -2.0)
     for _ in range(7):

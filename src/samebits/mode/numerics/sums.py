@@ -78,7 +78,7 @@ def total_of(
     is_empty = any(isinstance(x, Tensor) and x.numel() == 0 for x in args)
     if is_empty or not found:
         terms = function(*args)
-        return _each(lambda x: total(x, dims, keepdim), terms)
+        return _map_results(lambda x: total(x, dims, keepdim), terms)
     spans = _spans(tuple(found))
 
     def finish(x: Tensor) -> Tensor:
@@ -87,10 +87,10 @@ def total_of(
                 x = kernels.block_totals(kernels.identity, [x], span)
         return x if keepdim else x.squeeze(found)
 
-    return _each(finish, kernels.block_totals(function, args, spans[0]))
+    return _map_results(finish, kernels.block_totals(function, args, spans[0]))
 
 
-def _each(function: Callable[[Tensor], Tensor], found: Any) -> Any:
+def _map_results(function: Callable[[Tensor], Tensor], found: Any) -> Any:
     return function(found) if isinstance(found, Tensor) else tuple(map(function, found))
 
 
@@ -106,17 +106,13 @@ def mean(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     return divide(total(x, dims, keepdim), count(x, dims))
 
 
-def _squared_gap(x: Tensor, centre: Tensor) -> Tensor:
-    gap = x - centre
-    return gap.mul_(gap)
-
-
 def _gaps(x: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
-    return x - centre, _squared_gap(x, centre)
+    gap = x - centre
+    return gap, gap * gap
 
 
 @kernels.fused
-def _corrected(centre: Tensor, gaps: Tensor, squares: Tensor, n: int) -> tuple[Tensor, Tensor]:
+def _correct(centre: Tensor, gaps: Tensor, squares: Tensor, n: int) -> tuple[Tensor, Tensor]:
     shift = divide(gaps, n).nan_to_num_(0.0, 0.0, 0.0)
     return centre + shift, (squares - shift * gaps).clamp_(min=0.0).add_(0.0)
 
@@ -128,11 +124,11 @@ def moments(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
     """
     centre = mean(x, dims, True)
     gaps, squares = total_of(_gaps, [x, centre], dims, True)
-    return _corrected(centre, gaps, squares, count(x, dims))
+    return _correct(centre, gaps, squares, count(x, dims))
 
 
-def in_range(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
-    """Floats whose squares neither overflow nor vanish, and the power of two taken out."""
+def rescale(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
+    """Return `x` over a power of two, so that no square overflows or vanishes, and that power."""
     if x.dtype != torch.float32 or x.numel() == 0:
         return floating(x), floating(x.new_ones(()))
     exponent = torch.frexp(x.abs().amax(axes(x, dims), keepdim=True).nan_to_num_(1.0, 1.0))[1]
@@ -152,7 +148,7 @@ def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
 
 
 def scattered_total(values: Tensor, index: Tensor, size: int) -> Tensor:
-    """`size` rows, of which row i is the sum of those rows of `values` whose `index` is i."""
+    """Return `size` rows, of which row i is the sum of the rows of `values` whose `index` is i."""
     shape, index = (size, *values.shape[1:]), index.long()
     if values.numel() == 0:
         return values.new_zeros(shape)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.mode.kernels import fused
-from samebits.mode.numerics import single
+from samebits.mode.numerics import float32
 from samebits.mode.numerics.basic import LN2, polynomial, sqrt
 from samebits.mode.numerics.exponential import exp, expm1, log, log1p
 from samebits.mode.refusal import UnsupportedError
@@ -26,7 +26,7 @@ _HUGE = {torch.float32: 1e18, torch.float64: 1e150}  # its square is still finit
 @fused
 def sin_cos(x: Tensor) -> tuple[Tensor, Tensor]:
     if x.dtype == torch.float32:
-        return single.sin_cos(x)
+        return float32.sin_cos(x)
     angle = x.double()
     if (angle.abs().nan_to_num_(posinf=0.0) > _LARGEST_ANGLE).any():
         raise UnsupportedError("an angle is beyond 2**31. Reduce it with torch.remainder first")

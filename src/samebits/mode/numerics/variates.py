@@ -18,7 +18,7 @@ _STEP = 1 / 8  # between the nodes of the quadrature
 
 
 def binomial(stream: int, trials: Tensor, p: Tensor) -> Tensor:
-    """The middle one of so many uniform values is a beta variate, and settles half of them."""
+    """Draw counts by halving: the median of the trials' uniform values is a beta variate."""
     result = torch.zeros_like(trials)
     while (is_open := trials > 0).any():
         stream, rank = streams.key(stream, "half"), (trials * 0.5).ceil()
@@ -52,13 +52,13 @@ def poisson(stream: int, rate: Tensor) -> Tensor:
 
 @cache
 def _nodes(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Of the double exponential rule for an integral from 0 to infinity, and their weights."""
+    """Return the nodes and weights of the double exponential rule, from 0 to infinity."""
     t = torch.arange(-28, 180, device=device).double() * _STEP
     nodes = exp(t - exp(-t))
     return nodes, nodes * (exp(-t) + 1) * _STEP
 
 
-def _moved(
+def _implicit_gradient(
     term: Callable[..., Tensor], slope: Tensor, curvature: Tensor, *values: Tensor
 ) -> Tensor:
     """How fast a draw moves with a parameter, if its quantile stays (Figurnov et al., 2018).
@@ -80,9 +80,9 @@ def _gamma_term(
 
 
 def gamma_gradient(shape: Tensor, x: Tensor) -> Tensor:
-    """Integrated along log(x)."""
+    """Return the gradient of a gamma variate in its shape, integrated along log(x)."""
     x = x.clamp(min=torch.finfo(x.dtype).tiny)
-    return x * _moved(_gamma_term, shape - x, x, shape, x, log(x) - digamma(shape))
+    return x * _implicit_gradient(_gamma_term, shape - x, x, shape, x, log(x) - digamma(shape))
 
 
 def _beta_term(
@@ -94,7 +94,7 @@ def _beta_term(
 
 
 def dirichlet_gradient(x: Tensor, a: Tensor, total: Tensor) -> Tensor:
-    """That of a beta variate in `a`, over 1 - x. Integrated along logit(x)."""
+    """Return the gradient of a beta variate in `a`, over 1 - x, integrated along logit(x)."""
     x = x.clamp(torch.finfo(x.dtype).tiny, 1 - torch.finfo(x.dtype).eps / 2)
     values = a, total - a, log(x) - log1p(-x), digamma(total) - digamma(a)
-    return x * _moved(_beta_term, a - total * x, total * x * (1 - x), *values)
+    return x * _implicit_gradient(_beta_term, a - total * x, total * x * (1 - x), *values)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def per_axis(values: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """torch lets one number stand for all axes."""
+    """Return a value for each axis, where torch lets one number stand for all."""
     values = [values] if isinstance(values, int) else values
     return tuple(values) * rank if len(values) == 1 else tuple(values)
 
@@ -28,7 +28,7 @@ class Window:
 
     @property
     def reach(self) -> list[int]:
-        """From the first tap to the last."""
+        """The distance from the first tap to the last, along each axis."""
         return [d * (k - 1) for k, d in zip(self.kernel, self.dilation, strict=True)]
 
     @property

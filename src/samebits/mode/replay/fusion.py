@@ -25,7 +25,7 @@ def fuse(program: Program) -> None:
                 break
             if not isinstance(first, Map) or not _can_join(first, step):
                 break
-            step, place = _joined([steps.pop(before), step], []), before  # type: ignore[list-item]
+            step, place = _join([steps.pop(before), step], []), before  # type: ignore[list-item]
         steps.insert(place, step)
     program.instructions = steps
     _drop_unused(program)
@@ -35,7 +35,7 @@ def _can_join(first: Map, second: Map) -> bool:
     """Whether an element's results depend on that element alone, among all that the two write."""
     shared = first.buffers(written=True) | second.buffers(written=True)
     operands = (x for step in (first, second) for x in step.reads + step.writes)
-    views = {_walked(x) for x in operands if isinstance(x, View) and x.buffer in shared}
+    views = {_canonical(x) for x in operands if isinstance(x, View) and x.buffer in shared}
     return (
         first.writes[0].shape == second.writes[0].shape
         and len(views) == len(shared)
@@ -43,8 +43,8 @@ def _can_join(first: Map, second: Map) -> bool:
     )
 
 
-def _walked(view: Any) -> Any:
-    """Without the strides of axes of size 1, which mean nothing."""
+def _canonical(view: Any) -> Any:
+    """Return the view with a stride of zero on axes of size 1, where it means nothing."""
     if not isinstance(view, View):
         return view
     steps = (step if size > 1 else 0 for size, step in zip(view.shape, view.strides, strict=True))
@@ -57,15 +57,15 @@ def _drop_unused(program: Program) -> None:
         unused = [x for x in step.writes if not x.buffer.lasts and x.buffer not in live]
         if len(unused) == len(step.writes) and getattr(step, "kind", "kernel") == "kernel":
             continue
-        step = _joined([step], unused) if isinstance(step, Map) else step
+        step = _join([step], unused) if isinstance(step, Map) else step
         live -= {view.buffer for view in step.writes if view.is_whole}
         live |= Instruction(step.reads, []).buffers()
         kept.append(step)
     program.instructions = kept[::-1]
 
 
-def _joined(steps: Sequence[Map], unused: list[View]) -> Map:
-    """One instruction for `steps`, with no input or node that only `unused` results need."""
+def _join(steps: Sequence[Map], unused: list[View]) -> Map:
+    """Return one instruction for `steps`, without what only the `unused` results need."""
     nodes: list[Node] = []
     held: dict[Any, int] = {}  # the node that has an operand's value
     operands: dict[int, Any] = {}  # of inputs, and the values of constants
@@ -73,7 +73,7 @@ def _joined(steps: Sequence[Map], unused: list[View]) -> Map:
     for step in steps:
         places: list[int] = []
         for node in step.graph.nodes:
-            operand = _walked(step.reads[node.value]) if node.op == "input" else None
+            operand = _canonical(step.reads[node.value]) if node.op == "input" else None
             if operand in held:
                 places.append(held[operand])
                 continue
@@ -85,7 +85,7 @@ def _joined(steps: Sequence[Map], unused: list[View]) -> Map:
             places.append(len(nodes) - 1)
         for view, output in zip(step.writes, step.graph.outputs, strict=True):
             if view not in unused:
-                results[_walked(view)] = held[_walked(view)] = places[output]
+                results[_canonical(view)] = held[_canonical(view)] = places[output]
 
     needed = set(results.values())
     for place in reversed(range(len(nodes))):

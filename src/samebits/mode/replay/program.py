@@ -39,7 +39,7 @@ class View(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """For a view that is written, and so does not overlap itself."""
+        """Whether it covers its buffer. It must not overlap itself, as no written view does."""
         return math.prod(self.shape) * self.dtype.itemsize == self.buffer.size
 
 
@@ -99,7 +99,7 @@ def add_undo(program: Program) -> None:
 
 
 def storage_of(x: Tensor) -> Tensor:
-    """All the bytes under `x`."""
+    """Return all the bytes under `x`."""
     return flat_storage(x.detach()).view(torch.uint8)
 
 

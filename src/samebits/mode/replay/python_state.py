@@ -86,30 +86,30 @@ class PythonState:
         self._sized: list[Any] = [x for x in self._holders if type(x) in (list, set, deque)]
         self._sized += self._mappings
         self._addresses = [x.data_ptr() for x in self.tensors]
-        self._then = self._glance()
+        self._then = self._snapshot()
 
     def is_current(self) -> bool:
         """Whether nothing has changed since. That takes a tenth of the time of a new search."""
-        (objects, facts), (old_objects, old_facts) = self._glance(), self._then
+        (objects, facts), (old_objects, old_facts) = self._snapshot(), self._then
         return facts == old_facts and all(map(operator.is_, objects, old_objects))
 
-    def _glance(self) -> tuple[list[object], list[object]]:
+    def _snapshot(self) -> tuple[list[object], list[object]]:
         objects = [
             *gc.get_referents(*self._holders),
             *chain.from_iterable(self._mappings),
             *chain.from_iterable(map(operator.methodcaller("values"), self._mappings)),
             *(names.get(name) for names, name in self._lookups),
-            *chain.from_iterable(map(_attached, self.tensors)),
+            *chain.from_iterable(map(_grad_and_hooks, self.tensors)),
         ]
         facts: list[object] = [len(objects), torch.get_default_dtype(), *map(len, self._sized)]
-        return objects, facts + [(x.data_ptr(), *_facts(x)) for x in self.tensors]
+        return objects, facts + [(x.data_ptr(), *_metadata(x)) for x in self.tensors]
 
     def is_like(self, other: "PythonState") -> bool:
         """Whether the two are equal, and have their tensors in the same memory."""
         return self.outline == other.outline and self._addresses == other._addresses
 
     def _visit(self, obj: Any, *, is_called: bool = True) -> None:
-        """A class that is only an object's type `is_called` never, so its `__init__` cannot run."""
+        """Note all that `obj` leads to. A class's `__init__` counts only if it `is_called`."""
         kind, note = type(obj), self.outline.append
         if kind in _ATOMS:
             return note(repr(obj))  # which tells 0.0 from -0.0, and 1 from 1.0
@@ -131,44 +131,44 @@ class PythonState:
         elif kind is weakref.ref:  # as a recurrent layer has
             self._visit(obj())
         elif kind is FunctionType:
-            self._function(obj)
+            self._visit_function(obj)
         elif isinstance(obj, type):
-            self._class(obj, is_called=is_called)
+            self._visit_class(obj, is_called=is_called)
         elif kind in (BuiltinFunctionType, MethodDescriptorType) and _is_pure(obj):
             note(obj)
         elif isinstance(obj, Tensor):
-            self._tensor(obj)
+            self._visit_tensor(obj)
         elif isinstance(obj, Enum) or _has_only_attributes(kind):
             self._visit(kind, is_called=False)
-            self._attributes(vars(obj))
+            self._visit_attributes(vars(obj))
         else:
-            raise NotReplayableError(f"it can reach {_named(obj)}, which may differ between steps")
+            raise _reach_error(obj)
 
-    def _attributes(self, names: Mapping[str, Any], left_out: Container[str] = ()) -> None:
+    def _visit_attributes(self, names: Mapping[str, Any], left_out: Container[str] = ()) -> None:
         self._mappings.append(names)
         for name, value in names.items():
             if name not in left_out:
                 self.outline.append(name)
                 self._visit(value)
 
-    def _tensor(self, x: Tensor) -> None:
+    def _visit_tensor(self, x: Tensor) -> None:
         if x.layout is not torch.strided or not x.is_leaf:
             raise NotReplayableError("it keeps a sparse tensor, or one from an earlier step")
         storage = self._storages.setdefault(x.untyped_storage()._cdata, len(self._storages))
-        self.outline += storage, *_facts(x)
+        self.outline += storage, *_metadata(x)
         self.tensors.append(x)
         self._visit(type(x), is_called=False)
-        self._attributes(vars(x))
-        for held in _attached(x):
+        self._visit_attributes(vars(x))
+        for held in _grad_and_hooks(x):
             self._visit(held)
 
-    def _class(self, kind: type, *, is_called: bool) -> None:
+    def _visit_class(self, kind: type, *, is_called: bool) -> None:
         if _is_pure(kind) or issubclass(kind, BaseException) or _is_trusted(kind):
             self.outline += kind, *vars(kind).values()
             self._mappings.append(vars(kind))
             return
         if not kind.__flags__ & _HEAP_TYPE or kind.__module__.startswith("torch._C"):
-            raise NotReplayableError(f"it can reach {_named(kind)}, which may differ between steps")
+            raise _reach_error(kind)
         self.outline.append(kind.__qualname__)
         if type(kind) not in (type, ABCMeta, EnumType):
             self._visit(type(kind), is_called=False)
@@ -178,9 +178,9 @@ class PythonState:
         unused = {n for n in own if n.startswith("__") and not isinstance(own[n], FunctionType)}
         if not is_called:
             unused.add("__init__")
-        self._attributes(own, {*unused, "_abc_impl"})
+        self._visit_attributes(own, {*unused, "_abc_impl"})
 
-    def _function(self, function: FunctionType) -> None:
+    def _visit_function(self, function: FunctionType) -> None:
         code, names = function.__code__, function.__globals__
         self.outline.append(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -188,10 +188,10 @@ class PythonState:
                 self._visit(cell)
         self._visit(function.__defaults__)
         self._visit(function.__kwdefaults__)
-        self._attributes(vars(function))
+        self._visit_attributes(vars(function))
         if names.get("__name__", "").startswith(_TRUSTED) or id(function) in _PURE:
             return
-        inner, paths = _read_through(code)
+        inner, paths = _scan_code(code)
         self.code |= inner
         for first, *rest in paths:
             self._lookups.append((names, first))
@@ -207,8 +207,8 @@ class PythonState:
 
 
 @cache
-def _read_through(code: CodeType) -> tuple[set[CodeType], list[tuple[str, ...]]]:
-    """It and the code nested in it, and the globals that they use, each with its attributes."""
+def _scan_code(code: CodeType) -> tuple[set[CodeType], list[tuple[str, ...]]]:
+    """Return `code` with its nested code, and the globals that they use, with their attributes."""
     inner, paths, path = {code}, list[list[str]](), None
     for step in dis.get_instructions(code):
         name = step.argval
@@ -226,16 +226,16 @@ def _read_through(code: CodeType) -> tuple[set[CodeType], list[tuple[str, ...]]]
     found = list(map(tuple, paths))
     for nested in code.co_consts:
         if isinstance(nested, CodeType):
-            inner |= _read_through(nested)[0]
-            found += _read_through(nested)[1]
+            inner |= _scan_code(nested)[0]
+            found += _scan_code(nested)[1]
     return inner, list(dict.fromkeys(found))
 
 
-def _attached(x: Tensor) -> tuple[object, ...]:
+def _grad_and_hooks(x: Tensor) -> tuple[object, ...]:
     return x.grad, x._backward_hooks, x._post_accumulate_grad_hooks
 
 
-def _facts(x: Tensor) -> tuple[object, ...]:
+def _metadata(x: Tensor) -> tuple[object, ...]:
     return x.dtype, x.device, x.shape, x.stride(), x.storage_offset(), x.requires_grad
 
 
@@ -244,7 +244,7 @@ def _is_trusted(kind: type) -> bool:
 
 
 def _is_pure(obj: Any) -> bool:
-    """For a class or a function in C: whether its result follows from its arguments."""
+    """Return whether the result of a class, or a function in C, follows from its arguments."""
     if (name := obj.__name__) in _UNSEEN:
         return False
     return (
@@ -263,6 +263,7 @@ def _has_only_attributes(kind: type) -> bool:
     )
 
 
-def _named(obj: Any) -> str:
+def _reach_error(obj: Any) -> NotReplayableError:
     name = getattr(obj, "__qualname__", getattr(obj, "__name__", None))
-    return f"`{name}`" if isinstance(name, str) else f"an object of type {type(obj).__name__}"
+    what = f"`{name}`" if isinstance(name, str) else f"an object of type {type(obj).__name__}"
+    return NotReplayableError(f"it can reach {what}, which may differ between steps")

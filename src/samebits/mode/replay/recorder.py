@@ -40,7 +40,7 @@ _OURS = (_CALLERS[0], str(Path(__file__).parents[2]), "<")
 
 
 class Recorder(DispatchMode):
-    """It lies beneath the exact mode, and so sees what the rules leave to torch."""
+    """Records a step. It lies beneath the exact mode, and so sees what the rules leave to torch."""
 
     def __init__(self, state: PythonState, seed: int, inputs: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -57,7 +57,7 @@ class Recorder(DispatchMode):
         self.before: dict[Buffer, Tensor] = {}  # the bytes of all state that the step has written
         for place, x in enumerate(state.tensors):
             self._buffers.setdefault(self._storage(x), Buffer(_size(x), place))
-        self._program.inputs = [self._new(x) for x in (*inputs, self._keys)]
+        self._program.inputs = [self._new_view(x) for x in (*inputs, self._keys)]
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -80,16 +80,16 @@ class Recorder(DispatchMode):
             yield
 
     def program(self, outputs: Sequence[Tensor | None]) -> Program:
-        """Raises `NotReplayableError` if the step has done anything that a replay could not."""
+        """Return the recording, or raise `NotReplayableError` if a replay could not repeat it."""
         program = self._program
-        program.outputs = [None if x is None else self._read(x) for x in outputs]
+        program.outputs = [None if x is None else self._read_view(x) for x in outputs]
         program.inputs[-1] = program.inputs[-1]._replace(shape=torch.Size([self._draws]))
         if self._refusal:
             raise NotReplayableError(self._refusal)
         return program
 
     def _refuse(self, reason: str) -> None:
-        """The step goes on as usual, unrecorded."""
+        """Stop recording. The step goes on as usual."""
         self._refusal = self._refusal or reason
         THREAD.recorder = None
 
@@ -106,7 +106,7 @@ class Recorder(DispatchMode):
     # The kernels call these four.
 
     def nonzero(self, *factors: Tensor) -> tuple[float, ...]:
-        """Their shares of values that are not zero, which later steps are likely to have too."""
+        """Return each factor's share of nonzero values, which later steps are likely to have."""
         with self._paused():
             return tuple(
                 round(int(x.count_nonzero()) / x.numel(), 1) if x.is_cpu else 1 for x in factors
@@ -123,12 +123,12 @@ class Recorder(DispatchMode):
             return self._keys[known.index(stream)].fill_(stream)
 
     def map(self, traced: Trace, reads: Sequence[Any], writes: Sequence[Tensor]) -> None:
-        """Before an elementwise kernel runs."""
+        """Record an elementwise kernel that is about to run."""
         if views := self._operands(reads, writes):
             self._program.instructions.append(Map(*views, traced.graph, traced.constants))
 
     def kernel(self, run: Callable[..., None], reads: Sequence[Any], writes: list[Tensor]) -> None:
-        """Runs any other."""
+        """Record and run any other kernel."""
         if views := self._operands(reads, writes):
             self._program.instructions.append(Call(*views, run, "kernel"))
         with self._paused():
@@ -168,13 +168,14 @@ class Recorder(DispatchMode):
             self._refuse(f"`{name}` resizes a tensor")
         else:
             with self._paused():
-                self._add(op, args, kwargs, views[0], views[1] + list(map(self._new, made)))
+                results = views[1] + list(map(self._new_view, made))
+                self._add_operation(op, args, kwargs, views[0], results)
         return result
 
-    def _add(
+    def _add_operation(
         self, op: OpOverload, args: Args, kwargs: Kwargs, reads: list[View], writes: list[View]
     ) -> None:
-        """One of torch's operations, as a kernel if there is one for it."""
+        """Record one of torch's operations, as a kernel if there is one for it."""
         name, steps = plain_name(op), self._program.instructions
         leaves, layout = tree_flatten((args, kwargs))
         places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
@@ -190,7 +191,8 @@ class Recorder(DispatchMode):
                     target.copy_(value)
 
         is_lowered = name in LOWERED and "shift" not in name and not _tensors(kwargs)
-        if is_lowered and writes[0].shape.numel() and (found := loops.traced(op, args, kwargs)):
+        found = is_lowered and writes[0].shape.numel() and loops.cached_trace(op, args, kwargs)
+        if found:
             return steps.append(Map(reads, writes, found.graph, found.constants))
         is_join = name in ("cat", "stack") and not kwargs
         if is_join and {x.dtype for x in reads} == {writes[0].dtype}:
@@ -232,7 +234,7 @@ class Recorder(DispatchMode):
     def _operands(
         self, reads: Sequence[Any], writes: Sequence[Tensor]
     ) -> tuple[list[Any], list[View]] | None:
-        """Their views, before they are computed on. None if all are constants."""
+        """Return the views of operands about to be computed on, or None if all are constants."""
         varying = [x for x in _tensors((reads, writes)) if self._varies(x)]
         if not varying:
             self._constants |= dict.fromkeys(map(self._storage, writes))
@@ -247,16 +249,16 @@ class Recorder(DispatchMode):
         if self._refusal:
             return None
         with self._paused():
-            targets = list(map(self._written, writes))
-            return [self._read(x) if isinstance(x, Tensor) else x for x in reads], targets
+            targets = list(map(self._written_view, writes))
+            return [self._read_view(x) if isinstance(x, Tensor) else x for x in reads], targets
 
-    def _new(self, x: Tensor) -> View:
+    def _new_view(self, x: Tensor) -> View:
         self._constants.pop(storage := self._storage(x), None)
         self._buffers[storage] = Buffer(_size(x))
         self._bytes += _size(x)
         return View.of(x, self._buffers[storage])
 
-    def _read(self, x: Tensor) -> View:
+    def _read_view(self, x: Tensor) -> View:
         if (storage := self._storage(x)) not in self._constants:
             return View.of(x, self._buffers.setdefault(storage, Buffer(_size(x), memory=x)))
         if not (buffer := self._constants[storage]):
@@ -264,9 +266,9 @@ class Recorder(DispatchMode):
             buffer = self._constants[storage] = Buffer(_size(x), memory=value)
         return View.of(x, buffer)
 
-    def _written(self, x: Tensor) -> View:
+    def _written_view(self, x: Tensor) -> View:
         if (storage := self._storage(x)) not in self._constants:
-            view = self._read(x)
+            view = self._read_view(x)
             if view.buffer.memory is not None:
                 self._refuse("it changes a tensor that the model does not hold")
             elif view.buffer.lasts and view.buffer not in self.before:
@@ -275,12 +277,12 @@ class Recorder(DispatchMode):
         whole = storage_of(x).view(x.dtype)
         if storage not in self._blank:  # each step must start from its value
             is_filled = whole.dtype == torch.float32 and not whole.view(torch.int32).any()
-            source = None if is_filled else self._read(whole)
-            target = self._new(whole)
+            source = None if is_filled else self._read_view(whole)
+            target = self._new_view(whole)
             zeros = Map([], [target], graph((Node("literal", torch.float32),), (0,)))
             self._program.instructions.append(copy(source, target) if source else zeros)
             return View.of(x, target.buffer)
-        return self._new(x)
+        return self._new_view(x)
 
 
 def _size(x: Tensor) -> int:

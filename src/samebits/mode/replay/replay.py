@@ -34,7 +34,7 @@ PYTHON_LOCK = threading.RLock()
 
 
 def can_replay(roots: object) -> bool:
-    """Whether nothing that `roots` lead to rules it out. The step itself still may."""
+    """Return whether all that `roots` lead to allows a replay. The step itself still may not."""
     try:
         with PYTHON_LOCK:
             PythonState(roots)
@@ -77,37 +77,37 @@ class Replay:
         parts: list[Outputs] = []
         done = 0
         while done < len(seeds):
-            count, outputs = self._next(seeds[done:], [x[done:] for x in inputs])
+            count, outputs = self._advance(seeds[done:], [x[done:] for x in inputs])
             parts.append(outputs)
             done += count
         if len(parts) == 1:
             return list(parts[0])
         return [None if x[0] is None else torch.cat(x) for x in zip(*parts, strict=True)]
 
-    def _next(self, seeds: Sequence[int], inputs: list[Tensor]) -> tuple[int, Outputs]:
-        """At least one step."""
+    def _advance(self, seeds: Sequence[int], inputs: list[Tensor]) -> tuple[int, Outputs]:
+        """Take at least one step, and return their number and their outputs."""
         shapes = self._name, *((x.shape[1:], x.dtype, x.device) for x in inputs)
         calls = self._shared.calls[shapes] = self._shared.calls.get(shapes, 0) + 1
         if self._is_on and self._has_run and calls > 1 and calls + len(seeds) > _USUAL_CALLS:
-            with self._giving_up():
+            with self._stop_if_unreplayable():
                 with PYTHON_LOCK:
                     with in_plain_torch():
-                        state, runner = self._runner(shapes, inputs[0])
+                        state, runner = self._find_runner(shapes, inputs[0])
                     if not runner:
                         return 1, self._record(shapes, state, seeds[0], inputs)
                 with in_plain_torch():
-                    count, outputs = runner([*inputs, _keys(seeds, runner.draws, inputs[0])])
+                    count, outputs = runner([*inputs, _draw_keys(seeds, runner.draws, inputs[0])])
                 self.replayed += count
                 if count:
                     return count, outputs
         self._has_run = True  # a step whose replay has failed now raises its own error
-        return 1, self._as_usual(seeds[0], [x[0].clone() for x in inputs])
+        return 1, self._run_eagerly(seeds[0], [x[0].clone() for x in inputs])
 
-    def _as_usual(self, seed: int, inputs: list[Tensor]) -> Outputs:
+    def _run_eagerly(self, seed: int, inputs: list[Tensor]) -> Outputs:
         with PYTHON_LOCK:
             return [None if x is None else x.detach()[None] for x in self._step(seed, *inputs)]
 
-    def _runner(self, shapes: object, like: Tensor) -> tuple[PythonState, Runner | None]:
+    def _find_runner(self, shapes: object, like: Tensor) -> tuple[PythonState, Runner | None]:
         old, runner = self._runners.get(shapes, (None, None))
         if old and old.is_current():
             return old, runner
@@ -139,24 +139,24 @@ class Replay:
         with in_plain_torch():
             recorder = Recorder(state, seed_of(seed), own)
         with recorder.recording():
-            outputs = self._as_usual(seed, own)
+            outputs = self._run_eagerly(seed, own)
             outputs = [None if x is None else x.contiguous() for x in outputs]
-        with self._giving_up(), in_plain_torch():
+        with self._stop_if_unreplayable(), in_plain_torch():
             program = recorder.program([None if x is None else x[0] for x in outputs])
             if not PythonState((shapes, self._roots)).is_like(state):
                 raise NotReplayableError("it changes a counter, a cache or an attribute")
             fuse(program)
             add_undo(program)
             runner = self._bind(shapes, state, program, own[0])
-            first = [*(x[:1] for x in inputs), _keys([seed], runner.draws, own[0])]
+            first = [*(x[:1] for x in inputs), _draw_keys([seed], runner.draws, own[0])]
             written = [(state.tensors[b.place or 0], x) for b, x in recorder.before.items()]
-            _check(lambda: runner(first), outputs, written)
+            _check_replay(lambda: runner(first), outputs, written)
             self._shared.programs.append((state.outline, program))
             self._log(f"replaying {self._name}")
         return outputs
 
     @contextmanager
-    def _giving_up(self) -> Iterator[None]:
+    def _stop_if_unreplayable(self) -> Iterator[None]:
         try:
             yield
         except NotReplayableError as error:
@@ -169,18 +169,18 @@ class Replay:
             log.info("%s", message)
 
 
-def _keys(seeds: Sequence[int], draws: int, like: Tensor) -> Tensor:
+def _draw_keys(seeds: Sequence[int], draws: int, like: Tensor) -> Tensor:
     keys = stream_keys([*map(seed_of, seeds)], draws) if draws else []
     found = torch.from_numpy(np.array(keys, np.int64).reshape(len(seeds), draws))
     return found.to(like.device, non_blocking=True)
 
 
-def _check(
+def _check_replay(
     replay: Callable[[], tuple[int, Outputs]],
     outputs: Outputs,
     written: list[tuple[Tensor, Tensor]],
 ) -> None:
-    """`written` has each tensor that the step changed, and the bytes that lay under it before."""
+    """Raise unless `replay` gives the same bits. `written` pairs tensors with their old bytes."""
     homes = [storage_of(x) for x, _ in written]
     after = [home.clone() for home in homes]
     for home, (_, before) in zip(homes, written, strict=True):

@@ -21,17 +21,17 @@ class Runner:
         self._memory = memory  # the kernels hold only its addresses
         self._inputs = [memory[view] for view in program.inputs]
         self._outputs = [memory[view] for view in program.outputs]
-        self._undo = [_bound(step, memory) for step in program.undo]
-        steps = [(_bound(step, memory), step) for step in program.instructions]
+        self._undo = [_bind(step, memory) for step in program.undo]
+        steps = [(_bind(step, memory), step) for step in program.instructions]
         if like.is_cpu:
             self._launches = Launches()
             for run, step in steps:
                 self._launches.add(run, in_python=isinstance(step, Call) and step.kind == "torch")
         else:
-            self._graph = _captured([run for run, _ in steps])
+            self._graph = _capture_graph([run for run, _ in steps])
 
     def __call__(self, inputs: Sequence[Tensor]) -> tuple[int, list[Tensor | None]]:
-        """How many steps were taken, and their outputs. A step that fails is undone, and is last.
+        """Return the number of steps taken, and their outputs. One that fails is undone, and last.
 
         `inputs` and the outputs have a row for each step.
         """
@@ -56,16 +56,16 @@ class Runner:
         return done, [None if rows is None else rows[:done] for rows in outputs]
 
 
-def _bound(step: Instruction, memory: Memory) -> Callable[[], object]:
+def _bind(step: Instruction, memory: Memory) -> Callable[[], object]:
     reads, writes = ([memory[view] for view in views] for views in (step.reads, step.writes))
     if isinstance(step, Map):
-        return loops.bound(step.graph, step.constants, reads, writes)
+        return loops.bind_graph(step.graph, step.constants, reads, writes)
     assert isinstance(step, Call)
     return partial(step.function, *reads, *writes)
 
 
-def _captured(steps: Sequence[Callable[[], object]]) -> "torch.cuda.CUDAGraph":
-    """Capturing runs nothing."""
+def _capture_graph(steps: Sequence[Callable[[], object]]) -> "torch.cuda.CUDAGraph":
+    """Capture `steps` as a CUDA graph, without running them."""
     graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     # Freeing an earlier graph would break the capture, and a failed one leaves its stream current.
     with without_collection(), torch.cuda.stream(usual), torch.cuda.graph(graph):

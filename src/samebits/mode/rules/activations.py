@@ -204,14 +204,14 @@ def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tenso
 
 
 @fused
-def _less_both(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+def _subtract_both(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return (x - first).sub_(second)
 
 
 @rule("_log_softmax")
 def log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     peak = _peak(x := x.contiguous(), dim)
-    return _less_both(x, peak, log(total_of(shifted_exp, [x, peak], dim, True)))
+    return _subtract_both(x, peak, log(total_of(shifted_exp, [x, peak], dim, True)))
 
 
 @fused

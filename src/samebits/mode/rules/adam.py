@@ -41,7 +41,7 @@ def adam_(
     changing: list[float],
     fixed: list[float],
 ) -> None:
-    """For tensors of one type on one device. As tensors, changing numbers trace nothing anew."""
+    """Step tensors of one type on one device. As tensors, `changing` numbers trace nothing anew."""
     numbers = [weights[0].new_full((), number) for number in changing]
     for tensors in zip(weights, grads, means, squares, strict=True):
         _step_(*tensors, *numbers, *fixed)  # type: ignore[arg-type]

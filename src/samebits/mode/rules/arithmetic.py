@@ -11,14 +11,14 @@ from torch import Tensor
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.refusal import UnsupportedError, require
-from samebits.mode.rules.table import elementwise, rule, stored
+from samebits.mode.rules.table import elementwise, rule, store
 from samebits.mode.safe import CASTING, is_defined_cast
 
 Operand = Tensor | float
 
 
-def promoted(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor, Tensor]:
-    """Both as tensors of their common type, on the device of the operation."""
+def promote(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor, Tensor]:
+    """Return both as tensors of their common type, on the device of the operation."""
     dtype = torch.result_type(a, b)
     if to_float and not dtype.is_floating_point:
         dtype = torch.get_default_dtype()
@@ -33,7 +33,7 @@ def promoted(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor,
     return convert(a), convert(b)
 
 
-def _scaled(x: Operand, factor: float, other: Operand) -> Operand:
+def _scale(x: Operand, factor: float, other: Operand) -> Operand:
     """`x * factor`, at the precision of its sum with `other`."""
     if factor == 1:
         return x
@@ -44,17 +44,17 @@ def _scaled(x: Operand, factor: float, other: Operand) -> Operand:
 
 @elementwise("add")
 def add(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
-    return torch.add(a, _scaled(b, alpha, a))
+    return torch.add(a, _scale(b, alpha, a))
 
 
 @elementwise("sub")
 def sub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
-    return torch.sub(a, _scaled(b, alpha, a))
+    return torch.sub(a, _scale(b, alpha, a))
 
 
 @elementwise("rsub")
 def rsub(a: Tensor, b: Operand, alpha: float = 1) -> Tensor:
-    return torch.sub(b, _scaled(a, alpha, b))
+    return torch.sub(b, _scale(a, alpha, b))
 
 
 def _term(x: Tensor, a: Tensor, value: float) -> Tensor:
@@ -84,16 +84,16 @@ def _are_integers(a: Operand, b: Operand) -> bool:
     return not torch.result_type(a, b).is_floating_point
 
 
-def _of_integers(divide: Callable[..., Tensor], a: Operand, b: Operand) -> Tensor:
+def _divide_integers(divide: Callable[..., Tensor], a: Operand, b: Operand) -> Tensor:
     require(b != 0, "ZeroDivisionError")  # as torch says on a CPU
-    return divide(*promoted(a, b))
+    return divide(*promote(a, b))
 
 
 @rule("div_")
 def div_(a: Tensor, b: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None and a.is_floating_point() and not isinstance(b, Tensor):
         return a.div_(a.new_full((), b))
-    return stored(a, div(a, b, rounding_mode))
+    return store(a, div(a, b, rounding_mode))
 
 
 @rule("div")
@@ -101,19 +101,19 @@ def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "floor":
         return floor_divide(a, b)
     if rounding_mode and _are_integers(a, b):
-        return _of_integers(partial(torch.div, rounding_mode=rounding_mode), a, b)
+        return _divide_integers(partial(torch.div, rounding_mode=rounding_mode), a, b)
     if rounding_mode is None and isinstance(a, Tensor) and not isinstance(b, Tensor):
         return divide(floating(a), b)
-    quotient = torch.div(*promoted(a, b, to_float=True))
+    quotient = torch.div(*promote(a, b, to_float=True))
     return quotient.trunc_() if rounding_mode else quotient
 
 
 @rule("fmod")
 def fmod(a: Operand, b: Operand) -> Tensor:
     if _are_integers(a, b):
-        return _of_integers(torch.fmod, a, b)
+        return _divide_integers(torch.fmod, a, b)
     # Always exact. In float64 no quotient of float32 numbers overflows, which vector code needs.
-    x, y = promoted(a, b)
+    x, y = promote(a, b)
     if x.dtype == torch.float64 and ((x.abs() * 1e-290 > y.abs()) & x.isfinite() & (y != 0)).any():
         raise UnsupportedError("its quotient is beyond 1e290")
     return torch.fmod(x.double(), y.double()).to(x.dtype).add_(0.0)
@@ -121,7 +121,7 @@ def fmod(a: Operand, b: Operand) -> Tensor:
 
 @rule("remainder")
 def remainder(a: Operand, b: Operand) -> Tensor:
-    x, y = promoted(a, b)
+    x, y = promote(a, b)
     rest = fmod(x, y)
     return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
@@ -129,8 +129,8 @@ def remainder(a: Operand, b: Operand) -> Tensor:
 @rule("floor_divide")
 def floor_divide(a: Operand, b: Operand) -> Tensor:
     if _are_integers(a, b):
-        return _of_integers(torch.floor_divide, a, b)
-    x, y = promoted(a, b)
+        return _divide_integers(torch.floor_divide, a, b)
+    x, y = promote(a, b)
     rest = fmod(x, y)
     whole = ((x - rest) / y).round_() - ((rest != 0) & ((rest < 0) != (y < 0))).to(x.dtype)
     return torch.where(y == 0, x / y, whole)
@@ -146,7 +146,7 @@ def round_(x: Tensor, decimals: int = 0) -> Tensor:
 
 @elementwise("hypot")
 def hypot(a: Tensor, b: Tensor) -> Tensor:
-    x, y = promoted(a, b)
+    x, y = promote(a, b)
     large, small = floating(torch.maximum(x.abs(), y.abs())), torch.minimum(x.abs(), y.abs())
     ratio = (small / large).nan_to_num_(0.0)
     result = (large * sqrt(ratio * ratio + 1.0)).to(x.dtype)
@@ -160,7 +160,7 @@ def signbit(x: Tensor) -> Tensor:
 
 @elementwise("copysign")
 def copysign(a: Tensor, b: Operand) -> Tensor:
-    x, y = promoted(a, b, to_float=True)
+    x, y = promote(a, b, to_float=True)
     return torch.where(signbit(y), -x.abs(), x.abs())
 
 
@@ -171,8 +171,8 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @fused
-def saturated(x: Tensor) -> Tensor:
-    """Floats cut to int64, with NaN as 0. A narrower integer type then keeps the low bits."""
+def saturate(x: Tensor) -> Tensor:
+    """Cut floats to int64, with NaN as 0. A narrower integer type then keeps the low bits."""
     x, bound = x if x.dtype == torch.float64 else x.float(), math.ldexp(1, 63)
     is_above = x >= bound
     within = x.masked_fill(is_above, 0.0).nan_to_num_(0.0).clamp_(min=-bound)
@@ -181,16 +181,16 @@ def saturated(x: Tensor) -> Tensor:
 
 @rule("_to_copy")
 def to_copy(x: Tensor, **options: Any) -> Tensor:
-    return torch.ops.aten._to_copy(saturated(x), **options)
+    return torch.ops.aten._to_copy(saturate(x), **options)
 
 
 @rule("copy_")
 def copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
-    return target.copy_(source if is_defined_cast(source, target.dtype) else saturated(source))
+    return target.copy_(source if is_defined_cast(source, target.dtype) else saturate(source))
 
 
 def _with_saturated_source(op: Any, x: Tensor, source: Tensor, *args: Any) -> Tensor:
-    return op(x, saturated(source).to(x.dtype), *args)
+    return op(x, saturate(source).to(x.dtype), *args)
 
 
 for _name in CASTING:

@@ -29,8 +29,8 @@ _STEPS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _own_slice(x: Tensor, group: Any, how: Any) -> Tensor:
-    """`x` is a slice for each rank. Returns this rank's, reduced over them all."""
+def _reduce_own_slice(x: Tensor, group: Any, how: Any) -> Tensor:
+    """Return this rank's slice of `x`, which has one for each rank, reduced over all ranks."""
     if how.op() not in _STEPS or x.is_sparse:
         raise UnsupportedError("it scales its terms, or they are sparse. Use a dense ReduceOp.SUM")
     sent = x.detach().contiguous().view(group.size(), -1)
@@ -43,17 +43,17 @@ def _own_slice(x: Tensor, group: Any, how: Any) -> Tensor:
     return total.to(x.dtype)
 
 
-def _reduced(x: Tensor, boxed: Any, how: Any) -> Tensor:
+def _all_reduce(x: Tensor, boxed: Any, how: Any) -> Tensor:
     group = dist.ProcessGroup.unbox(boxed)
     if not x.numel():
         return x
     padded = torch.cat([x.detach().flatten(), x.new_zeros(-x.numel() % group.size())])
-    own = _own_slice(padded, group, how).view(torch.uint8)
+    own = _reduce_own_slice(padded, group, how).view(torch.uint8)
     dist.all_gather(list(padded.view(torch.uint8).chunk(group.size())), own, group=group)
     return padded[: x.numel()].view(x.shape)
 
 
-def _done(tensors: Sequence[Tensor]) -> Any:
+def _finished_work(tensors: Sequence[Tensor]) -> Any:
     future: torch.futures.Future[Any] = torch.futures.Future()
     future.set_result(list(tensors))
     return torch._C._distributed_c10d._create_work_from_future(future).boxed()
@@ -62,8 +62,8 @@ def _done(tensors: Sequence[Tensor]) -> Any:
 @rule("c10d::allreduce_coalesced_")
 def all_reduce_several(tensors: list[Tensor], group: Any, how: Any, *_: Any) -> Any:
     for x in tensors:
-        x.detach().copy_(_reduced(x, group, how))
-    return _done(tensors)
+        x.detach().copy_(_all_reduce(x, group, how))
+    return _finished_work(tensors)
 
 
 @rule("c10d::allreduce_")
@@ -74,16 +74,16 @@ def all_reduce(tensors: list[Tensor], group: Any, how: Any, *_: Any) -> Any:
 @rule("c10d::reduce_")
 def reduce_to_root(tensors: list[Tensor], group: Any, how: Any, root: int, *_: Any) -> Any:
     for x in tensors:
-        total = _reduced(x, group, how)
+        total = _all_reduce(x, group, how)
         if dist.ProcessGroup.unbox(group).rank() == root:
             x.detach().copy_(total)
-    return _done(tensors)
+    return _finished_work(tensors)
 
 
 @rule("c10d::_reduce_scatter_base_")
 def reduce_scatter_tensor(out: Tensor, x: Tensor, group: Any, how: Any, *_: Any) -> Any:
-    out.detach().copy_(_own_slice(x, dist.ProcessGroup.unbox(group), how).view(out.shape))
-    return out, _done([out])
+    out.detach().copy_(_reduce_own_slice(x, dist.ProcessGroup.unbox(group), how).view(out.shape))
+    return out, _finished_work([out])
 
 
 @rule("c10d::reduce_scatter_")
@@ -92,4 +92,4 @@ def reduce_scatter(
 ) -> Any:
     for out, own in zip(outs, parts, strict=True):
         reduce_scatter_tensor(out, torch.stack(own), group, how)
-    return outs, _done(outs)
+    return outs, _finished_work(outs)

@@ -6,17 +6,15 @@ from functools import lru_cache
 import torch
 from torch import Size, Tensor
 
-from samebits.mode.numerics.convolving import correlate, spread, weight_gradient
+from samebits.mode.numerics.convolution import correlate, correlate_transposed, weight_gradient
 from samebits.mode.numerics.sums import total
 from samebits.mode.numerics.windows import Window, per_axis
 from samebits.mode.refusal import UnsupportedError, require
-from samebits.mode.rules.table import rule, same_type
-
-Sizes = Sequence[int]
+from samebits.mode.rules.table import Sizes, check_same_type, rule
 
 
 @lru_cache(4096)
-def _checked(
+def _check_geometry(
     x: Size,
     weight: Size,
     dtype: torch.dtype,
@@ -24,7 +22,7 @@ def _checked(
     groups: int,
     *settings: tuple[int, ...],
 ) -> tuple[Window, tuple[int, ...]]:
-    """The window and the result's shape, after the checks that torch makes."""
+    """Return the window and the result's shape, after the checks that torch makes."""
     if not dtype.is_floating_point:
         raise UnsupportedError(f"it uses {dtype}. Convolve float32 or float64 tensors")
     window, output_padding = Window.of(weight[2:], *settings[:3]), settings[3]
@@ -65,12 +63,12 @@ def convolution(
     groups: int,
 ) -> Tensor:
     settings = map(tuple, (stride, padding, dilation, output_padding))
-    window, shape = _checked(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
-    same_type(x, weight, bias)
+    window, shape = _check_geometry(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
+    check_same_type(x, weight, bias)
     _, channels, *space = shape
     require(bias is None or bias.shape == (channels,), f"expected a bias of {channels} elements")
     if transposed:
-        result = spread(x, weight, window, groups, space)
+        result = correlate_transposed(x, weight, window, groups, space)
     else:
         result = correlate(x, weight, window, groups)
     return result if bias is None else result.add_(bias.view(result.shape[1], *[1] * len(space)))
@@ -96,8 +94,8 @@ def convolution_backward(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     settings = map(tuple, (stride, padding, dilation, output_padding))
-    window, shape = _checked(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
-    same_type(grad, x, weight)
+    window, shape = _check_geometry(x.shape, weight.shape, x.dtype, transposed, groups, *settings)
+    check_same_type(grad, x, weight)
     if grad.shape != shape:
         raise RuntimeError(f"expected a gradient of size {list(shape)}, but got {list(grad.shape)}")
     x_grad = weight_grad = None
@@ -105,7 +103,7 @@ def convolution_backward(
         x_grad = correlate(grad, weight, window, groups)
         x_grad = x_grad[tuple(map(slice, x.shape))].contiguous()
     elif wanted[0]:
-        x_grad = spread(grad, weight, window, groups, x.shape[2:])
+        x_grad = correlate_transposed(grad, weight, window, groups, x.shape[2:])
     if wanted[1]:
         images, factors = (grad, x) if transposed else (x, grad)
         weight_grad = weight_gradient(images, factors, window, groups)

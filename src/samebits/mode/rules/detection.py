@@ -11,7 +11,7 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.products import sparse_product
 from samebits.mode.refusal import callers, require
 from samebits.mode.rules.ordering import sort
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 
 @rule("torchvision::nms")
@@ -19,7 +19,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     require(
         scores.ndim == 1 and boxes.shape == (len(scores), 4), "nms takes (N, 4) boxes, N scores"
     )
-    same_type(boxes, scores)
+    check_same_type(boxes, scores)
     classes = torch.zeros_like(scores)
     # By device and size, `batched_nms` takes each class alone, or moves them apart, which rounds.
     for frame in callers(sys._getframe()):
@@ -85,7 +85,7 @@ def _entries(boxes: Tensor, *settings: object) -> list[Tensor]:
     return [torch.cat(parts) for parts in zip(nothing, *_matrix(boxes, *settings), strict=True)]  # type: ignore[arg-type]
 
 
-def _applied(rows: Tensor, columns: Tensor, weights: Tensor, x: Tensor, *shape: int) -> Tensor:
+def _apply_matrix(rows: Tensor, columns: Tensor, weights: Tensor, x: Tensor, *shape: int) -> Tensor:
     flat = x.movedim(1, -1).flatten(0, 2)
     found = sparse_product(rows, columns, weights, shape[0] * shape[1] * shape[2], flat)
     return found.unflatten(0, shape).movedim(-1, 1).contiguous()
@@ -95,10 +95,10 @@ def _applied(rows: Tensor, columns: Tensor, weights: Tensor, x: Tensor, *shape: 
 def roi_align(
     x: Tensor, boxes: Tensor, scale: float, height: int, width: int, ratio: int, aligned: bool
 ) -> Tensor:
-    same_type(x, boxes)
+    check_same_type(x, boxes)
     require(x.ndim == 4, "roi_align takes pictures of shape (N, C, H, W)")
     bins, pixels, weights = _entries(boxes, x.shape, scale, (height, width), ratio, aligned)
-    return _applied(bins, pixels, weights, x, len(boxes), height, width)
+    return _apply_matrix(bins, pixels, weights, x, len(boxes), height, width)
 
 
 @rule("torchvision::_roi_align_backward")
@@ -106,7 +106,7 @@ def roi_align_backward(
     grad: Tensor, boxes: Tensor, scale: float, height: int, width: int, *rest: int
 ) -> Tensor:
     *shape, ratio, aligned = rest
-    same_type(grad, boxes)
+    check_same_type(grad, boxes)
     require(grad.shape == (len(boxes), shape[1], height, width), "the gradient has another shape")
     bins, pixels, weights = _entries(boxes, shape, scale, (height, width), ratio, aligned)
-    return _applied(pixels, bins, weights, grad, shape[0], *shape[2:])
+    return _apply_matrix(pixels, bins, weights, grad, shape[0], *shape[2:])

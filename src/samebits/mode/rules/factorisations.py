@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics.basic import sqrt
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 
 def working_copy(a: Tensor, *, square: bool = False) -> Tensor:
@@ -24,7 +24,7 @@ def _reflect_(block: Tensor, vector: Tensor, factor: Tensor) -> None:
 
 
 def _triangulate_(r: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """By Householder's reflections, with LAPACK's signs. Returns their vectors and factors."""
+    """Apply Householder's reflections, with LAPACK's signs. Return their vectors and factors."""
     reflections = []
     for k in range(min(r.shape[-2:])):
         head, below = r[..., k : k + 1, k : k + 1], r[..., k + 1 :, k : k + 1]
@@ -38,7 +38,7 @@ def _triangulate_(r: Tensor) -> list[tuple[Tensor, Tensor]]:
     return reflections
 
 
-def _orthogonal(reflections: list[tuple[Tensor, Tensor]], like: Tensor, columns: int) -> Tensor:
+def _build_q(reflections: list[tuple[Tensor, Tensor]], like: Tensor, columns: int) -> Tensor:
     q = torch.eye(like.shape[-2], columns, dtype=like.dtype, device=like.device)
     q = q.repeat(*like.shape[:-2], 1, 1)
     for k in reversed(range(len(reflections))):
@@ -52,7 +52,7 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
         raise RuntimeError(f"qr received unrecognized mode {mode!r}")
     reflections = _triangulate_(r := working_copy(a))
     rank = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
-    q = a.new_empty(0) if mode == "r" else _orthogonal(reflections, r, rank)
+    q = a.new_empty(0) if mode == "r" else _build_q(reflections, r, rank)
     return q.to(a.dtype), r[..., :rank, :].triu().to(a.dtype)
 
 
@@ -65,24 +65,24 @@ def packed_qr(a: Tensor) -> tuple[Tensor, Tensor]:
     return r, factors
 
 
-def _unpacked(packed: Tensor, factors: Tensor, columns: int) -> Tensor:
+def _unpack_q(packed: Tensor, factors: Tensor, columns: int) -> Tensor:
     vectors = working_copy(packed)
     vectors.diagonal(0, -2, -1).fill_(1.0)
     each = enumerate(factors[..., None, None].unbind(-3))
     reflections = [(vectors[..., k:, k : k + 1], factor) for k, factor in each]
-    return _orthogonal(reflections, vectors, columns)
+    return _build_q(reflections, vectors, columns)
 
 
 @rule("linalg_householder_product")
 def householder_product(packed: Tensor, factors: Tensor) -> Tensor:
-    return _unpacked(packed, factors, packed.shape[-1])
+    return _unpack_q(packed, factors, packed.shape[-1])
 
 
 @rule("ormqr")
 def times_q(
     packed: Tensor, factors: Tensor, x: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
-    q = _unpacked(packed, factors, packed.shape[-2])
+    q = _unpack_q(packed, factors, packed.shape[-2])
     q = q.mT if transpose else q
     return product(q, x) if left else product(x, q)
 
@@ -108,7 +108,7 @@ def solve_triangular(
 ) -> Tensor:
     if not left:
         return solve_triangular(a.mT, b.mT, not upper, True, unitriangular).mT
-    same_type(a, b)
+    check_same_type(a, b)
     matrix, size = working_copy(a, square=True), a.shape[-1]
     x = working_copy(b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), size, -1))
     if b.shape[-2] != size:

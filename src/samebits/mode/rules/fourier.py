@@ -17,7 +17,7 @@ from samebits.mode.rules.table import rule
 Dims = Sequence[int]
 
 
-def _along(pairs: Tensor, dims: Dims) -> Tensor:
+def _fft(pairs: Tensor, dims: Dims) -> Tensor:
     for dim in dims:
         rows = pairs.movedim(dim, -2)
         found = transform(rows.reshape(-1, *rows.shape[-2:])) if rows.numel() else rows
@@ -25,34 +25,34 @@ def _along(pairs: Tensor, dims: Dims) -> Tensor:
     return pairs
 
 
-def _scaled(x: Tensor, normalization: int, sizes: Sequence[int]) -> Tensor:
-    """ATen's codes: not at all, by the root of the length, or by the length."""
+def _normalise(x: Tensor, normalization: int, sizes: Sequence[int]) -> Tensor:
+    """Divide by 1, the root of the length, or the length, as ATen's code 0, 1 or 2 says."""
     n = math.prod(sizes)
     return divide(x, (1, math.sqrt(n), n)[normalization]).contiguous()
 
 
 @rule("_fft_r2c")
 def real_to_complex(x: Tensor, dims: Dims, normalization: int, onesided: bool) -> Tensor:
-    pairs = _along(torch.stack([x, torch.zeros_like(x)], -1), dims[-1:])
+    pairs = _fft(torch.stack([x, torch.zeros_like(x)], -1), dims[-1:])
     pairs = pairs.narrow(dims[-1], 0, x.shape[dims[-1]] // 2 + 1) if onesided else pairs
     sizes = [x.shape[dim] for dim in dims]
-    return torch.view_as_complex(_scaled(_along(pairs, dims[:-1]), normalization, sizes))
+    return torch.view_as_complex(_normalise(_fft(pairs, dims[:-1]), normalization, sizes))
 
 
 @rule("_fft_c2c")
 def complex_to_complex(x: Tensor, dims: Dims, normalization: int, forward: bool) -> Tensor:
     pairs = torch.view_as_real(x.resolve_conj())
-    pairs = _along(pairs, dims) if forward else conjugate(_along(conjugate(pairs), dims))
-    return torch.view_as_complex(_scaled(pairs, normalization, [x.shape[dim] for dim in dims]))
+    pairs = _fft(pairs, dims) if forward else conjugate(_fft(conjugate(pairs), dims))
+    return torch.view_as_complex(_normalise(pairs, normalization, [x.shape[dim] for dim in dims]))
 
 
 @rule("_fft_c2r")
 def complex_to_real(x: Tensor, dims: Dims, normalization: int, n: int) -> Tensor:
     *others, last = dims
-    half = _along(conjugate(torch.view_as_real(x.resolve_conj())), others)
+    half = _fft(conjugate(torch.view_as_real(x.resolve_conj())), others)
     mirrored = conjugate(half.narrow(last, 1, (n - 1) // 2).flip(last))
-    whole = _along(torch.cat([half.narrow(last, 0, n // 2 + 1), mirrored], last), [last])
-    return _scaled(whole[..., 0], normalization, [whole.shape[dim] for dim in dims])
+    whole = _fft(torch.cat([half.narrow(last, 0, n // 2 + 1), mirrored], last), [last])
+    return _normalise(whole[..., 0], normalization, [whole.shape[dim] for dim in dims])
 
 
 rule("complex")(torch.complex)

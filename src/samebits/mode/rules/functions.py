@@ -8,7 +8,7 @@ from torch import Tensor
 
 from samebits.mode.numerics import basic, exponential, special, trigonometric
 from samebits.mode.numerics.basic import Function, floating
-from samebits.mode.rules.arithmetic import Operand, promoted
+from samebits.mode.rules.arithmetic import Operand, promote
 from samebits.mode.rules.table import elementwise
 
 _IN_OWN_TYPE: dict[str, Function] = {
@@ -70,19 +70,19 @@ def power(base: Operand, exponent: Operand) -> Tensor:
         if exponent in (-2, -1, 0, 1, 2, 3, 4):
             return basic.whole_power(x, int(exponent))
         return exponential.power(x, x.new_full((), exponent))
-    x, y = promoted(base, exponent)
+    x, y = promote(base, exponent)
     return exponential.power(x, y).to(x.dtype)
 
 
 @elementwise("ldexp")
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
-    dtype = promoted(x, exponent, to_float=True)[0].dtype
+    dtype = promote(x, exponent, to_float=True)[0].dtype
     return (x.double() * exponential.exp2(exponent.double())).to(dtype)
 
 
 @elementwise("atan2")
 def atan2(a: Tensor, b: Tensor) -> Tensor:
-    y, x = promoted(a, b, to_float=True)
+    y, x = promote(a, b, to_float=True)
     return trigonometric.atan2(y, x)
 
 
@@ -107,13 +107,13 @@ def logaddexp(a: Tensor, b: Tensor) -> Tensor:
 
 @elementwise("xlogy")
 def xlogy(a: Operand, b: Operand) -> Tensor:
-    x, y = promoted(a, b, to_float=True)
+    x, y = promote(a, b, to_float=True)
     return (x * exponential.log(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
 
 
 @elementwise("special_xlog1py")
 def xlog1py(a: Operand, b: Operand) -> Tensor:
-    x, y = promoted(a, b, to_float=True)
+    x, y = promote(a, b, to_float=True)
     return (x * exponential.log1p(y)).masked_fill_((x == 0) & ~y.isnan(), 0.0)
 
 

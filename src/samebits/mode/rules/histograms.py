@@ -10,12 +10,12 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.sums import scattered_total, total
 from samebits.mode.refusal import require
 from samebits.mode.rules.creation import linspace
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 Range = Sequence[float] | None
 
 
-def _widened(low: float, high: float, bins: int, margin: float) -> tuple[float, float]:
+def _check_range(low: float, high: float, bins: int, margin: float) -> tuple[float, float]:
     low, high = (low - margin, high + margin) if low == high else (low, high)
     require(bins > 0 and 0 < high - low < math.inf, f"cannot cut [{low}, {high}] into {bins} bins")
     return low, high
@@ -26,7 +26,7 @@ def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor
     values = x.double().flatten()
     if low == high and x.numel():
         low, high = float(values.amin()), float(values.amax())
-    low, high = _widened(low, high, bins, 1)
+    low, high = _check_range(low, high, bins, 1)
     places = divide((values[(values >= low) & (values <= high)] - low) * bins, high - low)
     return torch.bincount(places.long().clamp_(max=bins - 1), minlength=bins).to(x.dtype)
 
@@ -48,7 +48,7 @@ def edges(x: Tensor, bins: Sequence[int], range: Range = None, **unused: object)
         range = [0.0, 1.0] * len(bins)
     require(len(range) == 2 * len(bins), "`range` must have two ends for each axis")
     return [
-        linspace(*_widened(low, high, n, 0.5), n + 1, x.dtype, device=x.device)
+        linspace(*_check_range(low, high, n, 0.5), n + 1, x.dtype, device=x.device)
         for low, high, n in zip(range[::2], range[1::2], bins, strict=True)
     ]
 
@@ -57,7 +57,7 @@ def edges(x: Tensor, bins: Sequence[int], range: Range = None, **unused: object)
 def counts(
     x: Tensor, bins: Sequence[Tensor], weight: Tensor | None = None, density: bool = False
 ) -> Tensor:
-    same_type(x, weight, *bins)
+    check_same_type(x, weight, *bins)
     require(all(own.ndim == 1 and len(own) > 1 for own in bins), "an axis needs two edges or more")
     require(weight is None or weight.shape == x.shape[:-1], "each point needs one weight")
     points, shape = _points(x, len(bins)), [len(own) - 1 for own in bins]

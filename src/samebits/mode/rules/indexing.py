@@ -14,32 +14,32 @@ from torch import Tensor
 from samebits.mode.numerics.sums import scattered_total
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.reductions import renorm
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 aten = torch.ops.aten
 
 
-def places(shape: Sequence[int], device: torch.device) -> Tensor:
-    """Each element's position in a flat tensor. Read through an index, it shows where writes go."""
+def flat_indices(shape: Sequence[int], device: torch.device) -> Tensor:
+    """Return each element's flat position. Read through an index, it shows where writes go."""
     return torch.arange(math.prod(shape), device=device).view(tuple(shape))
 
 
-def summed_at(targets: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
-    """A tensor of `shape` with the sum of the `values` for each of its `places`."""
+def sum_at(targets: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a tensor of `shape`, with the `values` added up at their flat `targets`."""
     targets, values = targets.reshape(-1), values.reshape(-1)
     if not values.is_floating_point():
         return values.new_zeros(math.prod(shape)).index_add_(0, targets, values).view(tuple(shape))
     return scattered_total(values, targets, math.prod(shape)).view(tuple(shape))
 
 
-def _written(x: Tensor, targets: Tensor, values: Tensor, accumulate: bool) -> Tensor:
-    same_type(x, values)
+def _write_at(x: Tensor, targets: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    check_same_type(x, values)
     values = values.to(x.device)
     if accumulate:
-        return x + summed_at(targets, values, x.shape)
+        return x + sum_at(targets, values, x.shape)
     targets = targets.reshape(-1)
     last = targets.new_full((x.numel(),), -1)
-    last.scatter_reduce_(0, targets, places(targets.shape, x.device), "amax")
+    last.scatter_reduce_(0, targets, flat_indices(targets.shape, x.device), "amax")
     result = x.clone(memory_format=torch.contiguous_format)
     # Every write to one place now carries the same value.
     result.view(-1)[targets] = values.reshape(-1)[last[targets]]
@@ -54,20 +54,20 @@ def index_put(
     accumulate: bool = False,
     unsafe: bool = False,
 ) -> Tensor:
-    targets = aten.index(places(x.shape, x.device), indices)
+    targets = aten.index(flat_indices(x.shape, x.device), indices)
     while values.ndim > targets.ndim and len(values) == 1:
         values = values[0]
-    return _written(x, targets, values.expand(targets.shape), accumulate)
+    return _write_at(x, targets, values.expand(targets.shape), accumulate)
 
 
 @rule("put")
 def put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    targets = places(x.shape, x.device).take(index)
-    return _written(x, targets, values.reshape(targets.shape), accumulate)
+    targets = flat_indices(x.shape, x.device).take(index)
+    return _write_at(x, targets, values.reshape(targets.shape), accumulate)
 
 
 def _scatter_pairs(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Tensor, Tensor]:
-    targets = places(x.shape, x.device).gather(dim, index)
+    targets = flat_indices(x.shape, x.device).gather(dim, index)
     if not isinstance(source, Tensor) or index.numel() == 0:
         return targets, x.new_full(index.shape, 0 if index.numel() == 0 else source)
     source = torch.atleast_1d(source)
@@ -80,7 +80,7 @@ def _scatter_pairs(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Ten
 def scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None) -> Tensor:
     if reduce not in (None, "add"):
         raise UnsupportedError(f"reduce={reduce!r} has no exact form")
-    return _written(x, *_scatter_pairs(x, dim, index, source), accumulate=reduce == "add")
+    return _write_at(x, *_scatter_pairs(x, dim, index, source), accumulate=reduce == "add")
 
 
 @rule("scatter_add")
@@ -99,14 +99,14 @@ def scatter_reduce(
     if reduce not in ("sum", "mean"):
         raise UnsupportedError(f"reduce={reduce!r} has no exact form")
     targets, values = _scatter_pairs(x, dim, index, source)
-    counts = summed_at(targets, torch.ones_like(targets), x.shape)
-    result = _written(x if include_self else x.masked_fill(counts > 0, 0), targets, values, True)
+    counts = sum_at(targets, torch.ones_like(targets), x.shape)
+    result = _write_at(x if include_self else x.masked_fill(counts > 0, 0), targets, values, True)
     return result / (counts + include_self).clamp(min=1) if reduce == "mean" else result
 
 
 @rule("index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    same_type(x, source)
+    check_same_type(x, source)
     rows, values = (torch.atleast_1d(part).movedim(dim, 0) for part in (x, source))
     if values.shape != (index.numel(), *rows.shape[1:]):
         raise RuntimeError(f"index_add: source {source.shape} does not fit self and the index")
@@ -125,10 +125,10 @@ def index_reduce(
 
 @rule("index_copy")
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    targets = places(x.shape, x.device).index_select(dim, index)
+    targets = flat_indices(x.shape, x.device).index_select(dim, index)
     if torch.atleast_1d(targets).shape != torch.atleast_1d(source).shape:
         raise RuntimeError(f"index_copy: source {source.shape} does not fit self and the index")
-    return _written(x, targets, source, False)
+    return _write_at(x, targets, source, False)
 
 
 @rule("bincount")
@@ -143,7 +143,7 @@ def embedding_backward(
     index = index.reshape(-1).long()
     result = scattered_total(grad.reshape(len(index), grad.shape[-1]), index, rows)
     if by_frequency:
-        result /= summed_at(index, torch.ones_like(index), [rows, 1]).clamp_(min=1)
+        result /= sum_at(index, torch.ones_like(index), [rows, 1]).clamp_(min=1)
     if padding_row >= 0:
         result[padding_row] = 0.0
     return result
@@ -157,13 +157,13 @@ def embedding_renorm_(weight: Tensor, index: Tensor, largest: float, order: floa
 
 @rule("unfold_backward")
 def unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Tensor:
-    return summed_at(places(shape, grad.device).unfold(dim, size, step), grad, shape)
+    return sum_at(flat_indices(shape, grad.device).unfold(dim, size, step), grad, shape)
 
 
 def _pad_backward(forward: Any, grad: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
     """Along one axis after another, each border value is added to the value that it copied."""
     for pair, axis in enumerate(range(-1, -1 - len(padding) // 2, -1)):
-        line = places((1, x.shape[axis]), x.device)
+        line = flat_indices((1, x.shape[axis]), x.device)
         sources = forward(line, padding[2 * pair : 2 * pair + 2]).view(-1)
         grad = scattered_total(grad.movedim(axis, 0), sources, x.shape[axis]).movedim(0, axis)
     return grad.contiguous()

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import on_cpu, rule, same_type
+from samebits.mode.rules.table import check_same_type, rule, run_on_cpu
 
 
 def check_factors(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
-    same_type(a, b)
+    check_same_type(a, b)
     if (
         (a.ndim, b.ndim) != (a_rank, b_rank)
         or a.shape[:-2] != b.shape[:-2]
@@ -20,7 +20,7 @@ def check_factors(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    return product(a, b) if a.is_floating_point() else on_cpu(torch.matmul, a, b)
+    return product(a, b) if a.is_floating_point() else run_on_cpu(torch.matmul, a, b)
 
 
 @rule("bmm")
@@ -47,8 +47,8 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return bmm(a.view(1, 1, len(a)), b.view(1, len(b), 1)).squeeze()
 
 
-def added(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
-    same_type(result, x)
+def scale_and_add(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
+    check_same_type(result, x)
     if not result.is_floating_point():
         alpha, beta = int(alpha), int(beta)
     if alpha != 1:
@@ -59,28 +59,28 @@ def added(result: Tensor, x: Tensor, beta: float, alpha: float) -> Tensor:
 
 @rule("addmm")
 def addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return added(mm(a, b), x, beta, alpha)
+    return scale_and_add(mm(a, b), x, beta, alpha)
 
 
 @rule("addmv")
 def addmv(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     check_factors(a, b, 2, 1)
-    return added(bmm(a[None], b[None, :, None]).view(len(a)), x, beta, alpha)
+    return scale_and_add(bmm(a[None], b[None, :, None]).view(len(a)), x, beta, alpha)
 
 
 @rule("baddbmm")
 def baddbmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return added(bmm(a, b), x, beta, alpha)
+    return scale_and_add(bmm(a, b), x, beta, alpha)
 
 
 @rule("addbmm")
 def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return added(total(bmm(a, b), 0), x, beta, alpha)
+    return scale_and_add(total(bmm(a, b), 0), x, beta, alpha)
 
 
 @rule("addr")
 def addr(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return added(torch.outer(a, b), x, beta, alpha)
+    return scale_and_add(torch.outer(a, b), x, beta, alpha)
 
 
 @rule("linalg_cross")

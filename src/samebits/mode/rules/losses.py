@@ -7,31 +7,29 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.exponential import log, log1p, sigmoid, softplus
 from samebits.mode.numerics.sums import mean, total
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import rule, same_type
-
-Maybe = Tensor | None
+from samebits.mode.rules.table import Maybe, check_same_type, rule
 
 _NONE, _MEAN = 0, 1  # ATen's codes for a reduction; 2 is the sum
 
 
-def _reduced(losses: Tensor, reduction: int, weight: Maybe = None) -> Tensor:
+def _reduce(losses: Tensor, reduction: int, weight: Maybe = None) -> Tensor:
     losses = losses if weight is None else losses.mul_(weight)
     return losses if reduction == _NONE else mean(losses) if reduction == _MEAN else total(losses)
 
 
-def _chained(slope: Tensor, grad: Tensor, reduction: int) -> Tensor:
+def _chain_gradient(slope: Tensor, grad: Tensor, reduction: int) -> Tensor:
     return slope * (divide(grad, slope.numel()) if reduction == _MEAN else grad)
 
 
 @rule("mse_loss")
 def mse(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     error = x - target
-    return _reduced(error * error, reduction)
+    return _reduce(error * error, reduction)
 
 
 @rule("mse_loss_backward")
 def mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _chained((x - target) * 2.0, grad, reduction)
+    return _chain_gradient((x - target) * 2.0, grad, reduction)
 
 
 @rule("huber_loss")
@@ -40,12 +38,12 @@ def huber(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1.0)
         raise RuntimeError("huber_loss does not support non-positive values for delta.")
     size = (x - target).abs()
     losses = torch.where(size < delta, size * size * 0.5, (size - 0.5 * delta) * delta)
-    return _reduced(losses, reduction)
+    return _reduce(losses, reduction)
 
 
 @rule("huber_loss_backward")
 def huber_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
-    return _chained((x - target).clamp(-delta, delta), grad, reduction)
+    return _chain_gradient((x - target).clamp(-delta, delta), grad, reduction)
 
 
 @rule("smooth_l1_loss")
@@ -54,7 +52,7 @@ def smooth_l1(x: Tensor, target: Tensor, reduction: int = _MEAN, beta: float = 1
         raise RuntimeError("smooth_l1_loss does not support negative values for beta.")
     size = (x - target).abs()
     losses = torch.where(size < beta, divide(size * size, 2 * beta), size - 0.5 * beta)
-    return _reduced(losses, reduction)
+    return _reduce(losses, reduction)
 
 
 @rule("smooth_l1_loss_backward")
@@ -63,28 +61,28 @@ def smooth_l1_backward(
 ) -> Tensor:
     error = x - target
     slope = divide(error, beta).clamp(-1.0, 1.0) if beta else error.sign()
-    return _chained(slope, grad, reduction)
+    return _chain_gradient(slope, grad, reduction)
 
 
 @rule("soft_margin_loss")
 def soft_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    return _reduced(softplus(-x * target.expand_as(x)), reduction)
+    return _reduce(softplus(-x * target.expand_as(x)), reduction)
 
 
 @rule("soft_margin_loss_backward")
 def soft_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _chained(-target * sigmoid(-x * target), grad, reduction)
+    return _chain_gradient(-target * sigmoid(-x * target), grad, reduction)
 
 
 @rule("binary_cross_entropy")
 def binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Maybe = None, reduction: int = _MEAN
 ) -> Tensor:
-    same_type(x, target)
+    check_same_type(x, target)
     is_valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
     require(is_valid, "all elements of input and target should be between 0 and 1")
     losses = (target - 1.0) * log1p(-x).clamp(min=-100.0) - target * log(x).clamp(min=-100.0)
-    return _reduced(losses, reduction, weight)
+    return _reduce(losses, reduction, weight)
 
 
 @rule("binary_cross_entropy_backward")
@@ -92,7 +90,7 @@ def binary_cross_entropy_backward(
     grad: Tensor, x: Tensor, target: Tensor, weight: Maybe = None, reduction: int = _MEAN
 ) -> Tensor:
     slope = (x - target) / ((-x + 1.0) * x).clamp(min=1e-12)
-    return _chained(slope if weight is None else slope * weight, grad, reduction)
+    return _chain_gradient(slope if weight is None else slope * weight, grad, reduction)
 
 
 @rule("binary_cross_entropy_with_logits")
@@ -108,13 +106,15 @@ def binary_cross_entropy_with_logits(
     if positive_weight is not None:
         if_true = if_true * positive_weight
     losses = if_true * target + if_false * (-target + 1.0)
-    return _reduced(losses.to(target.dtype), reduction, weight)
+    return _reduce(losses.to(target.dtype), reduction, weight)
 
 
-def _classes(x: Tensor, target: Tensor, weight: Maybe, ignored: int) -> tuple[int, Tensor, Tensor]:
+def _read_targets(
+    x: Tensor, target: Tensor, weight: Maybe, ignored: int
+) -> tuple[int, Tensor, Tensor]:
     """The axis of the classes, an index along it, and each target's weight."""
     axis = min(1, x.ndim - 1)
-    same_type(x, weight)
+    check_same_type(x, weight)
     if target.dtype not in (torch.int64, torch.uint8):
         raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype}")
     target = target.reshape(()) if x.ndim == 1 else target
@@ -134,7 +134,7 @@ def _classes(x: Tensor, target: Tensor, weight: Maybe, ignored: int) -> tuple[in
 def nll(
     x: Tensor, target: Tensor, weight: Maybe, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
-    axis, index, weights = _classes(x, target, weight, ignored)
+    axis, index, weights = _read_targets(x, target, weight, ignored)
     losses = x.gather(axis, index).squeeze(axis).neg().mul_(weights)
     losses.masked_fill_(target.view(losses.shape).long() == ignored, 0.0)
     if reduction == _NONE:
@@ -153,7 +153,7 @@ def nll_backward(
     ignored: int,
     whole: Tensor,
 ) -> Tensor:
-    axis, index, weights = _classes(x, target, weight, ignored)
+    axis, index, weights = _read_targets(x, target, weight, ignored)
     slopes = weights.neg_() * (grad / whole if reduction == _MEAN else grad)
     slopes.masked_fill_(target.view(slopes.shape).long() == ignored, 0.0)
     return x.new_zeros(x.shape).scatter_(axis, index, slopes.unsqueeze(axis))

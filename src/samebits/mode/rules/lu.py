@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics import sums
 from samebits.mode.numerics.exponential import log
 from samebits.mode.rules.factorisations import cholesky, solve_triangular, working_copy
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 aten = torch.ops.aten
 Factors = tuple[Tensor, Tensor, Tensor]  # L and U in one, the pivots, and the first zero's place
@@ -22,7 +22,7 @@ def _swap_(x: Tensor, k: int, other: Tensor) -> None:
     x[..., k : k + 1, :] = row
 
 
-def _factored(a: Tensor, *, square: bool = True, pivot: bool = True) -> Factors:
+def _factor(a: Tensor, *, square: bool = True, pivot: bool = True) -> Factors:
     lu = working_copy(a, square=square).double()
     pivots = a.new_zeros(*a.shape[:-2], min(a.shape[-2:]), dtype=torch.int32)
     failed_at = a.new_zeros(a.shape[:-2], dtype=torch.int32)
@@ -36,7 +36,7 @@ def _factored(a: Tensor, *, square: bool = True, pivot: bool = True) -> Factors:
     return lu, pivots, failed_at
 
 
-def _order(pivots: Tensor, size: int) -> Tensor:
+def _row_order(pivots: Tensor, size: int) -> Tensor:
     """Which row of the matrix each row of L @ U is, as a column."""
     order = torch.arange(size, device=pivots.device).repeat(*pivots.shape[:-1], 1).unsqueeze(-1)
     for k, other in enumerate(pivots.unbind(-1)):
@@ -51,7 +51,7 @@ def _check(failed_at: Tensor, name: str, is_wanted: bool) -> None:
 
 @rule("linalg_lu_factor_ex")
 def lu_factor(a: Tensor, pivot: bool = True, check_errors: bool = False) -> Factors:
-    lu, pivots, failed_at = _factored(a, square=False, pivot=pivot)
+    lu, pivots, failed_at = _factor(a, square=False, pivot=pivot)
     _check(failed_at, "lu_factor_ex", check_errors)
     return lu.to(a.dtype), pivots, failed_at
 
@@ -62,7 +62,7 @@ def lu_unpack(lu: Tensor, pivots: Tensor, data: bool = True, order: bool = True)
     permutation, lower, upper = (lu.new_empty(0) for _ in range(3))
     if order:
         places = torch.arange(rows, device=lu.device)[:, None]
-        permutation = (_order(pivots, rows).mT == places).to(lu)
+        permutation = (_row_order(pivots, rows).mT == places).to(lu)
     if data:
         lower, upper = lu[..., :rank].tril(-1), lu[..., :rank, :columns].triu()
         lower.diagonal(0, -2, -1).fill_(1.0)
@@ -78,12 +78,13 @@ def plu(a: Tensor, pivot: bool = True) -> Factors:
 def lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, left: bool = True, adjoint: bool = False
 ) -> Tensor:
-    same_type(lu, b)
+    check_same_type(lu, b)
     if not left:
         return lu_solve(lu, pivots, b.mT, True, not adjoint).mT
     if b.ndim < 2 or b.shape[-2] != lu.shape[-1]:
         raise RuntimeError(f"linalg.solve: Incompatible shapes of A and B: {lu.shape}, {b.shape}")
-    lu, (order, x) = lu.double(), torch.broadcast_tensors(_order(pivots, b.shape[-2]), b.double())
+    lu = lu.double()
+    order, x = torch.broadcast_tensors(_row_order(pivots, b.shape[-2]), b.double())
     if adjoint:
         x = solve_triangular(lu.mT, solve_triangular(lu.mT, x, False), True, True, True)
         return torch.zeros_like(x).scatter_(-2, order, x).to(b.dtype)
@@ -99,8 +100,8 @@ def _transposes(op: Any) -> bool:
         return bool((op(a, a)[1] if op is aten._linalg_solve_ex else op(a)[-2])[0, 1] == 2)
 
 
-def _for_gradient(op: Any, a: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
-    lu, pivots, _ = _factored(a.mT) if a.is_contiguous() and _transposes(op) else factors
+def _saved_factors(op: Any, a: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
+    lu, pivots, _ = _factor(a.mT) if a.is_contiguous() and _transposes(op) else factors
     return lu.to(a.dtype), pivots
 
 
@@ -112,17 +113,17 @@ def are_vectors(a: Tensor, b: Tensor) -> bool:
 def solve(
     a: Tensor, b: Tensor, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, ...]:
-    same_type(a, b)
-    factors, columns = _factored(a), b.unsqueeze(-1) if are_vectors(a, b) else b
+    check_same_type(a, b)
+    factors, columns = _factor(a), b.unsqueeze(-1) if are_vectors(a, b) else b
     _check(factors[2], "solve_ex", check_errors)
     x = lu_solve(*factors[:2], columns.double(), left).to(a.dtype)
-    kept = _for_gradient(aten._linalg_solve_ex, a, factors)
+    kept = _saved_factors(aten._linalg_solve_ex, a, factors)
     return x if columns is b else x.squeeze(-1), *kept, factors[2]
 
 
 @rule("linalg_inv_ex")
 def inverse(a: Tensor, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    lu, pivots, failed_at = _factored(a)
+    lu, pivots, failed_at = _factor(a)
     _check(failed_at, "inv_ex", check_errors)
     return lu_solve(lu, pivots, _identity(lu)).to(a.dtype), failed_at
 
@@ -138,22 +139,22 @@ def _signed_diagonal(lu: Tensor, pivots: Tensor, failed_at: Tensor) -> Tensor:
 
 @rule("_linalg_det")
 def determinant(a: Tensor) -> Factors:
-    factors = _factored(a)
+    factors = _factor(a)
     result = sums.fold(_signed_diagonal(*factors), -1, False, torch.mul, 1.0).add_(0.0)
-    return result.to(a.dtype), *_for_gradient(aten._linalg_det, a, factors)
+    return result.to(a.dtype), *_saved_factors(aten._linalg_det, a, factors)
 
 
 @rule("_linalg_slogdet")
 def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
-    diagonal = _signed_diagonal(*(factors := _factored(a)))
+    diagonal = _signed_diagonal(*(factors := _factor(a)))
     sign = sums.fold(diagonal.sign(), -1, False, torch.mul, 1.0).add_(0.0)
     size = sums.total(log(diagonal.abs()), -1)
-    return sign.to(a.dtype), size.to(a.dtype), *_for_gradient(aten._linalg_slogdet, a, factors)
+    return sign.to(a.dtype), size.to(a.dtype), *_saved_factors(aten._linalg_slogdet, a, factors)
 
 
 @rule("cholesky_solve")
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
-    same_type(b, factor)
+    check_same_type(b, factor)
     lower = (factor.mT if upper else factor).double()
     return solve_triangular(lower.mT, solve_triangular(lower, b.double(), False), True).to(b.dtype)
 

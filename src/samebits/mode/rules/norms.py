@@ -8,35 +8,34 @@ from torch import Tensor
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, rsqrt
 from samebits.mode.numerics.sums import count, moments, total_of
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import Maybe, check_same_type, rule
 
-Maybe = Tensor | None
 Wanted = Sequence[bool]
 
 
 def _moments(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the variance and the inverse deviation."""
     centre, squares = moments(x, dims)
-    return centre, *_spread(squares, count(x, dims), eps)
+    return centre, *_variance_and_scale(squares, count(x, dims), eps)
 
 
 @fused
-def _spread(squares: Tensor, n: int, eps: float) -> tuple[Tensor, Tensor]:
+def _variance_and_scale(squares: Tensor, n: int, eps: float) -> tuple[Tensor, Tensor]:
     variance = divide(squares, n)
     return variance, rsqrt(variance + eps)
 
 
 @fused
-def _normalised(
+def _normalise(
     x: Tensor, centre: Tensor, scale: Tensor, weight: Maybe = None, bias: Maybe = None
 ) -> Tensor:
-    same_type(x, weight, bias)
+    check_same_type(x, weight, bias)
     result = (x - centre).mul_(scale)
     result = result if weight is None else result.mul_(weight)
     return result if bias is None else result.add_(bias)
 
 
-def _shaped(shape: Sequence[int], *tensors: Maybe) -> list[Maybe]:
+def _reshape_all(shape: Sequence[int], *tensors: Maybe) -> list[Maybe]:
     return [x if x is None else x.reshape(shape) for x in tensors]
 
 
@@ -44,7 +43,7 @@ def _gradient_terms(
     grad: Tensor, x: Tensor, centre: Tensor, scale: Tensor, weight: Maybe = None
 ) -> tuple[Tensor, Tensor]:
     inner = grad.clone() if weight is None else grad * weight
-    return _normalised(x, centre, scale).mul_(inner), inner
+    return _normalise(x, centre, scale).mul_(inner), inner
 
 
 def _input_gradient(
@@ -65,7 +64,7 @@ def _slope(
     along: Tensor,
     level: Tensor,
 ) -> Tensor:
-    result = _normalised(x, centre, scale, along, level).neg_()
+    result = _normalise(x, centre, scale, along, level).neg_()
     return result.add_(grad if weight is None else grad * weight).mul_(scale)
 
 
@@ -79,7 +78,7 @@ def _batch_slope(
     along: Tensor,
     level: Tensor,
 ) -> Tensor:
-    return _normalised(x, centre, scale, along, level).add_(grad).mul_(gain)
+    return _normalise(x, centre, scale, along, level).add_(grad).mul_(gain)
 
 
 def _per_channel(x: Tensor) -> tuple[list[int], list[int]]:
@@ -99,13 +98,13 @@ def batch_norm(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     dims, shape = _per_channel(x)
-    same_type(x, running_mean, running_var)
-    weight, bias = _shaped(shape, weight, bias)
+    check_same_type(x, running_mean, running_var)
+    weight, bias = _reshape_all(shape, weight, bias)
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
         centre, scale = running_mean.view(shape), rsqrt(running_var + eps).view(shape)
-        return _normalised(x, centre, scale, weight, bias), x.new_empty(0), x.new_empty(0)
+        return _normalise(x, centre, scale, weight, bias), x.new_empty(0), x.new_empty(0)
     centre, variance, scale = _moments(x, dims, eps)
     n = count(x, dims)
     for running, latest, share in (
@@ -114,7 +113,7 @@ def batch_norm(
     ):
         if running is not None and n:
             running.mul_(1 - momentum).add_(latest.view(running.shape) * share)
-    return _normalised(x, centre, scale, weight, bias), centre.view(-1), scale.view(-1)
+    return _normalise(x, centre, scale, weight, bias), centre.view(-1), scale.view(-1)
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -160,7 +159,7 @@ def layer_norm(
         if list(found) != list(shape):
             raise RuntimeError(f"Given normalized_shape={shape}, but got size {list(found)}")
     centre, _, scale = _moments(x := x.contiguous(), list(range(-len(shape), 0)), eps)
-    return _normalised(x, centre, scale, weight, bias), centre, scale
+    return _normalise(x, centre, scale, weight, bias), centre, scale
 
 
 @rule("native_layer_norm_backward")
@@ -198,8 +197,8 @@ def group_norm(
     grouped = x.contiguous().view(samples, groups, channels // groups * positions)
     centre, _, scale = _moments(grouped, [2], eps)
     centres, scales = _by_channel(x, centre, scale)
-    weight, bias = _shaped(_per_channel(x)[1], weight, bias)
-    result = _normalised(x.contiguous(), centres, scales, weight, bias)
+    weight, bias = _reshape_all(_per_channel(x)[1], weight, bias)
+    result = _normalise(x.contiguous(), centres, scales, weight, bias)
     return result, centre.squeeze(2), scale.squeeze(2)
 
 

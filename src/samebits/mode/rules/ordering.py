@@ -7,10 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.rules.table import elementwise, rule
+from samebits.mode.rules.table import Pair, elementwise, rule
 from samebits.mode.safe import SELECTING
-
-Pair = tuple[Tensor, Tensor]
 
 
 def _with_positive_zeros(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -27,18 +25,18 @@ for _name in SELECTING - {"relu"}:
         _register(_name)(partial(_with_positive_zeros, _name))
 
 
-def _keys(x: Tensor) -> Tensor:
-    """One zero and one NaN, since a radix sort would tell the others apart."""
+def _sort_keys(x: Tensor) -> Tensor:
+    """Return `x` with one zero and one NaN, since a radix sort would tell the others apart."""
     return (x + 0.0).masked_fill_(x.isnan(), math.nan) if x.is_floating_point() else x
 
 
 @rule("sort")
 def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Pair:
-    values, indices = torch.sort(_keys(x), dim=dim, descending=descending, stable=True)
+    values, indices = torch.sort(_sort_keys(x), dim=dim, descending=descending, stable=True)
     return values, indices
 
 
-def _ranked(x: Tensor, dim: int, descending: bool, start: int, length: int) -> Pair:
+def _take_ranks(x: Tensor, dim: int, descending: bool, start: int, length: int) -> Pair:
     values, indices = sort(torch.atleast_1d(x), dim, descending)
     if start < 0 or not 0 <= length <= values.shape[dim] - start:
         raise RuntimeError("selected index k out of range")
@@ -48,12 +46,12 @@ def _ranked(x: Tensor, dim: int, descending: bool, start: int, length: int) -> P
 
 @rule("topk")
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Pair:
-    return _ranked(x, dim, largest, 0, k)
+    return _take_ranks(x, dim, largest, 0, k)
 
 
 @rule("kthvalue")
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pair:
-    values, indices = _ranked(x, dim, False, k - 1, 1)
+    values, indices = _take_ranks(x, dim, False, k - 1, 1)
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
@@ -93,7 +91,7 @@ def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
 
 
 def _on_keys(name: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    return getattr(torch.ops.aten, name)(_keys(x), *args, **kwargs)
+    return getattr(torch.ops.aten, name)(_sort_keys(x), *args, **kwargs)
 
 
 for _name in ("_unique", "_unique2", "unique_consecutive", "unique_dim"):

@@ -33,7 +33,7 @@ def whole_dropout_factors(like: Tensor, p: float, stream: int) -> Tensor:
 
 
 @fused
-def _masked_(scores: Tensor, mask: Tensor | None, is_later: Tensor | None) -> Tensor:
+def _mask_(scores: Tensor, mask: Tensor | None, is_later: Tensor | None) -> Tensor:
     if is_later is not None:
         scores.masked_fill_(is_later, -math.inf)
     if mask is None:
@@ -59,10 +59,10 @@ class _Part(NamedTuple):
     factors: Tensor | None  # dropout's
 
 
-def _parts(
+def _weight_blocks(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, p: float, stream: int
 ) -> Iterator[_Part]:
-    """Each part's memory is that of the last, and so is still in the cache.
+    """Yield the attention weights in parts that share memory, which so stays in the cache.
 
     The queries come in a product's blocks, so that sums over them keep the order of the whole.
     """
@@ -84,7 +84,7 @@ def _parts(
             scores, spare = memory[:, : shape.numel()].view(2, *shape)
             product(own, key[keys].mT, scores)
             if causal or mask is not None:
-                _masked_(scores, mask if mask is None else mask[queries][..., :seen], is_later)
+                _mask_(scores, mask if mask is None else mask[queries][..., :seen], is_later)
             peak = scores.amax(-1, keepdim=True)
             normalise_(scores, total(_exp_(scores, peak), -1, True), peak)
             if p:
@@ -95,11 +95,11 @@ def _parts(
 
 @own_operation(f"attention({_ATTENDED}) -> Tensor")
 def attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
-    """For tensors shaped (samples, heads, length, features), and a query that has been scaled."""
+    """Attend over tensors shaped (samples, heads, length, features). The query is scaled."""
     result = query.new_empty(*query.shape[:3], value.shape[3])
     if result.shape == query.shape:  # torch lays it out so, and users' views count on that
         result = torch.empty_like(query)
-    for queries, keys, weights, _, factors in _parts(query, key, *options):
+    for queries, keys, weights, _, factors in _weight_blocks(query, key, *options):
         product(weights if factors is None else weights.mul_(factors), value[keys], result[queries])
     return result
 
@@ -115,7 +115,7 @@ def attention_backward(
             product(a, b, target)
 
     of_query, of_key, of_value = torch.empty_like(query), *map(torch.zeros_like, (key, value))
-    for queries, keys, weights, slopes, factors in _parts(query, key, *options):
+    for queries, keys, weights, slopes, factors in _weight_blocks(query, key, *options):
         own = grad[queries]
         kept = weights if factors is None else torch.mul(weights, factors, out=slopes)
         add_product(kept.mT, own, of_value[keys])
@@ -134,11 +134,11 @@ def _powered_gap(a: Tensor, b: Tensor, p: float) -> Tensor:
 
 @own_operation("distances(Tensor a, Tensor b, float p) -> Tensor")
 def distances(a: Tensor, b: Tensor, p: float) -> Tensor:
-    """Between the rows of two stacks of one shape, for a finite and positive `p`."""
+    """Return the distances between the rows of two stacks of one shape, for 0 < p < inf."""
     return power(total_of(_powered_gap, [a.unsqueeze(-2), b.unsqueeze(-3), p], -1), 1 / p)
 
 
-def _pull(a: Tensor, b: Tensor, factor: Tensor, p: float) -> Tensor:
+def _distance_slope(a: Tensor, b: Tensor, factor: Tensor, p: float) -> Tensor:
     gap = a - b
     return (gap if p == 2 else (power(gap.abs(), p - 1) * gap.sign()).where(gap != 0, 0.0)) * factor
 
@@ -148,4 +148,4 @@ def distances_backward(grad: Tensor, a: Tensor, b: Tensor, p: float) -> tuple[Te
     found = distances(a, b, p)
     factor = (grad / power(found, p - 1)).masked_fill_(found == 0, 0.0)
     args = [a.unsqueeze(-2), b.unsqueeze(-3), factor.unsqueeze(-1), p]
-    return total_of(_pull, args, -2), total_of(_pull, args, -3).neg_()
+    return total_of(_distance_slope, args, -2), total_of(_distance_slope, args, -3).neg_()

@@ -1,7 +1,6 @@
 """Max, average and adaptive pooling. In a window, the first of equal maxima wins."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,18 +11,18 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.numerics.windows import Window, per_axis
 from samebits.mode.refusal import UnsupportedError, require
-from samebits.mode.rules.indexing import places, scatter, summed_at
-from samebits.mode.rules.table import on_cpu, rule
+from samebits.mode.rules.indexing import flat_indices, scatter, sum_at
+from samebits.mode.rules.table import Sizes, rule, run_on_cpu
 
 aten = torch.ops.aten
-Sizes = Sequence[int]
 
 _CACHED_ELEMENTS = 1 << 18
 
 
 def _max_pool(op: Any, x: Tensor, *args: Any) -> Any:
     # torch's kernels for contiguous input all scan a window in order, and only compare.
-    return op(x.contiguous(), *args) if x.is_floating_point() else on_cpu(op, x.contiguous(), *args)
+    x = x.contiguous()
+    return op(x, *args) if x.is_floating_point() else run_on_cpu(op, x, *args)
 
 
 @rule("max_pool2d_with_indices")
@@ -41,8 +40,8 @@ def max_pool2d(x: Tensor, *args: Any) -> Any:
 
 
 def _to_maxima(rank: int, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
-    starts = places((*x.shape[:-rank], *[1] * rank), x.device) * math.prod(x.shape[-rank:])
-    return summed_at(starts + indices, grad, x.shape)
+    starts = flat_indices((*x.shape[:-rank], *[1] * rank), x.device) * math.prod(x.shape[-rank:])
+    return sum_at(starts + indices, grad, x.shape)
 
 
 def _max_pool_backward(

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from samebits.mode.numerics.basic import divide
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import Pair, rule
 
-Pair = tuple[Tensor, Tensor]
 _LEAST_SCALE = 6.1e-5  # torch's, which float16 can hold
 
 
-def _rounded(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int) -> Pair:
-    """The values, and where they were not clamped."""
+def _quantise(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int) -> Pair:
+    """Return the quantised values, and a mask of those that were not clamped."""
     require(x.is_floating_point() and low <= high, "it takes floats, and quant_min <= quant_max")
     require((zero >= low) & (zero <= high), "`zero_point` must be between quant_min and quant_max")
     scaled, scale = x * scale.float().reciprocal(), scale.float()
@@ -25,14 +24,14 @@ def _rounded(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int) -> Pai
 
 @rule("fake_quantize_per_tensor_affine_cachemask")
 def per_tensor(x: Tensor, scale: float, zero: int, low: int, high: int) -> Pair:
-    return _rounded(x, x.new_full((), scale), x.new_full((), zero, dtype=torch.int32), low, high)
+    return _quantise(x, x.new_full((), scale), x.new_full((), zero, dtype=torch.int32), low, high)
 
 
 @rule("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
 def per_tensor_if(
     x: Tensor, scale: Tensor, zero: Tensor, is_on: Tensor, low: int, high: int
 ) -> Pair:
-    values, mask = _rounded(x, scale.reshape(()), zero.reshape(()).int(), low, high)
+    values, mask = _quantise(x, scale.reshape(()), zero.reshape(()).int(), low, high)
     return values.where(is_on := is_on.reshape(()) != 0, x), mask | ~is_on
 
 
@@ -41,10 +40,10 @@ def per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, hig
     require(0 <= axis < x.ndim, "`axis` must be between 0 and number of dimensions of input")
     require(scale.shape == zero.shape == (x.shape[axis],), "each channel needs a scale and a zero")
     shape = -1, *[1] * (x.ndim - 1 - axis)
-    return _rounded(x, scale.view(shape), zero.view(shape), low, high)
+    return _quantise(x, scale.view(shape), zero.view(shape), low, high)
 
 
-def _chosen(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool) -> Pair:
+def _choose_scale(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool) -> Pair:
     """The scale and the zero point that cover a range."""
     least, most = least.double().clamp(max=0), most.double().clamp(min=0)
     is_centred, half = (least < 0) & (most > 0) & is_symmetric, (high - low) // 2
@@ -59,7 +58,7 @@ def _chosen(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool
 
 
 @rule("_fused_moving_avg_obs_fq_helper")
-def observed(
+def observe_and_quantise(
     x: Tensor,
     is_observing: Tensor,
     is_on: Tensor,
@@ -84,7 +83,7 @@ def observed(
             state.copy_(torch.where(state.isinf(), now, state + (now - state) * rate))
     if not is_on:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    chosen = _chosen(least, most, low, high, is_symmetric)
+    chosen = _choose_scale(least, most, low, high, is_symmetric)
     for state, now in zip((scale, zero), chosen, strict=True):
         state.copy_(now.view_as(state))
     if is_per_channel:

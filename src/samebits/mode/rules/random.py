@@ -17,24 +17,23 @@ from samebits.mode.numerics.trigonometric import sin_cos
 from samebits.mode.refusal import require
 from samebits.mode.rules.arithmetic import Operand, copy_
 from samebits.mode.rules.ordering import sort, topk
-from samebits.mode.rules.table import Rule, rule, same_type
+from samebits.mode.rules.table import Rule, Type, check_same_type, rule
 from samebits.mode.workers import note_new_workers
 
 Source = torch.Generator | None
-Type = torch.dtype | None
 
 _SIGNIFICAND = {torch.float32: 24, torch.float64: 53}
 
 
-def _in_type(x: Tensor, *numbers: float) -> list[float]:
-    """Rounded as `x` is. That hides the C library's last bit in a scale such as `n ** -0.5`."""
+def _round_like(x: Tensor, *numbers: float) -> list[float]:
+    """Round numbers to the type of `x`, which hides the C library's last bit, as in `n ** -0.5`."""
     return torch.tensor(numbers, dtype=x.dtype, device="cpu").tolist()
 
 
 @rule("uniform_")
 def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source = None) -> Tensor:
     require(x.is_floating_point() and low <= high, "uniform_ expects floats, and from <= to")
-    low, high = _in_type(x, low, high)
+    low, high = _round_like(x, low, high)
     x.copy_(draws.uniform(next_stream(generator), x).mul_(high - low).add_(low))
     return x.masked_fill_(x >= high, low)  # rounding can reach the excluded end
 
@@ -42,7 +41,7 @@ def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Source =
 @rule("normal_")
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None) -> Tensor:
     require(x.is_floating_point() and std >= 0, "normal expects floats, and std >= 0.0")
-    mean, std = _in_type(x, mean, std)
+    mean, std = _round_like(x, mean, std)
     return x.copy_(draws.normal(next_stream(generator), x).mul_(std).add_(mean))
 
 
@@ -105,13 +104,13 @@ def dirichlet(concentration: Tensor, generator: Source = None) -> Tensor:
 
 @rule("_standard_gamma_grad")
 def gamma_gradient(shape: Tensor, x: Tensor) -> Tensor:
-    same_type(shape, x)
+    check_same_type(shape, x)
     return variates.gamma_gradient(*torch.broadcast_tensors(shape.double(), x.double())).to(x.dtype)
 
 
 @rule("_dirichlet_grad")
 def dirichlet_gradient(x: Tensor, concentration: Tensor, total: Tensor) -> Tensor:
-    same_type(x, concentration, total)
+    check_same_type(x, concentration, total)
     wide = torch.broadcast_tensors(x.double(), concentration.double(), total.double())
     return variates.dirichlet_gradient(*wide).to(x.dtype)
 
@@ -125,7 +124,7 @@ def poisson(rate: Tensor, generator: Source = None) -> Tensor:
 
 @rule("binomial")
 def binomial(trials: Tensor, p: Tensor, generator: Source = None) -> Tensor:
-    same_type(trials, p)
+    check_same_type(trials, p)
     require(p.is_floating_point(), "binomial expects floats")
     require(trials.isfinite() & ~p.isnan(), "binomial expects a finite count, and a probability")
     wide = torch.broadcast_tensors(trials.double().floor(), p.double().clamp(0, 1))
@@ -136,7 +135,7 @@ def binomial(trials: Tensor, p: Tensor, generator: Source = None) -> Tensor:
 def bernoulli_(x: Tensor, p: Operand = 0.5, generator: Source = None) -> Tensor:
     require((p >= 0) & (p <= 1), "bernoulli expects p to be in [0, 1]")
     chance = p.to(x.device) if isinstance(p, Tensor) else p
-    return x.copy_(draws.flags(next_stream(generator), x, chance))
+    return x.copy_(draws.bernoulli(next_stream(generator), x, chance))
 
 
 @rule("bernoulli")
@@ -156,7 +155,7 @@ def random_(x: Tensor, *bounds: int | None, generator: Source = None) -> Tensor:
     low, high = bounds if len(bounds) == 2 else (0, bounds[0] if bounds else None)
     low, high = low or 0, most + 1 if high is None else high
     require(least <= low < high <= most + 1, f"random_ cannot draw {x.dtype} in [{low}, {high})")
-    return x.copy_(draws.below(next_stream(generator), x, high - low) + low)
+    return x.copy_(draws.integers_below(next_stream(generator), x, high - low) + low)
 
 
 def _new(fill: Rule, empty: Rule, shape: Any, generator: Source = None, **options: Any) -> Tensor:

@@ -11,18 +11,16 @@ from samebits.mode.numerics import sums
 from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.numerics.exponential import exp, log
 from samebits.mode.numerics.sums import Dims, total, total_of
-from samebits.mode.rules.arithmetic import saturated
+from samebits.mode.rules.arithmetic import saturate
 from samebits.mode.rules.functions import logaddexp, power
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import Type, rule
 from samebits.mode.safe import is_defined_cast
-
-Type = torch.dtype | None
 
 
 def _cast(x: Tensor, dtype: Type) -> Tensor:
     if dtype is None:
         return x
-    return (x if is_defined_cast(x, dtype) else saturated(x)).to(dtype)
+    return (x if is_defined_cast(x, dtype) else saturate(x)).to(dtype)
 
 
 @rule("sum")
@@ -85,7 +83,7 @@ def _spread(
     is_root: bool, x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     _require_floats(x)
-    given, unit = sums.in_range(x, dim)
+    given, unit = sums.rescale(x, dim)
     centre, squares = sums.moments(given, dim)
     freedom = sums.count(x, dim) - (1 if correction is None else correction)
     variance = divide(squares, max(0, freedom))

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.refusal import UnsupportedError
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.table import Sizes, rule
 
-Sizes = Sequence[int]
 Kernel = Callable[[float], float]
 
 

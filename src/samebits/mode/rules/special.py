@@ -10,7 +10,7 @@ from samebits.mode.numerics import special
 from samebits.mode.numerics.basic import LN2, Function, divide
 from samebits.mode.numerics.exponential import exp, exp2, log1p
 from samebits.mode.refusal import UnsupportedError
-from samebits.mode.rules.arithmetic import Operand, promoted
+from samebits.mode.rules.arithmetic import Operand, promote
 from samebits.mode.rules.functions import in_float64
 from samebits.mode.rules.table import rule
 
@@ -35,7 +35,7 @@ for _names, _function in _FUNCTIONS.items():
 
 @rule("special_zeta")
 def zeta(s: Operand, q: Operand) -> Tensor:
-    x, y = promoted(s, q, to_float=True)
+    x, y = promote(s, q, to_float=True)
     return special.zeta(*torch.broadcast_tensors(x.double(), y.double())).to(x.dtype)
 
 
@@ -63,7 +63,7 @@ _POLYNOMIALS: dict[str, tuple[Function, Callable[[int, Tensor, Tensor, Tensor], 
 
 
 def _polynomial(name: str, is_shifted: bool, x: Operand, n: Operand) -> Tensor:
-    given, degrees = torch.broadcast_tensors(*promoted(x, n, to_float=True))
+    given, degrees = torch.broadcast_tensors(*promote(x, n, to_float=True))
     if (degrees > 1e4).any():
         raise UnsupportedError("its degree is above 10,000")
     (first, step), degrees = _POLYNOMIALS[name], degrees.trunc()

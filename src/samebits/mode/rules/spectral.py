@@ -17,14 +17,14 @@ from samebits.mode.numerics.sums import total, total_of
 from samebits.mode.rules.factorisations import qr, working_copy
 from samebits.mode.rules.lu import are_vectors
 from samebits.mode.rules.ordering import sort
-from samebits.mode.rules.table import rule, same_type
+from samebits.mode.rules.table import check_same_type, rule
 
 _FAILURE = vars(torch.linalg)["LinAlgError"]
 _SWEEPS = 60  # ten or so are usual
 
 
-def _prepared(a: Tensor, *, square: bool = False) -> tuple[Tensor, Tensor]:
-    """One stack of matrices whose squares cannot overflow, and what each was divided by."""
+def _stack_and_scale(a: Tensor, *, square: bool = False) -> tuple[Tensor, Tensor]:
+    """Return one stack of matrices whose squares cannot overflow, and what each was divided by."""
     x = working_copy(a, square=square).double().view(a.shape[:-2].numel(), *a.shape[-2:])
     if not x.isfinite().all():
         raise _FAILURE("the input matrix contained non-finite values")
@@ -34,7 +34,7 @@ def _prepared(a: Tensor, *, square: bool = False) -> tuple[Tensor, Tensor]:
 
 
 def _rounds(n: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-    """As in a tournament, in which everyone meets everyone once."""
+    """Yield rounds of disjoint pairs of rows, in which each row meets each other once."""
     odd = n - 1 + n % 2
     for centre in range(odd if n > 1 else 0):
         gaps = torch.arange(1, odd // 2 + 1, device=device)
@@ -64,22 +64,22 @@ def _rotation(first: Tensor, second: Tensor, off: Tensor, limit: Tensor) -> tupl
 
 
 @fused
-def _rotated(x: Tensor, y: Tensor, cosine: Tensor, sine: Tensor) -> tuple[Tensor, Tensor]:
+def _rotate(x: Tensor, y: Tensor, cosine: Tensor, sine: Tensor) -> tuple[Tensor, Tensor]:
     return x * cosine - y * sine + 0.0, x * sine + y * cosine + 0.0
 
 
 def _rotate_rows_(x: Tensor, p: Tensor, q: Tensor, cosine: Tensor, sine: Tensor) -> None:
-    found = _rotated(x.index_select(1, p), x.index_select(1, q), cosine[..., None], sine[..., None])
+    found = _rotate(x.index_select(1, p), x.index_select(1, q), cosine[..., None], sine[..., None])
     x.index_copy_(1, p, found[0]).index_copy_(1, q, found[1])
 
 
 def _beside_identity(x: Tensor) -> Tensor:
-    """The identity's rows gather the rotations that those of `x` undergo."""
+    """Append an identity, whose rows gather the rotations that those of `x` undergo."""
     identity = torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
     return torch.cat([x, identity.expand(len(x), -1, -1)], 2)
 
 
-def _sorted_rows(keys: Tensor, x: Tensor, *, descending: bool) -> tuple[Tensor, Tensor]:
+def _sort_rows(keys: Tensor, x: Tensor, *, descending: bool) -> tuple[Tensor, Tensor]:
     keys, order = sort(keys, 1, descending)
     return keys, x.gather(1, order.unsqueeze(2).expand_as(x))
 
@@ -88,7 +88,7 @@ def _sorted_rows(keys: Tensor, x: Tensor, *, descending: bool) -> tuple[Tensor, 
 def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     if triangle.upper() not in ("L", "U"):
         raise RuntimeError(f"Expected UPLO argument to be 'L' or 'U', but got {triangle}")
-    lower, unit = _prepared((a if triangle.upper() == "L" else a.mT).tril(), square=True)
+    lower, unit = _stack_and_scale((a if triangle.upper() == "L" else a.mT).tril(), square=True)
     n, both = a.shape[-1], _beside_identity(lower + lower.tril(-1).mT)
     x, limit = both[..., :n], both.new_full((), math.ldexp(1, -60))
 
@@ -101,7 +101,7 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor
         return sine != 0
 
     _sweep(n, a.device, rotate)
-    values, vectors = _sorted_rows(x.diagonal(0, 1, 2), both[..., n:], descending=False)
+    values, vectors = _sort_rows(x.diagonal(0, 1, 2), both[..., n:], descending=False)
     vectors = vectors.mT.reshape(a.shape).to(a.dtype) if compute_v else a.new_empty(0)
     return (values * unit[:, 0]).view(a.shape[:-1]).to(a.dtype), vectors
 
@@ -117,7 +117,7 @@ def svd(
     if a.ndim > 1 and a.shape[-2] < a.shape[-1]:
         u, values, vh = svd(a.mT, full_matrices, compute_uv)
         return (vh.mT, values, u.mT) if compute_uv else (u, values, vh)
-    x, unit = _prepared(a)
+    x, unit = _stack_and_scale(a)
     n, stack = a.shape[-1], a.shape[:-2]
     outer, r = qr(x, "r" if not compute_uv else "complete" if full_matrices else "reduced")
     both = _beside_identity(r[:, :n].mT)
@@ -133,7 +133,7 @@ def svd(
 
     _sweep(n, a.device, rotate)
     lengths = sqrt(total(both[..., :n] * both[..., :n], 2))
-    values, both = _sorted_rows(lengths, both, descending=True)
+    values, both = _sort_rows(lengths, both, descending=True)
     values = (values * unit[:, 0]).view(*stack, n).to(a.dtype)
     if not compute_uv:
         return a.new_empty(0), values, a.new_empty(0)
@@ -148,8 +148,8 @@ def svd(
 def least_squares(
     a: Tensor, b: Tensor, rcond: float | None = None, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Of least norm. `driver` decides only which results there are, and is the CPU's by default."""
-    same_type(a, b)
+    """Solve with least norm. `driver`, by default the CPU's, only decides what is returned."""
+    check_same_type(a, b)
     columns = (b.unsqueeze(-1) if are_vectors(a, b) else b).double()
     driver = (driver or "gelsy").lower()
     if driver not in ("gels", "gelsy", "gelsd", "gelss") or columns.shape[-2] != a.shape[-2]:

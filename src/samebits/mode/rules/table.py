@@ -1,6 +1,6 @@
 """The table of rules. One rule serves an operation's plain, in-place and `out=` forms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +11,10 @@ from torch.utils._pytree import tree_map_only
 from samebits.mode.kernels import fused
 from samebits.mode.safe import plain_name
 
+Maybe = Tensor | None
+Pair = tuple[Tensor, Tensor]
+Sizes = Sequence[int]
+Type = torch.dtype | None
 Rule = Callable[..., Any]
 Registered = TypeVar("Registered", bound=Rule)
 
@@ -38,7 +42,7 @@ def rule(*names: str, prefix: str = "") -> Callable[[Registered], Registered]:
 
 
 def elementwise(*names: str) -> Callable[[Registered], Registered]:
-    """`rule`, for one that treats each element alone. It becomes a kernel."""
+    """Register a rule that treats each element alone, and so becomes a kernel."""
 
     def register(function: Registered) -> Registered:
         _ELEMENTWISE.update(names)
@@ -48,7 +52,7 @@ def elementwise(*names: str) -> Callable[[Registered], Registered]:
 
 
 def own_operation(schema: str) -> Callable[[Registered], Registered]:
-    """`rule`, for an operation that torch lacks, which becomes one of torch.ops.samebits."""
+    """Register a rule for an operation that torch lacks, as one of torch.ops.samebits."""
 
     def register(function: Registered) -> Registered:
         name = _LIBRARY.define(schema)
@@ -58,8 +62,8 @@ def own_operation(schema: str) -> Callable[[Registered], Registered]:
     return register
 
 
-def named(name: str) -> Rule | None:
-    """The rule for `add` or for `add_`."""
+def find_rule(name: str) -> Rule | None:
+    """Return the rule for a name such as `add`, or `add_`, which may be derived from it."""
     if name in RULES or not name.endswith("_"):
         return RULES.get(name)
     function = RULES.get(name[:-1])
@@ -69,31 +73,31 @@ def named(name: str) -> Rule | None:
 
 
 def rule_for(op: OpOverload, prefix: str = "") -> Rule | None:
-    """A function to call in place of `op`, if there is one."""
+    """Return the function to call in place of `op`, if there is one."""
     name = prefix + op._schema.name.removeprefix("aten::")
     overload = op._schema.overload_name.removesuffix("_out")
-    function = RULES.get(f"{prefix}{plain_name(op)}.{overload}") or named(name)
+    function = RULES.get(f"{prefix}{plain_name(op)}.{overload}") or find_rule(name)
     outs = [argument.name for argument in op._schema.arguments if argument.is_out]
     if function and outs:
-        return _into(function, outs, plain_name(op) not in _NEVER_CAST)
+        return _with_out(function, outs, plain_name(op) not in _NEVER_CAST)
     return function
 
 
-def same_type(*tensors: Tensor | None) -> None:
+def check_same_type(*tensors: Tensor | None) -> None:
     """Raise as torch does for operands that it will not promote."""
     found = {tensor.dtype for tensor in tensors if tensor is not None}
     if len(found) > 1:
         raise RuntimeError(f"expected one dtype, but got {' and '.join(sorted(map(str, found)))}")
 
 
-def on_cpu(function: Rule, x: Tensor, *args: Any) -> Any:
-    """For the integer operations that torch has on the CPU alone."""
+def run_on_cpu(function: Rule, x: Tensor, *args: Any) -> Any:
+    """Run an integer operation that torch has on the CPU alone, and move its results back."""
     found = function(*(arg.cpu() if isinstance(arg, Tensor) else arg for arg in (x, *args)))
     return tree_map_only(Tensor, lambda result: result.to(x.device), found)
 
 
-def stored(target: Tensor, result: Tensor) -> Tensor:
-    """`target`, overwritten, after the checks that torch makes of an operation in place."""
+def store(target: Tensor, result: Tensor) -> Tensor:
+    """Copy `result` into `target`, after the checks that torch makes of an operation in place."""
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(
             f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
@@ -106,10 +110,10 @@ def stored(target: Tensor, result: Tensor) -> Tensor:
 
 
 def _in_place(function: Rule) -> Rule:
-    return lambda x, *args, **kwargs: stored(x, function(x, *args, **kwargs))
+    return lambda x, *args, **kwargs: store(x, function(x, *args, **kwargs))
 
 
-def _into(function: Rule, outs: list[str], may_cast: bool) -> Rule:
+def _with_out(function: Rule, outs: list[str], may_cast: bool) -> Rule:
     takes_dtype = "dtype" in getattr(getattr(function, "__code__", None), "co_varnames", ())
 
     def write(*args: Any, **kwargs: Any) -> Any:
@@ -119,8 +123,8 @@ def _into(function: Rule, outs: list[str], may_cast: bool) -> Rule:
         results = function(*args, **kwargs)
         for target, result in zip(targets, results if len(outs) > 1 else [results], strict=True):
             if not may_cast:
-                same_type(target, result)
-            stored(target if target.shape == result.shape else target.resize_(result.shape), result)
+                check_same_type(target, result)
+            store(target if target.shape == result.shape else target.resize_(result.shape), result)
         return tuple(targets) if len(outs) > 1 else targets[0]
 
     return write

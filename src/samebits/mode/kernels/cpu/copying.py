@@ -8,8 +8,8 @@ from torch import Tensor
 from samebits.mode.definition import Axis, extent
 from samebits.mode.kernels.cpu import runtime
 from samebits.mode.kernels.cpu.ir import TYPES, Function, Register, vector
-from samebits.mode.kernels.cpu.moving import Group, move
-from samebits.mode.kernels.interface import RANK, Launch, described, merged
+from samebits.mode.kernels.cpu.packing import Group, move
+from samebits.mode.kernels.interface import RANK, Launch, encode_axes, merge_axes
 
 _LANES = 16
 _CHANNELS, _PIXELS = 32, 128  # of a copy's task
@@ -18,16 +18,17 @@ _CHANNELS, _PIXELS = 32, 128  # of a copy's task
 def scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
     """Each task reads all the indices, and adds the rows that fall into its own part of `out`."""
     (count, width), size = values.shape, len(out)
-    threads = runtime.team(values.numel())
+    threads = runtime.thread_count(values.numel())
     across = min(threads, max(1, width // (4 * _LANES)))
     columns, rows = -(-width // (across * _LANES)) * _LANES, -(-size * across // threads)
     tasks = -(-width // columns) * -(-size // rows)
-    launch = runtime.launcher(_scatter(out.dtype), tasks, threads, [count, width, rows, columns])
+    fixed = [count, width, rows, columns]
+    launch = runtime.make_launcher(_compile_scatter(out.dtype), tasks, threads, fixed)
     launch(values.data_ptr(), index.data_ptr(), out.data_ptr())
 
 
 @cache
-def _scatter(dtype: torch.dtype) -> runtime.Kernel:
+def _compile_scatter(dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     count, width, rows, columns = map(code.argument, range(2, 6))
     values, index, out = (code.pointer(n) for n in range(6, 9))
@@ -46,35 +47,37 @@ def _scatter(dtype: torch.dtype) -> runtime.Kernel:
                     with code.loop(*span) as column:
                         home = out.at(element, row * width + column)
                         term = values.at(element, n * width + column).load(kind)
-                        home.store(home.load(kind).plus(term))
-    return runtime.compiled(code)
+                        home.store(home.load(kind).fadd(term))
+    return runtime.compile_kernel(code)
 
 
 def copy(source: Tensor, target: Tensor) -> None:
     layout = source.shape, source.stride(), target.stride()
-    _copier(*layout, target.dtype, torch._C.get_num_threads())(source.data_ptr(), target.data_ptr())
+    launch = _plan_copy(*layout, target.dtype, torch._C.get_num_threads())
+    launch(source.data_ptr(), target.data_ptr())
 
 
 @lru_cache(1024)
-def _copier(
+def _plan_copy(
     shape: torch.Size,
     source: tuple[int, ...],
     target: tuple[int, ...],
     dtype: torch.dtype,
     threads: int,
 ) -> Launch:
-    """For shapes of (samples, groups, channels, *space)."""
+    """Return the launch that copies a tensor shaped (samples, groups, channels, *space)."""
     samples, groups, channels, *space = map(Axis, shape, source, target)
     is_across = groups.b == 1 and groups.size > 1  # the target's vectors run along the groups
-    batch = merged([samples, channels] if is_across else [samples])
-    rows, columns = merged([groups] if is_across else [groups, channels]), merged(space)
+    batch = merge_axes([samples, channels] if is_across else [samples])
+    rows, columns = merge_axes([groups] if is_across else [groups, channels]), merge_axes(space)
     tasks = extent(batch) * -(-extent(rows) // _CHANNELS) * -(-extent(columns) // _PIXELS)
-    fixed = [extent(rows), extent(columns), *described(batch, rows, columns)]
-    return runtime.launcher(_copy(dtype), tasks, runtime.team(shape.numel()), fixed)
+    fixed = [extent(rows), extent(columns), *encode_axes(batch, rows, columns)]
+    threads = runtime.thread_count(shape.numel())
+    return runtime.make_launcher(_compile_copy(dtype), tasks, threads, fixed)
 
 
 @cache
-def _copy(dtype: torch.dtype) -> runtime.Kernel:
+def _compile_copy(dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     height, width = code.argument(2), code.argument(3)
     batch, rows, columns = (Group(code, 4 + 4 * RANK * n) for n in range(3))
@@ -95,4 +98,4 @@ def _copy(dtype: torch.dtype) -> runtime.Kernel:
                 columns.table(left, counts[1], side, _PIXELS),
             )
             move(element, memory, tables, counts, dense, is_store=bool(side))
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)

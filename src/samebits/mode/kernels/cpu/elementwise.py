@@ -51,12 +51,12 @@ def loops(kernel: LoopKernel, nest: Sequence[Loop], device: torch.device) -> Lau
     tasks = math.prod(outer) * -(-middle // rows) * -(-inner // columns)
     cycles = math.prod(outer) * middle * inner * (len(kernel.graph.nodes) + 4) / LANES
     fixed = [rows, columns, *(number for loop in nest for number in (loop.size, *loop.steps))]
-    return runtime.launcher(_compiled(kernel), tasks, runtime.team(cycles), fixed)
+    return runtime.make_launcher(_compile(kernel), tasks, runtime.thread_count(cycles), fixed)
 
 
 @cache
-def _compiled(kernel: LoopKernel) -> runtime.Kernel:
-    return runtime.compiled(_Writer(kernel).code)
+def _compile(kernel: LoopKernel) -> runtime.Kernel:
+    return runtime.compile_kernel(_Writer(kernel).code)
 
 
 class Span(NamedTuple):
@@ -68,7 +68,7 @@ class Span(NamedTuple):
 
 
 class _Writer:
-    """A task is some turns of the last two loops, within one turn of the others."""
+    """Writes a `LoopKernel`. A task is some turns of the last two loops, in one of the others."""
 
     def __init__(self, kernel: LoopKernel) -> None:
         code = self.code = Function()
@@ -110,8 +110,8 @@ class _Writer:
             for home, value in zip(homes, self._values(row, span), strict=True):
                 terms = span.mask.choose(value, code.zero(value.type))
                 for first in range(0, terms.width, LANES):
-                    term = terms.shuffled(range(first, first + LANES))
-                    home.store(home.load(term.type).plus(term))
+                    term = terms.shuffle(range(first, first + LANES))
+                    home.store(home.load(term.type).fadd(term))
 
         code, kinds = self.code, self._output_vectors()
         with code.loop(top, bottom) as row, code.loop(left, right, BLOCK) as start:
@@ -120,7 +120,7 @@ class _Writer:
             for output, (home, kind) in enumerate(zip(homes, kinds, strict=True), self._inputs):
                 lanes = home.load(kind)
                 while half := lanes.width // 2:
-                    lanes = lanes.shuffled(range(half)).plus(lanes.shuffled(range(half, 2 * half)))
+                    lanes = lanes.shuffle(range(half)).fadd(lanes.shuffle(range(half, 2 * half)))
                 self._pointer(output, self._offset(output, row, start // BLOCK)).store(lanes)
 
     def _sum_middle(self, top: Register, bottom: Register, left: Register, right: Register) -> None:
@@ -134,7 +134,7 @@ class _Writer:
 
         def add(lane: Register, column: Register, values: Sequence[Register]) -> None:
             for (home, kind), value in zip(homes(lane, column), values, strict=True):
-                home.store(home.load(kind).plus(value))
+                home.store(home.load(kind).fadd(value))
 
         def store(span: Span) -> None:
             for output, (home, kind) in enumerate(homes(code.integer(0), span.first), self._inputs):
@@ -163,7 +163,7 @@ class _Writer:
         write: Callable[[Span], None],
         widths: Sequence[int] = (LANES,),
     ) -> None:
-        """Full vectors of each width in turn, and then one that is partly masked."""
+        """Call `write` for full vectors of each width in turn, and then for one partly masked."""
         for width in widths:
             lanes, end = self.code.numbers("i64", range(width)), stop - (stop - start) % width
             with self.code.loop(start, end, width) as column:
@@ -181,7 +181,7 @@ class _Writer:
         return "i8" if self._types[operand] == torch.bool else TYPES[self._types[operand]]
 
     def _pointer(self, operand: int, offset: Register) -> Register:
-        start = self._addresses[operand].converted("inttoptr", "ptr")
+        start = self._addresses[operand].convert("inttoptr", "ptr")
         return start.at(self._stored_type(operand), offset)
 
     def _access(self, operand: int, row: Register, span: Span) -> list[Register]:
@@ -203,11 +203,11 @@ class _Writer:
             kind, name = vector(width, element), "masked.load" if step == 1 else "masked.gather"
             access = self._access(operand, row, span)
             found = self.code.call(kind, name, *access, self.code.zero(kind))
-        return found.converted("trunc", "i1") if element == "i8" else found
+        return found.convert("trunc", "i1") if element == "i8" else found
 
     def _store(self, operand: int, row: Register, span: Span, x: Register) -> None:
         name = "masked.scatter" if self._kernel.inner_steps[operand] > 1 else "masked.store"
-        value = x.converted("zext", "i8") if x.element == "i1" else x
+        value = x.convert("zext", "i8") if x.element == "i1" else x
         self.code.call("void", name, value, *self._access(operand, row, span))
 
     def _values(self, row: Register, span: Span) -> list[Register]:
@@ -220,17 +220,17 @@ class _Writer:
                 number = _from_bits(self.code.integer(bits), node.dtype)
                 found.append(number.splat(span.lanes.width))
             else:
-                found.append(_computed(node, *(found[source] for source in node.sources)))
+                found.append(_emit_node(node, *(found[source] for source in node.sources)))
         return [found[output] for output in self._kernel.graph.outputs]
 
 
 def _from_bits(bits: Register, dtype: torch.dtype) -> Register:
     if dtype.itemsize < 8:
-        bits = bits.converted("trunc", "i1" if dtype == torch.bool else "i32")
-    return bits.converted("bitcast", TYPES[dtype])
+        bits = bits.convert("trunc", "i1" if dtype == torch.bool else "i32")
+    return bits.convert("bitcast", TYPES[dtype])
 
 
-def _computed(node: Node, x: Register, *others: Register) -> Register:
+def _emit_node(node: Node, x: Register, *others: Register) -> Register:
     code, element = x.code, TYPES[node.dtype]
     kind, is_integer = vector(x.width, element), x.element.startswith("i")
     if node.op in _INSTRUCTIONS:
@@ -243,7 +243,7 @@ def _computed(node: Node, x: Register, *others: Register) -> Register:
     if node.op == "neg":
         return code.let(kind, f"fneg {x}")
     if node.op == "view":
-        return x.converted("bitcast", element)
+        return x.convert("bitcast", element)
     is_wider = node.dtype.itemsize == 8
     if node.dtype.is_floating_point:
         from_integer = "uitofp" if x.element == "i1" else "sitofp"
@@ -251,4 +251,4 @@ def _computed(node: Node, x: Register, *others: Register) -> Register:
     else:
         from_integer = "zext" if x.element == "i1" else "sext" if is_wider else "trunc"
         how = from_integer if is_integer else "fptosi"
-    return code.let(kind, f"freeze {x.converted(how, element)}")
+    return code.let(kind, f"freeze {x.convert(how, element)}")

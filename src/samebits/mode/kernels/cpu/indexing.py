@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ _ELEMENTS = {torch.float32: "float", torch.int64: "i64", torch.bool: "i8"}
 
 
 def kernel_for(name: str, args: Args, kwargs: Kwargs) -> Callable[..., None] | None:
-    """For a call of torch's `name`: a function of its tensors and then its result, or None."""
+    """Return a native form of torch's `name`, which takes its tensors and its result, or None."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     if kwargs or not tensors or tensors[0].dtype not in _ELEMENTS:
         return None
@@ -34,17 +34,14 @@ def kernel_for(name: str, args: Args, kwargs: Kwargs) -> Callable[..., None] | N
         if name == "gather":
             return lambda x, index, out: _launch(name, x, out, index, axis)
         if len(tensors) == 3:
-            return _scatter(axis)
+            return partial(_scatter, axis)
     return None
 
 
-def _scatter(axis: int) -> Callable[..., None]:
-    def scatter(x: Tensor, index: Tensor, values: Tensor, out: Tensor) -> None:
-        if out.data_ptr() != x.data_ptr():
-            _launch("copy", x, out)
-        _launch("scatter", values, out, index, axis)
-
-    return scatter
+def _scatter(axis: int, x: Tensor, index: Tensor, values: Tensor, out: Tensor) -> None:
+    if out.data_ptr() != x.data_ptr():
+        _launch("copy", x, out)
+    _launch("scatter", values, out, index, axis)
 
 
 def _launch(
@@ -58,12 +55,12 @@ def _launch(
         steps[side][axis] = 0
     loops = [(1, 0, 0, 0)] * (_RANK - len(shape)) + list(zip(shape, *steps, strict=True))
     fixed = [limit, jump, *(number for loop in loops for number in loop)]
-    launch = runtime.launcher(_compiled(kind, _ELEMENTS[source.dtype]), 1, 1, fixed)
+    launch = runtime.make_launcher(_compile(kind, _ELEMENTS[source.dtype]), 1, 1, fixed)
     launch(source.data_ptr(), target.data_ptr(), 0 if index is None else index.data_ptr())
 
 
 @cache
-def _compiled(kind: str, element: str) -> runtime.Kernel:
+def _compile(kind: str, element: str) -> runtime.Kernel:
     code = Function()
 
     def fail_unless(holds: Register) -> None:
@@ -96,4 +93,4 @@ def _compiled(kind: str, element: str) -> runtime.Kernel:
             home.store((later.equals(0) | is_larger | is_nan).choose(value, old))
         else:
             home.store(value)
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)

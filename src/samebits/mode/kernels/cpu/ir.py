@@ -43,28 +43,28 @@ class Register:
     __add__, __sub__, __mul__ = map(_operator, ("add", "sub", "mul"))
     __floordiv__, __mod__, __and__, __or__ = map(_operator, ("udiv", "urem", "and", "or"))
     __lt__, __le__, equals = map(_operator, ("icmp slt", "icmp sle", "icmp eq"))
-    plus = _operator("fadd")
+    fadd = _operator("fadd")
 
     def with_element(self, element: str) -> str:
         return vector(self.width, element) if self.width else element
 
     def like(self, other: Any) -> "Register":
-        """A number or a scalar, in this register's type."""
+        """Return a number or a scalar in this register's type."""
         found = other if isinstance(other, Register) else Register(self.code, self.element, other)
         return found.splat(self.width) if self.width and not found.width else found
 
     def splat(self, width: int) -> "Register":
         kind = vector(width, self.type)
         first = self.code.let(kind, f"insertelement {kind} poison, {self}, i32 0")
-        return first.shuffled([0] * width)
+        return first.shuffle([0] * width)
 
-    def shuffled(self, places: Any, other: "Register | None" = None) -> "Register":
+    def shuffle(self, places: Any, other: "Register | None" = None) -> "Register":
         """The elements at `places` of this vector, followed by `other`."""
         mask = self.code.numbers("i32", places)
         kind = vector(mask.width, self.element)
         return self.code.let(kind, f"shufflevector {self}, {other or self}, {mask}")
 
-    def converted(self, instruction: str, element: str) -> "Register":
+    def convert(self, instruction: str, element: str) -> "Register":
         kind = self.with_element(element)
         return self.code.let(kind, f"{instruction} {self} to {kind}")
 
@@ -124,7 +124,7 @@ class Function:
         return Register(self, vector(len(listed), element), f"<{', '.join(listed)}>")
 
     def call(self, kind: str, name: str, *args: Register) -> Register:
-        """An intrinsic. LLVM completes its name from the types."""
+        """Call an intrinsic, whose name LLVM completes from the types."""
         suffix = f"v{args[0].width}{args[0].element}" + kind.strip("<>").replace(" ", "")
         types = ", ".join(x.type for x in args)
         self._declared[f"declare {kind} @llvm.{name}.{suffix}({types})"] = None
@@ -135,7 +135,7 @@ class Function:
         return args[0]
 
     def memory(self, kind: str, count: int = 1) -> Register:
-        """On the stack. LLVM keeps a single value in a register."""
+        """Allocate on the stack. LLVM keeps a single value in a register."""
         result = Register(self, "ptr", f"%r{next(self._names)}")
         self._entry.append(f"{result.name} = alloca {kind}, i64 {count}, align 64")
         return result
@@ -149,10 +149,10 @@ class Function:
         return self.arguments.at("i64", place).load()
 
     def pointer(self, place: Any) -> Register:
-        return self.argument(place).converted("inttoptr", "ptr")
+        return self.argument(place).convert("inttoptr", "ptr")
 
-    def take(self, place: int) -> Register:
-        """The next number from the counter that is argument `place`, for this thread alone."""
+    def fetch_add(self, place: int) -> Register:
+        """Return the next number, for this thread alone, from the counter in argument `place`."""
         return self.let("i64", f"atomicrmw add {self.arguments.at('i64', place)}, i64 1 monotonic")
 
     @contextmanager
@@ -192,7 +192,7 @@ class Function:
 
     def tasks(self) -> Any:
         """A loop over the tasks that this thread wins. Argument 0 counts them, up to argument 1."""
-        return self.until(lambda: self.take(0), self.argument(1))
+        return self.until(lambda: self.fetch_add(0), self.argument(1))
 
     def _labels(self, count: int) -> list[str]:
         return [f"l{next(self._names)}" for _ in range(count)]

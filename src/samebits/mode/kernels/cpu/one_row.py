@@ -9,7 +9,7 @@ import torch
 from samebits.mode.definition import BLOCK, Contraction
 from samebits.mode.kernels.cpu import runtime
 from samebits.mode.kernels.cpu.ir import TYPES, Function, Register, vector
-from samebits.mode.kernels.cpu.moving import SIDE, transposed
+from samebits.mode.kernels.cpu.packing import SIDE, load_transposed
 from samebits.mode.kernels.interface import Launch
 
 _WIDTH = 2048  # of a task at most
@@ -30,18 +30,18 @@ def kernel_for(how: Contraction, dtype: torch.dtype) -> OneRow | None:
     return OneRow(terms.b == 1, 2 if is_paired else 1) if fits else None
 
 
-def launcher(how: Contraction, kernel: OneRow, dtype: torch.dtype) -> Launch:
+def make_launcher(how: Contraction, kernel: OneRow, dtype: torch.dtype) -> Launch:
     (columns,), (terms,) = how.columns, how.terms
-    threads = runtime.team(columns.size * terms.size / 4)
+    threads = runtime.thread_count(columns.size * terms.size / 4)
     most_tasks = columns.size // (SIDE * kernel.vectors)
     tasks = min(threads * -(-columns.size // (_WIDTH * threads)), most_tasks)
     step = columns.b if kernel.is_transposed else terms.b
     fixed = [columns.size, terms.size, step, *how.starts]
-    return runtime.launcher(_compiled(kernel, dtype), tasks, threads, fixed)
+    return runtime.make_launcher(_compile(kernel, dtype), tasks, threads, fixed)
 
 
 @cache
-def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
+def _compile(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     width, terms, step = map(code.argument, range(2, 5))
     a, b, out = (code.pointer(8 + n).at(element, code.argument(5 + n)) for n in range(3))
@@ -52,7 +52,7 @@ def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
         chain.store(code.call(line, "fma", factor, values, chain.load(line)))
 
     def move(chain: Register, total: Register) -> None:
-        total.store(total.load(line).plus(chain.load(line)))
+        total.store(total.load(line).fadd(chain.load(line)))
         chain.store(code.zero(line))
 
     def each_vector(write: Callable[[Register, Register], object]) -> None:
@@ -69,7 +69,7 @@ def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
             with code.loop(start, edge := end - end % 4, 4) as term:
                 for chain, own in zip(chains, squares, strict=True):
                     starts = [x.at(element, term) for x in own]
-                    for n, values in enumerate(transposed(starts, element, 1)):
+                    for n, values in enumerate(load_transposed(starts, element, 1)):
                         take(chain, term + n, values)
             with code.loop(edge, end) as term:
                 for chain, own in zip(chains, squares, strict=True):
@@ -114,4 +114,4 @@ def _compiled(kernel: OneRow, dtype: torch.dtype) -> runtime.Kernel:
             each_vector(along_terms)
         else:
             along_columns()
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)

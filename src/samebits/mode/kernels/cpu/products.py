@@ -13,7 +13,7 @@ import torch
 from samebits.mode.definition import BLOCK
 from samebits.mode.kernels.cpu import runtime, sparse
 from samebits.mode.kernels.cpu.ir import TYPES, Function, Register, vector
-from samebits.mode.kernels.cpu.moving import SIDE, Group, move
+from samebits.mode.kernels.cpu.packing import SIDE, Group, move
 from samebits.mode.kernels.interface import RANK
 
 ROWS, COLUMNS = 384, 256  # of a task at most. Its buffers then fit the second-level cache
@@ -58,13 +58,13 @@ class Layout(NamedTuple):
 
 
 @cache
-def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
+def compile_tile(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
     code, element = Function(), TYPES[dtype]
     given = {name: code.argument(place) for place, name in enumerate(Layout._fields, 2)}
     first = 2 + len(given)
     batch, rows, columns, terms = (Group(code, first + 4 * RANK * n) for n in range(4))
     a, b, out, scratch = (code.pointer(first + 16 * RANK + n) for n in range(4))
-    panels = scratch.at(element, code.take(2) * SCRATCH)
+    panels = scratch.at(element, code.fetch_add(2) * SCRATCH)
     results, packed = panels.at(element, _PANELS), panels.at(element, _PANELS + _LINES)
 
     def in_panels(term: Register, column: Register) -> Register:
@@ -86,7 +86,8 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
             packed_terms.at("i64", n).store(n)
 
     def finish(row: Register, column: Register, *chains: list[Register]) -> None:
-        _add(chains, [in_results(row + n, column) for n in range(len(chains))], done.equals(0))
+        targets = [in_results(row + n, column) for n in range(len(chains))]
+        _add_chains(chains, targets, done.equals(0))
 
     def dense_tiles() -> None:
         source = packs_a.choose(packed, own_a)
@@ -97,15 +98,15 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
             offsets = [row_table.at("i64", row + n).load() for n in range(tile.rows)]
             lines = [start.at(element, n) for n in offsets]
             panel = in_panels(code.integer(0), column)
-            finish(row, column, *_chains(tile, element, lines, term_table, panel, count))
+            finish(row, column, *_emit_chains(tile, element, lines, term_table, panel, count))
 
     def sparse_tiles() -> None:
         columns = range(0, tile.sparse_columns, tile.lanes)
         offsets = [n // tile.columns * _PANEL * tile.columns + n % tile.columns for n in columns]
         line, lists = vector(tile.lanes, element), panels.at(element, _PANELS + 2 * _LINES)
-        room = lists, given["places"].converted("inttoptr", "ptr")
+        room = lists, given["places"].convert("inttoptr", "ptr")
         factors, sizes = (in_packed, in_panels), (height, count, width)
-        sparse.block(line, offsets, factors, sizes, room, finish, dense_tiles)
+        sparse.emit_block(line, offsets, factors, sizes, room, finish, dense_tiles)
 
     pitch = given["task_width"] + _PITCH
     with code.tasks() as task:
@@ -134,10 +135,10 @@ def compiled(tile: Tile, dtype: torch.dtype) -> runtime.Kernel:
                 dense_tiles()
         tables = rows.table(top, height, 2, ROWS), columns.table(left, width, 2, COLUMNS)
         move(element, own_out, tables, (height, width), in_results, is_store=True)
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)
 
 
-def _chains(
+def _emit_chains(
     tile: Tile,
     element: str,
     lines: list[Register],
@@ -161,7 +162,9 @@ def _chains(
     return [[home.load(kind) for home in row] for row in homes]
 
 
-def _add(chains: Sequence[list[Register]], targets: list[Register], is_first: Register) -> None:
+def _add_chains(
+    chains: Sequence[list[Register]], targets: list[Register], is_first: Register
+) -> None:
     code = is_first.code
 
     def add(is_to_zero: bool) -> None:
@@ -169,6 +172,6 @@ def _add(chains: Sequence[list[Register]], targets: list[Register], is_first: Re
             for n, chain in enumerate(row):
                 home = target.at(chain.type, n)
                 so_far = code.zero(chain.type) if is_to_zero else home.load(chain.type)
-                home.store(chain.plus(so_far))
+                home.store(chain.fadd(so_far))
 
     code.branch(is_first, lambda: add(True), lambda: add(False))

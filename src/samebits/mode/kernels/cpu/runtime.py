@@ -13,8 +13,9 @@ import llvmlite
 import llvmlite.binding as llvm
 import torch
 
-from samebits.mode.kernels.cache import kept
+from samebits.mode.kernels.cache import load_or_compile
 from samebits.mode.kernels.cpu.ir import Function
+from samebits.mode.kernels.interface import Launch
 from samebits.mode.refusal import UnsupportedError
 
 Kernel = Callable[[int], None]
@@ -28,7 +29,7 @@ os.register_at_fork(
 
 
 def _processor() -> tuple[str, str]:
-    """This machine's, unless SAMEBITS_CPU names a lesser one to compile for, such as haswell."""
+    """Return the processor and its features. SAMEBITS_CPU may name a lesser one, like haswell."""
     if chosen := os.environ.get("SAMEBITS_CPU"):
         return chosen, ""
     with suppress(RuntimeError):  # LLVM cannot read every system's features
@@ -75,11 +76,11 @@ def _machine_code(source: str) -> bytes:
 _ADDRESSES: dict[str, Kernel] = {}
 
 
-def compiled(function: Function) -> Kernel:
+def compile_kernel(function: Function) -> Kernel:
     source = str(function)
     with _COMPILING:
         if source not in _ADDRESSES:
-            name, code = kept(
+            name, code = load_or_compile(
                 (source, llvmlite.__version__, TRIPLE, CPU, FEATURES),
                 lambda name: _machine_code(source.replace("@kernel", f"@{name}")),
             )
@@ -91,15 +92,15 @@ def compiled(function: Function) -> Kernel:
 
 
 # torch's idle threads spin for a while, so threads of our own would compete with them.
-ON_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-if ON_TEAM:
-    ON_TEAM.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-    ON_TEAM.restype = None
+OMP_PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+if OMP_PARALLEL:
+    OMP_PARALLEL.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    OMP_PARALLEL.restype = None
 
 
-def team(cycles: float) -> int:
-    """How many threads to use for so much work. OpenMP is slow to change a team's size."""
-    return torch._C.get_num_threads() if ON_TEAM and cycles > 20_000 else 1
+def thread_count(cycles: float) -> int:
+    """Return all threads or one for so much work, since OpenMP is slow to change a team's size."""
+    return torch._C.get_num_threads() if OMP_PARALLEL and cycles > 20_000 else 1
 
 
 class _Local(threading.local):
@@ -111,15 +112,15 @@ _LOCAL = _Local()
 
 
 def scratch(size: int) -> int:
-    """The address of so many bytes, which this thread's next launch may use."""
+    """Return the address of `size` bytes, which this thread's next launch may use."""
     if _LOCAL.scratch.numel() < size:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             _LOCAL.scratch = torch.zeros(size, dtype=torch.uint8, device="cpu")
     return _LOCAL.scratch.data_ptr()
 
 
-def captured(run: Callable[[], object]) -> list[tuple[Any, ...]]:
-    """The kernel, arguments, threads and scratch of each launch that `run` would make.
+def capture_launches(run: Callable[[], object]) -> list[tuple[Any, ...]]:
+    """Return the kernel, arguments, threads and scratch of each launch that `run` would make.
 
     They share this thread's scratch, so only this thread may launch them.
     """
@@ -132,16 +133,16 @@ def captured(run: Callable[[], object]) -> list[tuple[Any, ...]]:
     return found
 
 
-def launcher(kernel: Kernel, tasks: int, threads: int, fixed: Sequence[int]) -> Callable[..., None]:
-    """Its own arguments follow the counter of tasks, their number, and `fixed`."""
-    start, threads = array("q", [0, tasks, *fixed]), threads if ON_TEAM and tasks > 1 else 1
+def make_launcher(kernel: Kernel, tasks: int, threads: int, fixed: Sequence[int]) -> Launch:
+    """Return a function that calls `kernel` with a task counter, `tasks`, `fixed` and its own."""
+    start, threads = array("q", [0, tasks, *fixed]), threads if OMP_PARALLEL and tasks > 1 else 1
 
     def launch(*varying: int) -> None:
         arguments = start + array("q", varying)
         if _LOCAL.launches is not None:
             _LOCAL.launches.append((kernel, arguments, threads, _LOCAL.scratch))
-        elif ON_TEAM and threads > 1:
-            ON_TEAM(kernel, arguments.buffer_info()[0], threads, 0)
+        elif OMP_PARALLEL and threads > 1:
+            OMP_PARALLEL(kernel, arguments.buffer_info()[0], threads, 0)
         else:
             kernel(arguments.buffer_info()[0])
 

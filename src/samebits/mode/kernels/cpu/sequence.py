@@ -21,7 +21,7 @@ class Launches:
         self._errors: list[BaseException] = []
 
     def add(self, run: Callable[[], object], *, in_python: bool) -> None:
-        """The kernels that `run` launches, or else a call of `run` itself."""
+        """Append the kernels that `run` launches, or with `in_python` a call of `run` itself."""
         errors = self._errors
 
         def call(address: int) -> None:
@@ -31,13 +31,14 @@ class Launches:
                 errors.append(error)
                 ctypes.c_int64.from_address(address).value = runtime.FAILED
 
-        launches = [(runtime.KERNEL(call), array("q", [0] * 3), 1)]
-        for kernel, arguments, threads, *held in launches if in_python else runtime.captured(run):
+        callback = runtime.KERNEL(call), array("q", [0] * 3), 1
+        launches = [callback] if in_python else runtime.capture_launches(run)
+        for kernel, arguments, threads, *held in launches:
             self._rows += _address(kernel), arguments.buffer_info()[0], threads, arguments[2]
             self._held.append((kernel, arguments, held))
 
     def repeat(self, steps: int, before: Pairs, after: Pairs) -> int:
-        """Returns how many steps were taken before one failed.
+        """Run the launches `steps` times, and return how many steps were taken before one failed.
 
         Around each, the next row of every source in `before`, and of every target in `after`, is
         copied.
@@ -46,12 +47,12 @@ class Launches:
         copies = [[rows.data_ptr(), x.data_ptr(), x.nbytes, x.nbytes, 0] for rows, x in before]
         copies += [[x.data_ptr(), rows.data_ptr(), x.nbytes, 0, x.nbytes] for x, rows in after]
         arguments = [array("q", [0, 0, 0, *numbers]) for numbers in copies]
-        rows = [[_address(_copy()), own.buffer_info()[0], 1, 0] for own in arguments]
+        rows = [[_address(_compile_copy()), own.buffer_info()[0], 1, 0] for own in arguments]
         rows.insert(len(before), self._rows)
-        table = array("q", [0, steps, sum(map(len, rows)), _address(runtime.ON_TEAM)])
+        table = array("q", [0, steps, sum(map(len, rows)), _address(runtime.OMP_PARALLEL)])
         for row in rows:
             table.extend(row)
-        _driver()(table.buffer_info()[0])
+        _compile_driver()(table.buffer_info()[0])
         if self._errors and not isinstance(error := self._errors.pop(), Exception):
             raise error
         return table[0]
@@ -62,7 +63,7 @@ def _address(function: object) -> int:
 
 
 @cache
-def _driver() -> runtime.Kernel:
+def _compile_driver() -> runtime.Kernel:
     """It takes the steps done and wanted, the table's length, OpenMP's entry, and the table."""
     code = Function()
 
@@ -77,7 +78,7 @@ def _driver() -> runtime.Kernel:
             arguments.store(code.integer(0))
             arguments.at("i64", 2).store(code.argument(row + 3))
             team = (
-                f"{code.pointer(3).name}({kernel}, {arguments}, {threads.converted('trunc', 'i32')}"
+                f"{code.pointer(3).name}({kernel}, {arguments}, {threads.convert('trunc', 'i32')}"
             )
             code.branch(
                 code.integer(1) < threads,
@@ -87,15 +88,15 @@ def _driver() -> runtime.Kernel:
             with code.when(arguments.load().equals(runtime.FAILED)):
                 code.stop()
         code.arguments.store(step + 1)
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)
 
 
 @cache
-def _copy() -> runtime.Kernel:
-    """From argument 3 to 4, as many bytes as 5 says. Then 6 and 7 move those two on."""
+def _compile_copy() -> runtime.Kernel:
+    """The kernel copies from argument 3 to 4 as many bytes as 5 says, and moves them by 6 and 7."""
     code = Function()
     source, target = (code.pointer(n) for n in (3, 4))
     code.call("void", "memcpy", target, source, code.argument(5), Register(code, "i1", 0))
     for n in (3, 4):
         code.arguments.at("i64", n).store(code.argument(n) + code.argument(n + 3))
-    return runtime.compiled(code)
+    return runtime.compile_kernel(code)

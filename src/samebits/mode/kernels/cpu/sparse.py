@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from samebits.mode.kernels.cpu.ir import Register, vector
-from samebits.mode.kernels.cpu.moving import SIDE
+from samebits.mode.kernels.cpu.packing import SIDE
 
 MOST_NONZERO = 0.45  # the share up to which that gains
 ROOM = 288  # elements for each row: its lists' ends, terms and factors, and then 64 for its chains
@@ -21,7 +21,7 @@ PLACES = _PLACES.buffer_info()[0]
 Place = Callable[[Register, Register], Register]
 
 
-def block(
+def emit_block(
     line: str,
     offsets: list[int],
     factors: tuple[Place, Place],
@@ -59,7 +59,7 @@ def block(
         return code.loop(*(ends.at("i64", run * height + row + k).load() for k in (0, 1)))
 
     def term_at(n: Register) -> Register:
-        return terms.at("i8", n).load("i8").converted("zext", "i64")
+        return terms.at("i8", n).load("i8").convert("zext", "i64")
 
     def multiply() -> None:
         with code.loop(0, runs) as run, code.loop(0, height) as row, listed(run, row) as n:
@@ -94,15 +94,15 @@ def block(
 
 
 def _bits(flags: Register) -> Register:
-    return flags.code.let(f"i{SIDE}", f"bitcast {flags} to i{SIDE}").converted("zext", "i64")
+    return flags.code.let(f"i{SIDE}", f"bitcast {flags} to i{SIDE}").convert("zext", "i64")
 
 
 def _is_finite(at: Place, element: str, height: Register, width: Register) -> Register:
-    """A finite value less itself has no bit set."""
+    """Test whether a whole block is finite: such a value less itself has no bit set."""
     code, whole = height.code, "i32" if element == "float" else "i64"
     found = code.variable(code.zero(vector(SIDE, whole)))
     with code.loop(0, width, SIDE) as column, code.loop(0, height) as row:
         x = at(row, column).load(vector(SIDE, element))
-        bits = code.let(x.type, f"fsub {x}, {x.name}").converted("bitcast", whole)
+        bits = code.let(x.type, f"fsub {x}, {x.name}").convert("bitcast", whole)
         found.store(found.load(bits.type) | bits)
     return _bits(found.load(vector(SIDE, whole)).equals(0)).equals(2**SIDE - 1)

@@ -7,9 +7,9 @@ import torch
 
 from samebits.mode.definition import BLOCK, Axes, Axis, Contraction, extent
 from samebits.mode.kernels.cpu import one_row, products, runtime, sparse
-from samebits.mode.kernels.cpu.moving import SIDE
+from samebits.mode.kernels.cpu.packing import SIDE
 from samebits.mode.kernels.cpu.products import COLUMNS, ROWS, Layout, Tile
-from samebits.mode.kernels.interface import Launch, Product, ProductRequest, described, merged
+from samebits.mode.kernels.interface import Launch, Product, ProductRequest, encode_axes, merge_axes
 
 _A, _B, _OUT = 1, 2, 3  # places in an Axis
 # By a vector's bytes (AVX-512, AVX2, NEON): rows by vectors, which the registers can hold.
@@ -29,14 +29,14 @@ def tiles(dtype: torch.dtype) -> list[Tile]:
 
 def product(request: ProductRequest) -> Product:
     how, dtype, _, may_split, has_slack, kernel, nonzero = request
-    for form, is_swapped in ((how, False), (_swapped(how), True)):
+    for form, is_swapped in ((how, False), (_transpose(how), True)):
         if not isinstance(kernel, Tile) and (thin := one_row.kernel_for(form, dtype)):
             thin = kernel if isinstance(kernel, one_row.OneRow) else thin
-            return Product(_in_order(one_row.launcher(form, thin, dtype), is_swapped), thin, 1)
+            return Product(_in_order(one_row.make_launcher(form, thin, dtype), is_swapped), thin, 1)
     if isinstance(kernel, Tile):
         tile, is_swapped = kernel, False
     else:
-        forms = [(how, False, False), (_swapped(how), True, False)]
+        forms = [(how, False, False), (_transpose(how), True, False)]
         if has_slack and (lanewise := _lanewise(how)):
             forms.append((lanewise, False, True))
         choices = [
@@ -47,10 +47,10 @@ def product(request: ProductRequest) -> Product:
         skipping = tiles(dtype)[0]._replace(sparse_columns=tiles(dtype)[-1].columns)
         choices += [(form, skipping, side) for form, side, _ in forms[:2] if nonzero[side] < 0.7]
         how, tile, is_swapped = min(choices, key=lambda c: _cycles(c[0], c[1], nonzero[c[2]]))
-    threads = runtime.team(_cycles(how, tile))
-    layout, tasks = _layout(how, tile, threads, may_split)
-    fixed = [*layout, *described(*how[:4])]
-    run = runtime.launcher(products.compiled(tile, dtype), tasks, threads, fixed)
+    threads = runtime.thread_count(_cycles(how, tile))
+    layout, tasks = _plan_tasks(how, tile, threads, may_split)
+    fixed = [*layout, *encode_axes(*how[:4])]
+    run = runtime.make_launcher(products.compile_tile(tile, dtype), tasks, threads, fixed)
     room = threads * products.SCRATCH * dtype.itemsize
     launch = _in_order(lambda *addresses: run(*addresses, runtime.scratch(room)), is_swapped)
     return Product(launch, tile, layout.parts)
@@ -60,8 +60,8 @@ def _in_order(launch: Launch, is_swapped: bool) -> Launch:
     return (lambda a, b, out: launch(b, a, out)) if is_swapped else launch
 
 
-def _swapped(how: Contraction) -> Contraction:
-    """The transposed product, with `a` and `b` in each other's place."""
+def _transpose(how: Contraction) -> Contraction:
+    """Return the transposed product, with `a` and `b` in each other's place."""
     batch, columns, rows, terms = (
         tuple(Axis(size, b, a, out) for size, a, b, out in group) for group in how[:4]
     )
@@ -69,20 +69,20 @@ def _swapped(how: Contraction) -> Contraction:
 
 
 def _lanewise(how: Contraction) -> Contraction | None:
-    """With the batch as the columns, if it is contiguous in `a`."""
+    """Return the product with its batch as the columns, if that is contiguous in `a`."""
     if len(how.batch) != 1 or how.batch[0].a != 1:
         return None
-    return how._replace(batch=merged(how.columns), columns=how.batch)
+    return how._replace(batch=merge_axes(how.columns), columns=how.batch)
 
 
 def _packs_a(how: Contraction, tile: Tile) -> bool:
-    """If each term is in another line of the cache, reading them in place is slow."""
+    """Return whether to pack `a`: reading terms in place is slow if each has its own cache line."""
     is_spread = bool(how.terms) and abs(how.terms[-1].a) > 16 and extent(how.terms) > 32
     return bool(tile.sparse_columns) or (is_spread and not tile.is_lanewise)
 
 
-def _moving(outer: Axes, inner: Axes, operand: int) -> float:
-    """The cycles for `move` to copy one value."""
+def _move_cycles(outer: Axes, inner: Axes, operand: int) -> float:
+    """Estimate the cycles for `move` to copy one value."""
 
     def share_in_runs(axes: Axes) -> float:
         run = 1
@@ -105,14 +105,14 @@ def _cycles(how: Contraction, tile: Tile, nonzero: float = 1) -> float:
         turn *= min(1, 0.6 * nonzero / sparse.MOST_NONZERO) + 0.1
         width += -width % tile.sparse_columns
     cycles = -(-height // tile.rows) * -(-width // tile.columns) * (terms * turn + 2 * results + 20)
-    cycles += _moving(how.terms, how.columns, _B) * terms * width * -(-height // ROWS)
-    cycles += _moving(how.rows, how.columns, _OUT) * height * width
+    cycles += _move_cycles(how.terms, how.columns, _B) * terms * width * -(-height // ROWS)
+    cycles += _move_cycles(how.rows, how.columns, _OUT) * height * width
     if _packs_a(how, tile):
-        cycles += _moving(how.rows, how.terms, _A) * height * terms * -(-width // COLUMNS)
+        cycles += _move_cycles(how.rows, how.terms, _A) * height * terms * -(-width // COLUMNS)
     return (cycles + 500) * extent(how.batch)
 
 
-def _layout(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tuple[Layout, int]:
+def _plan_tasks(how: Contraction, tile: Tile, threads: int, may_split: bool) -> tuple[Layout, int]:
     batch, height, width, terms = map(extent, how[:4])
     units = (math.lcm(tile.rows, SIDE), tile.sparse_columns or tile.columns)
     wholes = (height, width)

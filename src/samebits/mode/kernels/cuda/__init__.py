@@ -16,7 +16,7 @@ from samebits.mode.kernels.interface import (
     LoopKernel,
     Product,
     ProductRequest,
-    described,
+    encode_axes,
 )
 
 _BUSY = 256  # blocks of threads that keep a large card busy
@@ -33,7 +33,7 @@ def loops(kernel: LoopKernel, nest: Sequence[Loop], device: torch.device) -> Lau
     # A sum has a thread for each lane of each block.
     threads = math.prod(others) * (last if kernel.kind == "map" else -(-last // BLOCK) * LANES)
     fixed = [number for loop in reversed(nest) for number in (loop.size, *loop.steps)]
-    return runtime.launcher(source.loops(kernel), -(-threads // THREADS), fixed, device)
+    return runtime.make_launcher(source.loops(kernel), -(-threads // THREADS), fixed, device)
 
 
 def product(request: ProductRequest) -> Product:
@@ -51,9 +51,9 @@ def product(request: ProductRequest) -> Product:
     is_narrow = blocks(tile.side) < _BUSY // 2 and batch * height * width * terms < BLOCK << 25
     parts = -(-terms // BLOCK) if may_split and is_narrow else 1
     sizes = batch, height, width, terms, BLOCK if parts > 1 else terms, parts
-    fixed = [*sizes, *how.starts, *described(*how[:4])]
+    fixed = [*sizes, *how.starts, *encode_axes(*how[:4])]
     text = source.product(tile.side, dtype)
-    launch = runtime.launcher(text, blocks(tile.side) * parts, fixed, device)
+    launch = runtime.make_launcher(text, blocks(tile.side) * parts, fixed, device)
     return Product(launch, tile, parts)
 
 
@@ -62,7 +62,7 @@ def scatter(values: Tensor, index: Tensor, out: Tensor) -> None:
     rows, order = torch.sort(index, stable=True)
     bounds = torch.searchsorted(rows, torch.arange(len(out) + 1, device=out.device))
     blocks = -(-out.numel() // THREADS)
-    launch = runtime.launcher(source.scatter(out.dtype), blocks, out.shape, out.device)
+    launch = runtime.make_launcher(source.scatter(out.dtype), blocks, out.shape, out.device)
     launch(values.data_ptr(), order.data_ptr(), bounds.data_ptr(), out.data_ptr())
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from samebits.mode.kernels.cache import kept
+from samebits.mode.kernels.cache import load_or_compile
+from samebits.mode.kernels.interface import Launch
 from samebits.mode.refusal import UnsupportedError
 
 THREADS = 256  # in a block
@@ -19,7 +20,7 @@ _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"
 
 @cache
 def _library(name: str) -> ctypes.CDLL:
-    """torch has loaded both, from wherever they were installed."""
+    """Open NVRTC or the driver. torch has loaded both, from wherever they were installed."""
     major = (torch.version.cuda or "").partition(".")[0]
     file = {"nvrtc": f"libnvrtc.so.{major}", "cu": "libcuda.so.1"}[name]
     try:
@@ -37,8 +38,8 @@ def _call(library: str, name: str, *args: Any) -> None:
         raise _failure(f"{library}{name} gave error {status}")
 
 
-def compiled(source: str, architecture: str, form: str = "CUBIN") -> bytes:
-    """Machine code for an architecture such as sm_89, or with `form` "PTX" its assembly."""
+def compile_source(source: str, architecture: str, form: str = "CUBIN") -> bytes:
+    """Return machine code for an architecture such as sm_89, or with `form` "PTX" its assembly."""
     program, size = c_void_p(), c_size_t()
 
     def output(kind: str) -> bytes:
@@ -66,7 +67,7 @@ def _handle(index: int) -> c_int:
 
 
 def capability(index: int) -> int:
-    """A card's, such as 89. Unlike torch's function, it leaves torch's CUDA uninitialised."""
+    """Return a card's compute capability, such as 89, without initialising torch's CUDA."""
     major, minor = c_int(), c_int()
     for value, attribute in ((major, 75), (minor, 76)):  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
         _call("cu", "DeviceGetAttribute", byref(value), attribute, _handle(index))
@@ -75,13 +76,13 @@ def capability(index: int) -> int:
 
 @cache
 def _context(index: int) -> c_void_p:
-    """The one that torch uses too."""
+    """Return the card's primary context, which torch uses too."""
     _call("cu", "DevicePrimaryCtxRetain", byref(context := c_void_p()), _handle(index))
     return context
 
 
 @contextmanager
-def _on(device: torch.device) -> Iterator[None]:
+def _in_context(device: torch.device) -> Iterator[None]:
     _call("cu", "CtxPushCurrent_v2", _context(device.index))
     try:
         yield
@@ -90,31 +91,29 @@ def _on(device: torch.device) -> Iterator[None]:
 
 
 @cache
-def _loaded(source: str, device: torch.device) -> c_void_p:
+def _load_kernel(source: str, device: torch.device) -> c_void_p:
     architecture = f"sm_{capability(device.index)}"
     inputs = source, architecture, str(torch.version.cuda), *_OPTIONS
-    _, code = kept(inputs, lambda name: compiled(source, architecture))
+    _, code = load_or_compile(inputs, lambda name: compile_source(source, architecture))
     module, function = c_void_p(), c_void_p()
-    with _on(device):
+    with _in_context(device):
         _call("cu", "ModuleLoadData", byref(module), code)
         _call("cu", "ModuleGetFunction", byref(function), module, b"kernel")
     return function
 
 
-def launcher(
-    source: str, blocks: int, fixed: Sequence[int], device: torch.device
-) -> Callable[..., None]:
-    """The kernel takes one structure of 64-bit fields: `fixed`, and then the launch's own."""
+def make_launcher(source: str, blocks: int, fixed: Sequence[int], device: torch.device) -> Launch:
+    """Return a function that gives the kernel one int64 structure: `fixed`, and its arguments."""
     if blocks >= 1 << 31:
         raise _failure("the tensor is too large")
-    function, start = _loaded(source, device), array("q", fixed)
+    function, start = _load_kernel(source, device), array("q", fixed)
     grid, block = (blocks, 1, 1), (THREADS, 1, 1)
 
     def launch(*varying: int) -> None:
         arguments = start + array("q", varying)
         stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
         structure = byref(c_void_p(arguments.buffer_info()[0]))
-        with _on(device):
+        with _in_context(device):
             _call("cu", "LaunchKernel", function, *grid, *block, 0, stream, structure, None)
 
     return launch

@@ -38,19 +38,19 @@ _CODE = {
 }
 
 
-def _with(**names: object) -> str:
+def _with_defines(**names: object) -> str:
     names |= {"BLOCK": BLOCK, "LANES": LANES, "RANK": RANK, "THREADS": THREADS}
     return "".join(f"#define {name} {text}\n" for name, text in names.items()) + _KERNELS
 
 
 @cache
 def product(side: int, dtype: torch.dtype) -> str:
-    return _with(PRODUCT="", SIDE=side, REAL=_TYPES[dtype])
+    return _with_defines(PRODUCT="", SIDE=side, REAL=_TYPES[dtype])
 
 
 @cache
 def scatter(dtype: torch.dtype) -> str:
-    return _with(SCATTER="", REAL=_TYPES[dtype])
+    return _with_defines(SCATTER="", REAL=_TYPES[dtype])
 
 
 @cache
@@ -75,7 +75,7 @@ def loops(kernel: LoopKernel) -> str:
     each = (
         f"EACH({n}, {_TYPES[t]}, v{value}, {element(inputs + n, t)})" for n, value, t in outputs
     )
-    return _with(
+    return _with_defines(
         **{kernel.kind.upper().replace(" ", "_"): ""},
         DEPTH=kernel.depth,
         OPERANDS=len(kernel.inner_steps),

@@ -10,7 +10,7 @@ SIDE = 8  # values move in squares of this side, which can be transposed in regi
 
 
 class Group:
-    """One group of a contraction's axes, which `described` has put among the arguments."""
+    """One group of a contraction's axes, which `encode_axes` has put among the arguments."""
 
     def __init__(self, code: Function, place: int) -> None:
         self._code = code
@@ -94,7 +94,7 @@ def move(
         sources, targets = (packed, scattered) if is_store else (scattered, packed)
         for n in range(SIDE, 2 * SIDE):
             start.at(element, offset(1, left + n)).prefetch()
-        values = transposed(sources, element)
+        values = load_transposed(sources, element)
         # Backwards, so that where an edge repeats an offset, the true column is stored last.
         for target, value in reversed(list(zip(targets, values, strict=True))):
             target.store(value)
@@ -122,8 +122,8 @@ def move(
         )
 
 
-def transposed(lines: list[Register], element: str, halves: int = 2) -> list[Register]:
-    """The columns of the square whose rows start at `lines`, or of its first half.
+def load_transposed(lines: list[Register], element: str, halves: int = 2) -> list[Register]:
+    """Load the columns of the square whose rows start at `lines`, or of its first half.
 
     Loading by halves puts each quarter in its place. Two rounds of interleaving then turn them.
     """
@@ -131,9 +131,9 @@ def transposed(lines: list[Register], element: str, halves: int = 2) -> list[Reg
     columns = []
     for side in range(halves):
         parts = [line.at(half, side).load(half) for line in lines]
-        a, b, c, d = (parts[n].shuffled(range(SIDE), parts[n + 4]) for n in range(4))
+        a, b, c, d = (parts[n].shuffle(range(SIDE), parts[n + 4]) for n in range(4))
         for places in ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]):
-            upper, lower = a.shuffled(places, b), c.shuffled(places, d)
-            columns.append(upper.shuffled([0, 1, 8, 9, 4, 5, 12, 13], lower))
-            columns.append(upper.shuffled([2, 3, 10, 11, 6, 7, 14, 15], lower))
+            upper, lower = a.shuffle(places, b), c.shuffle(places, d)
+            columns.append(upper.shuffle([0, 1, 8, 9, 4, 5, 12, 13], lower))
+            columns.append(upper.shuffle([2, 3, 10, 11, 6, 7, 14, 15], lower))
     return columns

@@ -42,7 +42,7 @@ def _numbers(name: str, *shape: int) -> np.ndarray:
 
 
 def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
-    """Each operation's name, and a function that computes its values on `device`."""
+    """Yield each operation's name, and a function that computes its values on `device`."""
     a, b = (torch.from_numpy(_numbers(name, 96, 1030)).to(device) for name in "ab")
     wide = _numbers("wide", 5000).astype(np.float64)
     positions = torch.arange(5000, device=device)
@@ -54,28 +54,28 @@ def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
     yield "normal draws", lambda: [np.random.RandomState(0).normal(0, 1.1, 5000).astype("f4")]
     yield "pixel scaling", lambda: [PixelScaler(_PIXELS, device)(positions.byte().view(1, 50, 100))]
     yield "image shift", lambda: [shifted(a.view(1, 96, 2, 5, 103), 2, 0, 0)]
-    yield "SGD update", lambda: _updates(_SGD, a, b)
-    yield "AdamW update", lambda: _updates(_ADAMW, a, b)
-    yield "ramps", lambda: _embedded(a[:, :20].contiguous())
-    yield "training: images, SGD", lambda: _run(_SGD, device, images=True)
-    yield "training: images, AdamW", lambda: _run(replace(_ADAMW, shift=1), device, images=True)
-    yield "training: regression, AdamW", lambda: _run(replace(_ADAMW, patience=2), device)
+    yield "SGD update", lambda: _update(_SGD, a, b)
+    yield "AdamW update", lambda: _update(_ADAMW, a, b)
+    yield "ramps", lambda: _embed(a[:, :20].contiguous())
+    yield "training: images, SGD", lambda: _train(_SGD, device, images=True)
+    yield "training: images, AdamW", lambda: _train(replace(_ADAMW, shift=1), device, images=True)
+    yield "training: regression, AdamW", lambda: _train(replace(_ADAMW, patience=2), device)
     weighted = replace(_ADAMW, loss_weights=(0.3, 1.0, 2.7, 0.9, 1.1))
-    yield "training: class weights", lambda: _run(weighted, device, images=True)
+    yield "training: class weights", lambda: _train(weighted, device, images=True)
 
 
-def _embedded(x: Tensor) -> Values:
+def _embed(x: Tensor) -> Values:
     return [PiecewiseLinearEmbedding.fit(x.cpu().numpy(), range(20), 7).to(x.device)(x)]
 
 
-def _updates(recipe: Recipe, a: Tensor, b: Tensor) -> Values:
+def _update(recipe: Recipe, a: Tensor, b: Tensor) -> Values:
     optimizer = RecipeOptimizer([torch.nn.Parameter(a.clone())], recipe)
     for gradient in (b, a, b):
         optimizer.step([gradient], a.new_tensor([recipe.lr, -1]))
     return [optimizer.weights]
 
 
-def _run(recipe: Recipe, device: torch.device, *, images: bool = False) -> Values:
+def _train(recipe: Recipe, device: torch.device, *, images: bool = False) -> Values:
     x = _numbers("rows", 260, 144)
     if images:
         pixels = (np.abs(x) * 255).astype(np.uint8).reshape(-1, 1, 12, 12)

@@ -15,7 +15,7 @@ Sizes = Sequence[int]
 
 
 def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
-    """The forward pass. A result's terms run over the input channels, and in each over the taps."""
+    """Convolve `x`. A result's terms run over the input channels, and in each over the taps."""
     shape = x.shape[0], weight.shape[0], *window.positions(window.padded(x.shape[2:]))
     if x.numel() == 0 or weight.numel() == 0:
         return x.new_zeros(shape)
@@ -28,7 +28,7 @@ def correlate(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
 
 
 def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:
-    """Of `correlate`. The terms run over the samples, and in each over the positions."""
+    """Return the gradient of `correlate`'s weight, summed by sample and then by position."""
     shape = grad.shape[1], x.shape[1] // groups, *window.kernel
     if x.numel() == 0 or grad.numel() == 0:
         return x.new_zeros(shape)
@@ -42,7 +42,9 @@ def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Ten
     return result
 
 
-def spread(x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes) -> Tensor:
+def correlate_transposed(
+    x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes
+) -> Tensor:
     """The adjoint of `correlate` on images of size `space`: a transposed convolution.
 
     A pixel's terms run over the channels of `x`, and in each over the taps that the stride lets

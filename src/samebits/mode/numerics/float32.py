@@ -11,7 +11,7 @@ from samebits.mode.numerics.basic import (
     LN2,
     ROOT_HALF,
     constants,
-    doubled_,
+    ldexp_,
     polynomial,
     power_of_two,
 )
@@ -79,7 +79,7 @@ def power(size: Tensor, y: Tensor) -> Tensor:
     wanted = _multiply(log2, _pair(y))
     doublings = wanted[0].clamp(-200.0, 200.0).round_().nan_to_num_()
     rest = _add(_pair(wanted[0] - doublings), _pair(wanted[1]))
-    result = doubled_(torch.add(*_series(rest, _EXP2_SERIES, 3)), doublings)
+    result = ldexp_(torch.add(*_series(rest, _EXP2_SERIES, 3)), doublings)
     rough = y * log2[0].masked_fill(size == 0, -math.inf).masked_fill(size == math.inf, math.inf)
     result = torch.where(rough.abs() < 190, result, (rough * math.inf).clamp(min=0.0))
     return result.masked_fill(y == 0, 1.0)
@@ -100,19 +100,19 @@ def sin_cos(x: Tensor) -> Pair:
         return (found >> shift & _WORD) * digits
 
     # In 2**-64 turns. Digits before the window make whole turns, and those after it are too small.
-    quadrant, angle = _reduced((window(0) << 32) + window(1) + (window(2) >> 32))
+    quadrant, angle = _reduce_angle((window(0) << 32) + window(1) + (window(2) >> 32))
     is_small = size < 0.5
     angle = torch.where(is_small, size, angle).masked_fill(~(size < math.inf), math.nan)
     sine, cosine = _in_quadrant(quadrant.masked_fill(is_small, 0), angle)
     return torch.where(x.signbit(), -sine, sine), cosine
 
 
-def of_turns(turns: Tensor) -> Pair:
+def sin_cos_of_turns(turns: Tensor) -> Pair:
     """The sine and cosine of an int64 number of 2**-64 turns."""
-    return _in_quadrant(*_reduced(turns))
+    return _in_quadrant(*_reduce_angle(turns))
 
 
-def _reduced(turns: Tensor) -> Pair:
+def _reduce_angle(turns: Tensor) -> Pair:
     quadrant = turns + (1 << 61) >> 62
     rest = turns - (quadrant << 62)
     high = rest.float()
