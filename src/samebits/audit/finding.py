@@ -6,12 +6,15 @@ from typing import Any, Literal
 
 from samebits.pipeline.evaluate.svg import figures
 from samebits.run.differences import leaves
+from samebits.run.verdict import MATCH, MISMATCH, UNCHECKED, printable_text, shorten
 
-# 2 is a mistyped command.
-_EXIT_CODES = {"match": 0, "spot check passed": 0, "mismatch": 1, "could not check": 3}
+_EXIT_CODES = {"match": MATCH, "spot check passed": MATCH, "mismatch": MISMATCH}
 _MOST_SHOWN = 8
 WEIGHTS, METRICS = "results/model/weights.npz", "results/metrics.json"
+UNRECORDED_COPY = "git holds a copy that dvc.lock does not record"
 _MACHINE = "{processor}, {system}, Python {python}, torch {torch}"
+
+Verdict = Literal["match", "spot check passed", "mismatch", "could not check"]
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,8 @@ class Library:
     is_independent: bool  # the auditor's samebits is not the project's own copy
 
     def __str__(self) -> str:
-        changes = (
-            f"read what differs from release {self.release}: {', '.join(_few(self.differing, 20))}"
-        )
+        files = ", ".join(shorten(self.differing, 20))
+        changes = f"read what differs from release {self.release}: {files}"
         if self.is_independent:
             return changes if self.differing else f"release {self.release}, unmodified"
         doubt = "this samebits is the project's own copy, and cannot vouch for itself"
@@ -60,9 +62,7 @@ class Finding:
     """docs/audit.md describes each field, since `--json` prints them."""
 
     machine: dict[str, str]
-    verdict: Literal["match", "spot check passed", "mismatch", "could not check"] = (
-        "could not check"
-    )
+    verdict: Verdict = "could not check"
     commit: str | None = None
     sources: list[str] = field(default_factory=list)
     matched: list[str] = field(default_factory=list)
@@ -82,11 +82,14 @@ class Finding:
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES[self.verdict]
+        return _EXIT_CODES.get(self.verdict, UNCHECKED)
 
     @property
     def file(self) -> str | None:
         return self.differences[0].file if self.differences else None
+
+    def set_mismatch(self, stage: str, differences: list[Difference]) -> None:
+        self.verdict, self.stage, self.differences = "mismatch", stage, differences
 
     def as_json(self) -> str:
         return json.dumps(
@@ -96,7 +99,8 @@ class Finding:
     def as_text(self) -> str:
         lines = [self._headline()]
         for difference in self.differences[:_MOST_SHOWN]:
-            lines += [f"  {difference.file}", *(f"    {line}" for line in _few(difference.details))]
+            lines.append(f"  {difference.file}")
+            lines += [f"    {line}" for line in shorten(difference.details, _MOST_SHOWN)]
         if len(self.differences) > _MOST_SHOWN:
             lines.append(f"  and {len(self.differences) - _MOST_SHOWN} more files")
         labelled = [
@@ -110,16 +114,19 @@ class Finding:
             ),
             ("weights", self.weights_sha256 and f"sha256 {self.weights_sha256}"),
             ("library", self.library),
-            *(("read outside the revision", name) for name in _few(self.outside, 20)),
-            *(("the run warned", text) for text in _few(self.warnings, 20) if not self.exit_code),
+            *(("read outside the revision", name) for name in shorten(self.outside, 20)),
+            *(
+                ("the run warned", text)
+                for text in shorten(self.warnings, 20)
+                if not self.exit_code
+            ),
             ("machine", _MACHINE.format(**self.machine)),
             ("trained on", self.machine.get("device")),
             *(("likely cause", cause) for cause in self.causes),
             *(("notice", notice) for notice in self.notices),
         ]
         lines += [f"{label}: {text}" for label, text in labelled if text]
-        # A claimed file is a stranger's text, and must not forge a line or steer the terminal.
-        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+        return printable_text(lines)
 
     def _headline(self) -> str:
         commit = (self.commit or "")[:12]
@@ -129,9 +136,4 @@ class Finding:
             return f"spot check passed: {commit} gives the outputs that were recomputed, not all"
         if self.verdict == "mismatch":
             return f"mismatch: {commit} first differs in stage {self.stage}, at {self.file}"
-        return f"could not check: {self.reason}"
-
-
-def _few(lines: list[str], most: int = _MOST_SHOWN) -> list[str]:
-    rest = len(lines) - most
-    return lines[:most] + [f"and {rest} more"] * (rest > 0)
+        return f"could not check: {self.reason}".replace("\n", " ")

@@ -14,7 +14,7 @@ _IMPORTABLE = ("*.py", "*.pyc", "*.so", "*/__init__.*")
 
 
 def judge_library(project: Path, copy: Path) -> Library:
-    """Against the release from which it differs least."""
+    """Compare the copy's library with the release from which it differs least."""
     is_independent = not PACKAGE.resolve().is_relative_to(project)
     records = [path.read_bytes() for path in sorted(_RELEASES.glob("*.json"))]
     if is_independent or not (copy / RECORD).is_file():
@@ -32,16 +32,16 @@ def judge_library(project: Path, copy: Path) -> Library:
         if path.is_file() and not any(map(is_clutter, path.relative_to(copy).parts))
     }
 
-    def against(known: bytes) -> Library:
+    def compare_with(known: bytes) -> Library:
         content = json.loads(known)
         ids = {path: id for path, id in content["files"].items() if path.startswith(_LIBRARY)}
         differing = [path for path in sorted({*ids, *found}) if ids.get(path) != found.get(path)]
         differing = [path for path in differing if not _is_harmless(path)]
         return Library(content["release"], differing, is_independent)
 
-    return min(map(against, records), key=lambda library: len(library.differing))
+    return min(map(compare_with, records), key=lambda library: len(library.differing))
 
 
 def _is_harmless(path: str) -> bool:
-    """The package of a clone's tests, say, is one that no stage imports."""
+    """Whether no stage imports it, as none imports the tests in a clone."""
     return path.split("/")[0] in ("tests", "benchmarks")

@@ -24,8 +24,8 @@ class Output:
     claimed: str | None  # the MD5 of a file, or of a folder's listing with ".dir" after it
     _dvc: Any
 
-    def found(self) -> str | None:
-        """The hash of what lies there now."""
+    def current_hash(self) -> str | None:
+        """Hash what lies there now, as DVC does."""
         return self._dvc.get_hash().value if self.path.exists() else None
 
 
@@ -46,7 +46,7 @@ class Stage:
             self.outputs.append(Output(name, path, out.hash_info.value, out))
 
     def unrecorded_inputs(self) -> list[str]:
-        """The files, settings and command that are not as dvc.lock has them."""
+        """Return the files, settings and command that are not as dvc.lock has them."""
         changed = ["its command"] if self._dvc.changed_stage() else []
         for dependency in self._dvc.deps:
             for path, how in dependency.workspace_status().items():
@@ -57,7 +57,7 @@ class Stage:
         return any(Path(dep.fs_path).is_relative_to(output.path) for dep in self._dvc.deps)
 
     def outside_inputs(self) -> list[str]:
-        """The files outside the project that its deps, their links, or its commands name."""
+        """Return the files outside the project that its deps, their links or its commands name."""
         words = [
             word
             for line in self._lines
@@ -96,7 +96,7 @@ class Pipeline:
         return any(Path(name).is_relative_to(output.name) for output in outputs)
 
     def unmade_claims(self) -> Iterator[tuple[str, str]]:
-        """The stages and paths of outputs that a dvc.lock records and no stage makes."""
+        """Yield the stage and path of each output that a dvc.lock records and no stage makes."""
         made = {
             (Path(stage._dvc.path).with_name("dvc.lock"), stage._dvc.name, output._dvc.def_path)
             for stage in self.stages
@@ -108,11 +108,9 @@ class Pipeline:
                 yield from ((name, path) for path in paths if (lock, name, path) not in made)
 
     def metrics(self) -> list[str]:
-        """The files that `dvc metrics show` prints."""
+        """Return the files that `dvc metrics show` prints."""
         listed = self._repo.index._metrics.items()
         paths = [Path(file).parent / name for file, names in listed for name in names]
         paths += [out.path for stage in self.stages for out in stage.outputs if out._dvc.metric]
-        files = (
-            f for path in paths for f in (sorted(path.rglob("*")) if path.is_dir() else [path])
-        )
+        files = (f for x in paths for f in (sorted(x.rglob("*")) if x.is_dir() else [x]))
         return list(dict.fromkeys(os.path.relpath(file) for file in files if not file.is_dir()))

@@ -1,30 +1,38 @@
 """Find the commit that a name means, and make a copy of it that holds no results."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from samebits.audit.stores import Stores
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import git_line
-from samebits.dvc_tools.copies import check_out
+from samebits.dvc_tools.calls import check_out, git_line, resolve_commit
 from samebits.dvc_tools.experiments import experiments
+from samebits.project.catalog import CATALOG
 
 
-def dvc_project() -> Path:
-    here = Path.cwd().resolve()
-    for folder in (here, *here.parents):
-        if (folder / ".dvc").is_dir():
-            return folder
-    raise SamebitsError(f"{here} is not in a DVC project. Go to one, or clone one.")
+@dataclass
+class Checkout:
+    """The temporary copy of a revision, in which its stages run."""
+
+    project: Path  # the auditor's own
+    root: Path
+    scratch: Path
+    stores: Stores
+
+    def __post_init__(self) -> None:
+        self.is_samebits = all((self.root / x).is_dir() for x in (CATALOG, "src/samebits"))
 
 
-def resolve(project: Path, name: str) -> str:
-    """Git's names come first, and then the experiments of the current commit, as in DVC."""
+def resolve_revision(project: Path, name: str) -> str:
+    """Return the commit. Git's names come first, then HEAD's experiments, as in DVC."""
     with suppress(SamebitsError):
-        return git_line(project, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return resolve_commit(project, name)
     head, known = git_line(project, "rev-parse", "HEAD"), experiments(project)
     named = [found for found in known if found.name == name]
-    commits = sorted({found.commit for found in [e for e in named if e.baseline == head] or named})
+    of_head = [found for found in named if found.baseline == head]
+    commits = sorted({found.commit for found in of_head or named})
     if len(commits) > 1:
         raise SamebitsError(
             f"{len(commits)} experiments are named {name}. Name one's commit: {', '.join(commits)}."
@@ -38,7 +46,7 @@ def resolve(project: Path, name: str) -> str:
     return commits[0]
 
 
-def fresh_copy(project: Path, commit: str, folder: Path) -> Path:
+def check_out_sources(project: Path, commit: str, folder: Path) -> Path:
     copy = check_out(project, commit, folder)
     for name in ("dvc.yaml", "dvc.lock"):
         if not any(copy.rglob(name)):
@@ -47,5 +55,8 @@ def fresh_copy(project: Path, commit: str, folder: Path) -> Path:
             )
     # Committed bytecode would run in place of the source, and a checkpoint in place of training.
     for leftover in (*copy.rglob("__pycache__"), copy / ".samebits"):
-        leftover.unlink() if leftover.is_symlink() else remove(leftover)
+        if leftover.is_symlink():
+            leftover.unlink()
+        else:
+            remove(leftover)
     return copy

@@ -27,7 +27,7 @@ from samebits.run.mirrors import mirror_caches
 
 
 class StageError(SamebitsError):
-    """The message is the stage's own."""
+    """A stage failed. The message is the stage's own."""
 
 
 class EpochDiffersError(Exception):
@@ -36,14 +36,14 @@ class EpochDiffersError(Exception):
         self.epoch = epoch
 
 
-class _Watcher:
-    """Compares each epoch's digest with the claimed one, until one differs."""
+class _EpochChecker:
+    """Compares each epoch's digest with the claimed one as training goes, until one differs."""
 
     def __init__(self, file: Path, claimed: History, *, stops: bool) -> None:
         self._file, self._claimed, self._stops, self._read = file, claimed, stops, 0
         file.write_bytes(b"")
 
-    def look(self, bar: "tqdm[NoReturn]") -> None:
+    def poll(self, bar: "tqdm[NoReturn]") -> None:
         with self._file.open("rb") as file:
             file.seek(self._read)
             whole_lines = file.read().rpartition(b"\n")[0]
@@ -59,15 +59,15 @@ class _Watcher:
                 self._claimed = []
 
 
-def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
-    """Variables with which stages find the copy's code and none of the project's."""
+def stage_environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
+    """Return variables with which stages find the copy's code and none of the project's."""
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(("DVC_", "PET_"))
     }
     for name in ("SAMEBITS_MIRROR", "SAMEBITS_CACHE"):  # a relative one lies in the project
         if (place := variables.get(name)) and "://" not in place:
             variables[name] = str(project / Path(place).expanduser())
-    variables |= _own_caches(variables, scratch)
+    variables |= _scratch_caches(variables, scratch)
     (site := scratch / "site").mkdir()
     shutil.copy(Path(__file__).with_name("site.py"), site / "sitecustomize.py")
     shutil.copy(patching.__file__, site / "samebits_patching.py")
@@ -89,8 +89,8 @@ def environment(project: Path, copy: Path, scratch: Path) -> dict[str, str]:
     return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
 
 
-def _own_caches(variables: dict[str, str], scratch: Path) -> dict[str, str]:
-    """In place of the real ones. They lie beside `scratch`, so that reads from them are seen."""
+def _scratch_caches(variables: dict[str, str], scratch: Path) -> dict[str, str]:
+    """Mirror the caches beside `scratch`, so that reads from them are seen. Returns variables."""
     usual = {"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config"}
     usual["SAMEBITS_CACHE"] = str(cache_folder())
     (temp := scratch / "tmp").mkdir()
@@ -98,8 +98,8 @@ def _own_caches(variables: dict[str, str], scratch: Path) -> dict[str, str]:
     return mirror_caches(str(scratch.with_name("caches")), given) | {"TMPDIR": str(temp)}
 
 
-def outside_reads(scratch: Path) -> list[str]:
-    """The files that Python has read from outside the revision, since the last call."""
+def take_outside_reads(scratch: Path) -> list[str]:
+    """Return the files that Python has read from outside the revision, since the last call."""
     with suppress(FileNotFoundError):
         noted = (scratch / "reads").read_bytes()
         (scratch / "reads").unlink()
@@ -107,17 +107,12 @@ def outside_reads(scratch: Path) -> list[str]:
     return []
 
 
-def warnings_in(printed: str) -> list[str]:
-    found = re.findall(r"^(?:notice: |\S+:\d+: (?:User|Runtime)Warning: )(.*)", printed, re.M)
-    return list(dict.fromkeys(found))
-
-
 def run_stage(
-    stage: Stage, variables: dict[str, str], scratch: Path, claimed: History, *, stops: bool
+    stage: Stage, variables: dict[str, str], scratch: Path, claimed: History, stops: bool
 ) -> str:
-    """Returns what it printed. With `stops`, an epoch that is not as `claimed` ends it."""
+    """Return what the stage printed. With `stops`, an epoch that is not as `claimed` ends it."""
     log, live = scratch / "log", scratch / "digests"
-    watcher = _Watcher(live, claimed, stops=stops)
+    epochs = _EpochChecker(live, claimed, stops=stops)
     shown = "{desc}: {elapsed}{postfix}"
     with (
         log.open("wb") as file,
@@ -136,17 +131,19 @@ def run_stage(
                 while process.returncode is None:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.1)
-                    watcher.look(bar)
+                    epochs.poll(bar)
                     bar.refresh()
             finally:
                 kill_with_children(process)
             printed = log.read_bytes().decode(errors="replace")
             if process.returncode:
-                raise StageError(_message(printed) or f"it ended with code {process.returncode}")
+                raise StageError(
+                    _error_message(printed) or f"it ended with code {process.returncode}"
+                )
     return printed
 
 
-def _message(printed: str) -> str:
-    """A stage's explanation, or else its last line."""
+def _error_message(printed: str) -> str:
+    """Return a stage's error message, or else its last line."""
     explained = re.search(r"^error: (.*)", printed, re.MULTILINE | re.DOTALL)
     return " ".join((explained[1] if explained else printed.strip().rpartition("\n")[2]).split())

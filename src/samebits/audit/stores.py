@@ -29,7 +29,7 @@ class Stores:
         scratch.mkdir()
 
     def offer(self, path: Path, md5: str | None) -> None:
-        """An output that git holds, which DVC's cache may lack."""
+        """Add an output that git holds, which DVC's cache may lack, to what `get` can return."""
         files = {f: file_digest(f, "md5") for f in (path, *path.rglob("*")) if f.is_file()}
         self._from_git |= {found: file for file, found in files.items()}
         if md5 and path.is_dir():
@@ -42,7 +42,7 @@ class Stores:
         return sorted(Path(self._repo.stage_cache.cache_dir, key[:2], key).glob("*"))
 
     def get(self, md5: str) -> Path:
-        """A file that has this hash. Do not write to it."""
+        """Return a file that has this hash. Do not write to it."""
         wanted, cached, pulled = md5.removesuffix(".dir"), self.cached(md5), self._scratch / md5
         for path in (cached, pulled, self._from_git.get(md5, cached)):
             if path.is_file() and file_digest(path, "md5") == wanted:
@@ -63,7 +63,7 @@ class Stores:
         return pulled
 
     def files(self, md5: str) -> dict[str, str]:
-        """The hash of each file of an output, by its path within. A lone file's is ""."""
+        """Return the hash of each file of an output, by its path within. A lone file's is ""."""
         if not md5.endswith(".dir"):
             return {"": md5}
         if md5 in self._listings:

@@ -5,7 +5,7 @@ import sys
 from typing import NoReturn
 
 from samebits.base.errors import explained
-from samebits.commands.run import add_script_arguments, job_of
+from samebits.commands.run import add_script_arguments, parse_job
 
 
 def command() -> None:
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> NoReturn:
     add_script_arguments(parser)
     given = parser.parse_args(arguments)
     with explained():
-        job = job_of(parser, given)
+        job = parse_job(parser, given)
         from samebits.run.diagnose.diagnosis import diagnose
 
         status, verdict = diagnose(job, unguarded=given.unguarded)

@@ -1,14 +1,12 @@
 """`samebits run`: its flags. It needs no typer, and passes the script's own through untouched."""
 
 import argparse
-import logging
 import os
 import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
-from samebits.base.credentials import find_credential
 from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError, explained
 from samebits.run.job import Job, environment
@@ -46,8 +44,9 @@ def add_script_arguments(parser: argparse.ArgumentParser) -> None:
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def job_of(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Job:
-    if not (words := given.command[1:] if given.command[:1] == ["--"] else given.command):
+def parse_job(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Job:
+    words = given.command[1:] if given.command[:1] == ["--"] else given.command
+    if not words:
         parser.error("name a script, or a module with -m")
     if not given.m and not os.path.isfile(words[0]):
         raise SamebitsError(
@@ -56,7 +55,8 @@ def job_of(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Job:
         )
     if not -(2**63) <= (seed := given.seed or 0) < 2**64:
         raise SamebitsError(f"--seed is {seed}. Give a whole number that fits in 64 bits.")
-    if not 1 <= (threads := 1 if given.blas_threads is None else given.blas_threads) <= 64:
+    threads = 1 if given.blas_threads is None else given.blas_threads
+    if not 1 <= threads <= 64:
         raise SamebitsError(f"--blas-threads is {threads}. Give a number from 1 to 64.")
     return Job(["-m", *words] if given.m else words, seed, blas_threads=threads)
 
@@ -78,42 +78,14 @@ def main(arguments: list[str]) -> NoReturn:
         parser.error("--ignore and --unguarded are for the person who runs --check")
     with explained():
         require_edition(EDITION if given.edition is None else given.edition)
-        job = job_of(parser, given)
+        job = parse_job(parser, given)
         if given.receipt is None:  # signals and the exit status then need no help
             os.execve(sys.executable, job.arguments(), environment(job))
-        status = _record(job, _writable(Path(given.receipt)))
+        from samebits.run.record import record
+
+        status = record(job, Path(given.receipt))
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     sys.exit(status)
-
-
-def _record(job: Job, receipt: Path) -> int:
-    from samebits.run.record import record
-
-    if where := find_credential(job.command):
-        raise SamebitsError(
-            f"{where} looks like a credential, and a receipt stores the command line. Have the "
-            "script take it from an environment variable, such as HF_TOKEN."
-        )
-    ranks = os.environ.get("WORLD_SIZE", "0") if "LOCAL_RANK" in os.environ else "0"
-    if os.environ.get("WORLD_SIZE", "1") not in ("1", os.environ.get("LOCAL_WORLD_SIZE")):
-        raise SamebitsError(
-            "a receipt covers the processes of one torchrun on one host, and WORLD_SIZE counts "
-            "others. Leave out --receipt, and check the run as a DVC stage, with `samebits audit`."
-        )
-    if int(ranks) and os.environ["LOCAL_RANK"] != "0":
-        return 0  # the first starts every rank anew, so that one supervisor sees them all
-    logging.basicConfig(format="notice: %(message)s")
-    return record(job, receipt, int(ranks))
-
-
-def _writable(receipt: Path) -> Path:
-    """Found out now, and not after a day of training."""
-    folder = next(parent for parent in receipt.absolute().parents if parent.exists())
-    if receipt.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise SamebitsError(f"the receipt {receipt} cannot be written. Name another file.")
-    if receipt.exists() and receipt.stat().st_size and b'"steps"' not in receipt.read_bytes():
-        raise SamebitsError(f"{receipt} exists, and is not a receipt. Name another file.")
-    return Path(os.path.abspath(receipt))

@@ -1,6 +1,7 @@
 """Run git and dvc as a user would."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,13 +26,40 @@ def git(
 
 
 def git_line(folder: Path, *arguments: str, variables: dict[str, str] | None = None) -> str:
-    """The answer of a command that prints one line."""
+    """Return the output of a git command that prints one line."""
     return os.fsdecode(git(folder, *arguments, variables=variables)).removesuffix("\n")
 
 
 def git_path(folder: Path, name: str) -> Path:
-    """Where git keeps `name`, which in a linked worktree is not under `.git`."""
+    """Return where git keeps `name`, which in a linked worktree is not under `.git`."""
     return folder / git_line(folder, "rev-parse", "--git-path", name)
+
+
+def resolve_commit(folder: Path, name: str) -> str:
+    return git_line(folder, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+
+def check_out(project: Path, commit: str, folder: Path, tree: str | None = None) -> Path:
+    """Make `folder` a repository at `commit`, and return the project's place in it.
+
+    Its files are those of `tree`, if that is given. It borrows the project's objects, and
+    writes nothing to the project.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    git(folder, "init", "--quiet", "--template=")
+    objects, shallow = git_path(project, "objects"), git_path(project, "shallow")
+    (folder / ".git/objects/info/alternates").write_bytes(bytes(objects.resolve()) + b"\n")
+    if shallow.exists():
+        shutil.copy(shallow, folder / ".git/shallow")
+    git(folder, "update-ref", "--no-deref", "HEAD", commit)
+    git(folder, "read-tree", "--reset", "-u", tree or commit)
+    return folder / git_line(project, "rev-parse", "--show-prefix")
+
+
+def identity_variables(name: str, email: str) -> dict[str, str]:
+    """Return the variables that tell git who makes a commit."""
+    author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email}
+    return author | {"GIT_COMMITTER_NAME": name, "GIT_COMMITTER_EMAIL": email}
 
 
 def dvc(folder: Path, *arguments: str) -> bytes:
@@ -39,20 +67,20 @@ def dvc(folder: Path, *arguments: str) -> bytes:
 
 
 def dvc_root() -> Path:
-    """The top of the DVC project that the working folder is in."""
+    """Return the top of the DVC project that the working folder is in."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / ".dvc").is_dir():
             return folder
-    raise SamebitsError(f"{Path.cwd()} is not in a DVC project. Go to one.")
+    raise SamebitsError(f"{Path.cwd()} is not in a DVC project. Go to one, or clone one.")
 
 
 def python_first() -> dict[str, str]:
-    """Stages take `python` from the PATH. With this variable, it is the one that is running."""
+    """Return a PATH on which `python`, as stages call it, is the one that is running."""
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
 
 
 def own_library_first(copy: Path) -> dict[str, str]:
-    """With this variable, any Python that a stage starts imports the copy's library."""
+    """Return a PYTHONPATH with which any Python imports the copy's library."""
     given = os.environ.get("PYTHONPATH")
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(copy / "src"), given]))}
 

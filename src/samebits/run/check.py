@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,7 +15,7 @@ from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
 from samebits.dvc_tools.watching import within
 from samebits.run import tape
 from samebits.run.content import Content
-from samebits.run.differences import part_differences
+from samebits.run.differences import content_differences
 from samebits.run.guard import guard_command
 from samebits.run.job import Job, environment, short_temporary_folder
 from samebits.run.journal import LINK, Journal
@@ -26,9 +25,15 @@ from samebits.run.printed import has_grown, printed_difference
 from samebits.run.receipt import Receipt, originals_folder, read_receipt
 from samebits.run.scratch import Scratch
 from samebits.run.steps import CLAIMED_STEPS
-from samebits.run.supervisor import STDOUT, Outcome, supervise, torchrun_variables
+from samebits.run.supervisor import (
+    STDOUT,
+    Outcome,
+    require_unhindered,
+    supervise,
+    torchrun_variables,
+)
+from samebits.run.verdict import MATCH, MISMATCH, UNCHECKED, printable_text, shorten
 
-MATCH, MISMATCH, UNCHECKED = 0, 1, 3  # as `samebits audit` exits
 _LISTED = 50
 
 
@@ -47,7 +52,7 @@ def check(path: Path, ignored: Sequence[str] = (), *, unguarded: bool = False) -
         status, lines = UNCHECKED, ["could not check: interrupted"]
     except Exception as error:  # status 1 must always mean a mismatch
         status, lines = UNCHECKED, [f"could not check: {error!r}. The receipt may be damaged."]
-    return status, "\n".join(map(printable, lines))
+    return status, printable_text(lines)
 
 
 @dataclass
@@ -65,7 +70,7 @@ class _Check:
         if changed := self.scratch.find_inputs(originals_folder(path), self._is_ignored):
             return MISMATCH, [
                 "mismatch: an input is not the one that was recorded",
-                *_some(changed),
+                *_indented(changed),
             ]
         outcome = self._rerun(unguarded)
         written = {self.places.name(file): file for file in self.journal.finish()}
@@ -82,7 +87,7 @@ class _Check:
                 for name in self.claimed.present
                 if os.path.basename(name) in SECRET_FILES and not self.scratch.beside(name)
             ]
-            return UNCHECKED, [failure, *_some([*self._other_inputs(), *lacking])]
+            return UNCHECKED, [failure, *_indented([*self._other_inputs(), *lacking])]
         differences = [
             *self._other_inputs(),
             *filter(None, [self._step_difference(outcome)]),
@@ -95,7 +100,7 @@ class _Check:
             causes = ["likely cause: the run repeats, so the file was changed after it."]
             return MISMATCH, [
                 head,
-                *_some(differences),
+                *_indented(differences),
                 *(causes if is_repeated else self._causes(outcome)),
             ]
         return MATCH, self._match(written, outcome)
@@ -180,11 +185,8 @@ class _Check:
         if os.path.islink(made):
             yield f"  it is a {LINK}{self.places.original(os.readlink(made))}"
         elif beside and os.path.isfile(beside[0]):
-            parts = (
-                Content("", True).parts(Path(beside[0])),
-                Content(self.places.root, True).parts(Path(made)),
-            )
-            yield from (f"  {line}" for line in part_differences(*parts))
+            lines = content_differences(Path(beside[0]), Path(made), "", self.places.root)
+            yield from (f"  {line}" for line in lines)
 
     def _is_authors(self, file: str, name: str, recorded: str) -> bool:
         """Or else the input that it was made from, as a fresh checkout has it."""
@@ -249,7 +251,7 @@ class _Check:
         }
         return [
             f"{verdict}: {shlex.join(claimed.command)} repeats {', '.join(found)}",
-            *(f"{title}: {_in_a_line(names)}" for title, names in lists.items() if names),
+            *(f"{title}: {', '.join(shorten(x, _LISTED))}" for title, x in lists.items() if x),
         ]
 
     def _causes(self, outcome: Outcome) -> list[str]:
@@ -284,19 +286,6 @@ class _Check:
         ]
 
 
-def require_unhindered(outcome: Outcome, refused: list[str]) -> None:
-    for program in outcome.reports["programs"]:
-        raise SamebitsError(
-            f"the script starts {program}, and this system cannot keep a program from your "
-            "files. Use Linux 5.19 or newer, or read it and pass --unguarded."
-        )
-    for path in refused:
-        raise SamebitsError(
-            f"compiled code or another program tried to write {path}, outside the scratch "
-            "folder. Give the script that path on its command line, or a relative one."
-        )
-
-
 def _is_recorded(file: str, recorded: str, content: Content) -> bool:
     if os.path.islink(file):
         return recorded == LINK + os.fsdecode(content.clean(os.fsencode(os.readlink(file))))
@@ -304,16 +293,5 @@ def _is_recorded(file: str, recorded: str, content: Content) -> bool:
     return recorded == content.digest(Path(file)) or recorded == file_digest(Path(file))
 
 
-def _some(lines: list[str]) -> list[str]:
-    more = [f"and {len(lines) - _LISTED:,} more lines"] if lines[_LISTED:] else []
-    return [f"  {line}" for line in lines[:_LISTED] + more]
-
-
-def _in_a_line(names: list[str]) -> str:
-    more = f", and {len(names) - _LISTED:,} more" if names[_LISTED:] else ""
-    return ", ".join(names[:_LISTED]) + more
-
-
-def printable(line: str) -> str:
-    """A stranger's file name must not move the cursor, or begin a line of its own."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda x: ascii(x[0])[1:-1], line)
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in shorten(lines, _LISTED)]

@@ -14,7 +14,9 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
+from samebits.base.credentials import find_credential
 from samebits.base.edition import EDITION
+from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic_folder, remove
 from samebits.dvc_tools.watching import within
 from samebits.run import tape
@@ -30,8 +32,14 @@ log = logging.getLogger(__name__)
 _MOST_ENTRIES = 5000
 
 
-def record(job: Job, path: Path, ranks: int) -> int:
-    """Returns the script's status, which is negative for a signal."""
+def record(job: Job, path: Path) -> int:
+    """Run the job and write its receipt. Returns the script's status, negative for a signal."""
+    _require_recordable(job, path)
+    path = Path(os.path.abspath(path))
+    ranks = int(os.environ.get("WORLD_SIZE", "0")) if "LOCAL_RANK" in os.environ else 0
+    if ranks and os.environ["LOCAL_RANK"] != "0":
+        return 0  # the first starts every rank anew, so that one supervisor sees them all
+    logging.basicConfig(format="notice: %(message)s")
     home, temp = os.path.abspath(Path.home()), tempfile.gettempdir()
     with short_temporary_folder() as shared:
         places = Places.find(
@@ -46,13 +54,32 @@ def record(job: Job, path: Path, ranks: int) -> int:
         if outcome.status:
             log.warning("the script failed, so %s was not written", path)
             return outcome.status
-        receipt = _receipt(job, path, ranks, journal, outcome)
+        receipt = _make_receipt(job, path, ranks, journal, outcome)
         _keep_originals(journal, originals, originals_folder(path))
         receipt.write(path)
     return 0
 
 
-def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcome) -> Receipt:
+def _require_recordable(job: Job, receipt: Path) -> None:
+    """Raise now if no receipt can be made, and not after a day of training."""
+    folder = next(parent for parent in receipt.absolute().parents if parent.exists())
+    if receipt.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SamebitsError(f"the receipt {receipt} cannot be written. Name another file.")
+    if receipt.exists() and receipt.stat().st_size and b'"steps"' not in receipt.read_bytes():
+        raise SamebitsError(f"{receipt} exists, and is not a receipt. Name another file.")
+    if where := find_credential(job.command):
+        raise SamebitsError(
+            f"{where} looks like a credential, and a receipt stores the command line. Have the "
+            "script take it from an environment variable, such as HF_TOKEN."
+        )
+    if os.environ.get("WORLD_SIZE", "1") not in ("1", os.environ.get("LOCAL_WORLD_SIZE")):
+        raise SamebitsError(
+            "a receipt covers the processes of one torchrun on one host, and WORLD_SIZE counts "
+            "others. Leave out --receipt, and check the run as a DVC stage, with `samebits audit`."
+        )
+
+
+def _make_receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcome) -> Receipt:
     from samebits.run.content import Content
     from samebits.run.printed import describe_printed
 
@@ -81,7 +108,7 @@ def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcom
             for x in sorted(journal.modified.keys() & (present | inputs.keys()))
             if not x.startswith("cache:")
         },
-        logs=_logs(places, outcome),
+        logs=_stdout_logs(places, outcome),
         outputs={
             places.name(x): LINK + os.readlink(x) if os.path.islink(x) else content.digest(Path(x))
             for x in written
@@ -95,21 +122,18 @@ def _receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcom
 
 
 def _is_redirected_to(file: str) -> bool:
-    """By the shell, as in `> train.log`."""
+    """Whether the shell sends our output or errors there, as in `> train.log`."""
     streams = (os.fstat(stream.fileno()) for stream in (sys.stdout, sys.stderr))
     own = os.lstat(file)
     return stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, x) for x in streams)
 
 
-def _logs(places: Places, outcome: Outcome) -> list[str]:
+def _stdout_logs(places: Places, outcome: Outcome) -> list[str]:
     with suppress(OSError):
         file = os.readlink(f"/proc/self/fd/{sys.stdout.fileno()}")
-        if (
-            within(file, places.start)
-            and os.path.isfile(file)
-            and filecmp.cmp(file, outcome.printed[STDOUT], shallow=False)
-        ):
-            return [places.name(file)] if len(outcome.printed) == 1 else []
+        is_own = within(file, places.start) and os.path.isfile(file) and len(outcome.printed) == 1
+        if is_own and filecmp.cmp(file, outcome.printed[STDOUT], shallow=False):
+            return [places.name(file)]
     return []
 
 

@@ -5,19 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import git, git_line
+from samebits.dvc_tools.calls import git, git_line, identity_variables, resolve_commit
 from samebits.dvc_tools.watching import within
 
 # For commits in the clone, since the checker may have given git no name
-NOBODY = {
-    f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for key, value in (("NAME", "samebits"), ("EMAIL", "samebits@example.invalid"))
-}
+NOBODY = identity_variables("samebits", "samebits@example.invalid")
 
 
 def describe_repository(touched: str, start: str) -> dict[str, str]:
-    """Empty unless `touched` lies in the `.git` of a folder that holds `start`."""
+    """Return the folder, commit and branch, if `touched` lies in the `.git` above `start`."""
     top, is_git, _ = f"{touched}/".partition("/.git/")
     if not is_git or not within(start, top) or not os.path.exists(f"{top}/.git"):
         return {}
@@ -29,7 +25,7 @@ def describe_repository(touched: str, start: str) -> dict[str, str]:
 
 
 def clone_repository(described: dict[str, str], source: Path, target: Path) -> None:
-    """At the recorded commit, if `source` has it."""
+    """Clone `source` with no files, at the recorded commit if it has that."""
     target.mkdir(parents=True, exist_ok=True)
     try:
         git(target, "clone", "--quiet", "--shared", "--no-checkout", "--", str(source), ".")
@@ -37,18 +33,19 @@ def clone_repository(described: dict[str, str], source: Path, target: Path) -> N
         git(target, "init", "--quiet")
         git(target, "commit", "--quiet", "--allow-empty", "-m", "Check", variables=NOBODY)
     with suppress(SamebitsError):
-        commit = git_line(target, "rev-parse", "--verify", "--end-of-options", "HEAD^{commit}")
+        commit = resolve_commit(target, "HEAD")
         with suppress(SamebitsError):
-            wanted = f"{described.get('commit')}^{{commit}}"
-            commit = git_line(target, "rev-parse", "--verify", "--end-of-options", wanted)
+            commit = resolve_commit(target, str(described.get("commit")))
         if branch := described.get("branch"):
             git(target, "symbolic-ref", "--", "HEAD", branch)
-        git(target, "update-ref", *([] if branch else ["--no-deref"]), "HEAD", commit)
+            git(target, "update-ref", "HEAD", commit)
+        else:
+            git(target, "update-ref", "--no-deref", "HEAD", commit)
         git(target, "read-tree", "HEAD")
 
 
 def assume_unchanged(target: Path, but: set[str]) -> None:
-    """So that the tracked files which the run did not read do not count as deleted."""
+    """Keep git from counting as deleted the tracked files which the run did not read."""
     tracked = filter(None, git(target, "ls-files", "-z").split(b"\0"))
     others = [name for name in tracked if str(target / os.fsdecode(name)) not in but]
     git(target, "update-index", "-z", "--assume-unchanged", "--stdin", feed=b"\0".join(others))

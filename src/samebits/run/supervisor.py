@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 from typing import Any
 
+from samebits.base.errors import SamebitsError
 from samebits.run import tracer
 from samebits.run.calls import SOCKET
 from samebits.run.job import Job
@@ -81,6 +82,20 @@ def supervise(
         for key, value in map(json.loads, Path(job.path("reports")).read_bytes().splitlines()):
             reports[key] |= value
     return Outcome(status, printed, reports, bool(signals))
+
+
+def require_unhindered(outcome: Outcome, refused: list[str]) -> None:
+    """Raise if the run was kept from starting a program, or from writing the `refused` files."""
+    if programs := list(outcome.reports["programs"]):
+        raise SamebitsError(
+            f"the script starts {programs[0]}, and this system cannot keep a program from your "
+            "files. Use Linux 5.19 or newer, or read it and pass --unguarded."
+        )
+    if refused:
+        raise SamebitsError(
+            f"compiled code or another program tried to write {refused[0]}, outside the scratch "
+            "folder. Give the script that path on its command line, or a relative one."
+        )
 
 
 def torchrun_variables(ranks: int) -> dict[str, str]:

@@ -11,7 +11,7 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import REPOSITORY_VARIABLES, git, git_line
+from samebits.dvc_tools.calls import REPOSITORY_VARIABLES, git, git_line, identity_variables
 from samebits.dvc_tools.experiments import experiment_ref
 from samebits.project.catalog import CATALOG
 from samebits.sweep import worker
@@ -46,8 +46,8 @@ def run_on_cluster(
 
         if not client.nthreads():
             log.warning("the scheduler has no workers yet; the runs will wait for them")
-        work = _by_value(worker.run)
-        shared = client.submit(dict, _shared_parts(snapshot) | {"config": remote_config(repo)})
+        work = _copy_by_value(worker.run)
+        shared = client.submit(dict, _pack_snapshot(snapshot) | {"config": remote_config(repo)})
         latest: dict[str, Any] = {}
         prepared: dict[tuple[str, ...], Any] = {}
         submitted = {}
@@ -62,7 +62,7 @@ def run_on_cluster(
             submitted[task] = run, ref
         for task in as_completed(submitted, loop=client.loop):
             run, ref = submitted[task]
-            yield run, _record(repo, task, ref, logs / f"{run.name}.log")
+            yield run, _record_experiment(repo, task, ref, logs / f"{run.name}.log")
 
 
 def _connect(address: str) -> Any:
@@ -81,8 +81,8 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A copy that no pickler can find by name, so that its code travels with it.
+def _copy_by_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a copy that no pickler can find by name, so that its code travels with it.
 
     Dask tries the standard pickle first, and the scheduler pickles the task again.
     """
@@ -93,7 +93,7 @@ def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def remote_config(repo: Repo) -> list[str]:
-    """The lines of a DVC configuration that has every remote under its own name."""
+    """Return the lines of a DVC configuration with every remote, less its credentials."""
     remotes, default = repo.config["remote"], repo.config["core"].get("remote")
     if default not in remotes:
         raise SamebitsError(
@@ -107,27 +107,22 @@ def remote_config(repo: Repo) -> list[str]:
     return ConfigObj({"core": {"remote": default}, **public}).write()
 
 
-def _shared_parts(snapshot: Snapshot) -> dict[str, Any]:
-    """The current commit without its history, the snapshot's files, and who is to commit."""
+def _pack_snapshot(snapshot: Snapshot) -> dict[str, Any]:
+    """Return what all runs need: the commit without history, the snapshot, and who commits."""
     project, head, tree = snapshot.project, snapshot.head, snapshot.tree
     objects = git(project, "rev-list", "--objects", "--no-walk", head, tree)
     name, email = re.findall(r"(.*) <(.*)>", git_line(project, "var", "GIT_COMMITTER_IDENT"))[0]
-    identity = {
-        f"GIT_{role}_{part}": value
-        for role in ("AUTHOR", "COMMITTER")
-        for part, value in (("NAME", name), ("EMAIL", email))
-    }
     return {
         "head": head,
         "tree": tree,
         "place": git_line(project, "rev-parse", "--show-prefix"),
         "pack": git(project, "pack-objects", "--stdout", "-q", feed=objects),
-        "identity": identity,
+        "identity": identity_variables(name, email),
         "unset": REPOSITORY_VARIABLES,
     }
 
 
-def _record(repo: Repo, task: Any, ref: str, log_file: Path) -> str | None:
+def _record_experiment(repo: Repo, task: Any, ref: str, log_file: Path) -> str | None:
     """Make a finished task an experiment here. Returns what went wrong, if anything did."""
     try:
         result = task.result()

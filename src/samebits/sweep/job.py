@@ -49,7 +49,7 @@ class _Job:
 
         self._tree, self._config, self._answer = tree, config, answer
         self._lock, self._log = CacheLock(Path(os.environ["DVC_ROOT"])), os.devnull
-        self._in_shell, commands._run = commands._run, self._command
+        self._in_shell, commands._run = commands._run, self._run_command
         self._carries_on = False  # from the last run's outputs, and their lock
 
     def run(self, overrides: list[str], variables: dict[str, str], log: str) -> None:
@@ -73,7 +73,7 @@ class _Job:
                 # A stage adds to a `persist` output, so then each run starts afresh.
                 self._carries_on = not any(out.persist for out in repo.index.outs)
             changed = repo.reproduce(
-                repro_fn=self._stage, run_env=variables | own_library_first(Path.cwd())
+                repro_fn=self._reproduce_stage, run_env=variables | own_library_first(Path.cwd())
             )
             # DVC would write the lock after every stage, and that is most of its time.
             for path in {stage.path for stage in changed}:
@@ -82,14 +82,14 @@ class _Job:
             uncached = [out.fs_path for stage in changed for out in stage.outs if not out.use_cache]
             git(Path(), "add", "--force", "--", "dvc.lock", *uncached)
 
-    def _stage(self, stage: Any, **options: Any) -> Any:
+    def _reproduce_stage(self, stage: Any, **options: Any) -> Any:
         if stage.addressing == "train":
             self._answer(PREPARED)
         with self._lock:
             return stage.reproduce(**options)
 
-    def _command(self, executable: str | None, command: str, **options: Any) -> None:
-        """In place of DVC's function that runs a stage's command."""
+    def _run_command(self, executable: str | None, command: str, **options: Any) -> None:
+        """Run a stage's command, in place of DVC's function for that."""
         from dvc.stage.exceptions import StageCmdFailedError
 
         script = re.fullmatch(r"python -m (stages\.\w+)", command)

@@ -17,8 +17,7 @@ from typing import Any
 from filelock import Timeout
 
 from samebits.dvc_tools.cache_lock import lock_file
-from samebits.dvc_tools.calls import python_first
-from samebits.dvc_tools.copies import check_out
+from samebits.dvc_tools.calls import check_out, python_first
 from samebits.dvc_tools.harness import IN_SWEEP
 from samebits.dvc_tools.processes import kill_with_children
 from samebits.readers.parallel import cores
@@ -33,7 +32,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 _STOP_TIMEOUT = 5  # seconds that stopping waits for a job to finish writing to DVC's cache
 
 
-class _Job:
+class _JobProcess:
     """A handle on a process that runs job.py. Its answers go to `inbox`."""
 
     def __init__(
@@ -42,7 +41,7 @@ class _Job:
         config: dict[str, Any],
         share: dict[str, str],
         scratch: Path,
-        inbox: "SimpleQueue[tuple[_Job, str]]",
+        inbox: "SimpleQueue[tuple[_JobProcess, str]]",
     ) -> None:
         # A new name, since the jobs of a sweep that was killed may still be at work in theirs.
         place = Path(tempfile.mkdtemp(dir=scratch))
@@ -71,7 +70,7 @@ class _Job:
         self._send(overrides=run.overrides, variables=variables, log=str(log))
 
     def stop(self) -> None:
-        """Training has its checkpoint, and every other stage starts again: nothing is lost."""
+        """Kill it. Nothing is lost: training has its checkpoint, and other stages start again."""
         kill_with_children(self._process)
 
     def _send(self, **message: object) -> None:
@@ -79,19 +78,21 @@ class _Job:
         with suppress(BrokenPipeError):  # `_listen` reports its end
             os.write(self._process.stdin.fileno(), f"{json.dumps(message)}\n".encode())
 
-    def _listen(self, inbox: "SimpleQueue[tuple[_Job, str]]") -> None:
+    def _listen(self, inbox: "SimpleQueue[tuple[_JobProcess, str]]") -> None:
         for line in self._process.stdout or ():
             inbox.put((self, line.strip()))
         inbox.put((self, _ENDED))
 
 
 def job_environments(jobs: int, core_count: int, gpus: list[str]) -> list[dict[str, str]]:
-    """The variables that give each job its share."""
+    """Return the variables that give each job its share of cores and GPUs."""
     shares = []
     for job in range(jobs):
         threads = str(max(1, core_count // jobs + (job < core_count % jobs)))
         share = dict.fromkeys(_THREAD_VARIABLES, threads)
-        shares.append(share | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {}))
+        if gpus:
+            share["CUDA_VISIBLE_DEVICES"] = gpus[job % len(gpus)]
+        shares.append(share)
     return shares
 
 
@@ -112,13 +113,13 @@ def run_locally(
     scratch: Path,
     logs: Path,
 ) -> Generator[Outcome, None, None]:
-    """`config` is DVC's, for the jobs' folders."""
-    inbox: SimpleQueue[tuple[_Job, str]] = SimpleQueue()
+    """Yield each run's outcome as it ends. `config` is DVC's, for the jobs' folders."""
+    inbox: SimpleQueue[tuple[_JobProcess, str]] = SimpleQueue()
     waiting, prepared = list(runs), set[tuple[str, ...]]()
-    assigned: dict[_Job, Run | None] = {}
+    assigned: dict[_JobProcess, Run | None] = {}
     try:
         for share in job_environments(min(jobs, len(runs)), cores(), visible_gpus()):
-            assigned[_Job(snapshot, config, share, scratch, inbox)] = None
+            assigned[_JobProcess(snapshot, config, share, scratch, inbox)] = None
         while waiting or any(assigned.values()):
             for job in [job for job, run in assigned.items() if not run]:
                 if run := _next_run(waiting, list(filter(None, assigned.values())), prepared):
@@ -133,7 +134,7 @@ def run_locally(
             assigned[job] = None
             if answer == _ENDED:
                 del assigned[job]
-                assigned[_Job(snapshot, config, job.share, scratch, inbox)] = None
+                assigned[_JobProcess(snapshot, config, job.share, scratch, inbox)] = None
             if run and answer == protocol.DONE:
                 snapshot.record(run.name, job.folder)
                 yield run, None
@@ -148,6 +149,6 @@ def run_locally(
 
 
 def _next_run(waiting: list[Run], running: list[Run], prepared: set[tuple[str, ...]]) -> Run | None:
-    """While one job prepares a dataset, others on it wait, and then find it in the run cache."""
+    """Return a run that can start. One whose dataset is being prepared waits for the run cache."""
     busy = {run.dataset for run in running if run.data_settings not in prepared}
     return next((r for r in waiting if r.dataset not in busy or r.data_settings in prepared), None)

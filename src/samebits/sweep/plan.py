@@ -26,15 +26,15 @@ class Run:
 
     @property
     def data_settings(self) -> tuple[str, ...]:
-        """Runs that agree on these share every stage before train."""
+        """The overrides that reach the stages before train. Runs with the same share those."""
         return tuple(o for o in self.overrides if not re.match(r"\+*train\.(?!task=)", o))
 
     def __str__(self) -> str:
         return f"{self.name} ({' '.join(self.overrides)})"
 
 
-def plan(project: Path, overrides: list[str], edits: bytes) -> list[Run]:
-    """`edits` are the uncommitted ones to all but the settings and the catalog."""
+def plan_runs(project: Path, overrides: list[str], edits: bytes) -> list[Run]:
+    """Return the runs. `edits` are the uncommitted ones, but for settings and the catalog."""
     params = flatten(read_yaml(project / "params.yaml"))
     # A model's options are not listed in params.yaml, and `++` lets DVC add them.
     overrides = [re.sub(r"^\+*(?=train\.options\.)", "++", override) for override in overrides]

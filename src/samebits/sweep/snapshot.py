@@ -22,24 +22,24 @@ class Snapshot:
 
     @classmethod
     def take(cls, project: Path) -> "Snapshot":
-        """The user's files and git's index are only read."""
+        """Snapshot the tracked files, and leave them and git's index as they are."""
         with tempfile.TemporaryDirectory() as scratch:
-            tree = _tree(project, Path(shutil.copy2(git_path(project, "index"), scratch)))
+            tree = _write_tree(project, Path(shutil.copy2(git_path(project, "index"), scratch)))
         return cls(project, git_line(project, "rev-parse", "HEAD"), tree)
 
     def edits(self, repo: Repo) -> bytes:
-        """The uncommitted changes to what stages depend on, but for params.yaml and the catalog."""
+        """Return the diff of the stages' uncommitted inputs, but for settings and the catalog."""
         inputs = {f":(literal){dep.fs_path}" for dep in repo.index.deps if dep.is_in_repo}
         places = "src", "stages", "*dvc.yaml", "*.dvc", *inputs, ":!params.yaml", f":!{CATALOG}"
         return git(self.project, "diff", self.head, self.tree, "--binary", "--", *places)
 
     def finished_names(self) -> set[str]:
-        """The experiments that its commit has."""
+        """Return the names of the experiments that its commit has."""
         return {found.name for found in experiments(self.project) if found.baseline == self.head}
 
     def record(self, name: str, folder: Path) -> None:
         """Make the tracked files of `folder`, a checkout of the snapshot, an experiment."""
-        tree = _tree(folder, folder / ".git/index")
+        tree = _write_tree(folder, folder / ".git/index")
         wanted = f"{tree}\n^{self.tree}\n".encode()
         pack = git(folder, "pack-objects", "--revs", "--stdout", "-q", feed=wanted)
         git(self.project, "unpack-objects", "-q", feed=pack)
@@ -48,7 +48,7 @@ class Snapshot:
         git(self.project, "update-ref", experiment_ref(self.head, name), commit)
 
 
-def _tree(folder: Path, index: Path) -> str:
+def _write_tree(folder: Path, index: Path) -> str:
     variables = {"GIT_INDEX_FILE": str(index)}
     git(folder, "add", "--update", variables=variables)
     return git_line(folder, "write-tree", variables=variables)

@@ -20,7 +20,7 @@ from samebits.base.storage import remove
 from samebits.dvc_tools.calls import dvc, git, require_git_identity
 from samebits.sweep.cluster import push_own_data, run_on_cluster
 from samebits.sweep.local import run_locally
-from samebits.sweep.plan import plan
+from samebits.sweep.plan import plan_runs
 from samebits.sweep.snapshot import Snapshot, data_committed
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,15 @@ log = logging.getLogger(__name__)
 def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None) -> None:
     require_git_identity(project)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _own_folders(project) as (scratch, logs), _dvc_explained(), Repo(str(project)) as repo:
+    with (
+        _sweep_folders(project) as (scratch, logs),
+        _report_dvc_errors(),
+        Repo(str(project)) as repo,
+    ):
         with data_committed(repo):
             snapshot = Snapshot.take(project)
-            runs, done = plan(project, overrides, snapshot.edits(repo)), snapshot.finished_names()
+            runs = plan_runs(project, overrides, snapshot.edits(repo))
+            done = snapshot.finished_names()
             missing = [run for run in runs if run.name not in done]
             finished = len(runs) - len(missing)
             print(f"{len(runs)} runs: {finished} done already, {len(missing)} to run")
@@ -48,10 +53,12 @@ def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None)
         failed = 0
         with closing(outcomes):
             for run, output in tqdm(outcomes, "sweep", len(missing), unit="run", disable=None):
-                failed += output is not None
-                tqdm.write(f"done {run}" if output is None else f"FAILED {run}: {_cause(output)}")
                 if output is None:
+                    tqdm.write(f"done {run}")
                     _push_if_asked(repo, run.name)
+                else:
+                    tqdm.write(f"FAILED {run}: {_error_message(output)}")
+                    failed += 1
     if failed:
         raise SamebitsError(
             f"{failed} of {len(missing)} runs failed; their logs are in "
@@ -61,13 +68,13 @@ def sweep(project: Path, overrides: list[str], jobs: int, scheduler: str | None)
 
 
 def _job_config(repo: Repo) -> dict[str, Any]:
-    """A job's folder uses the project's cache, and its uncommitted configuration."""
+    """Return DVC's configuration for a job: the project's cache and its local settings."""
     config: dict[str, Any] = repo.config.read("local")
     return config | {"cache": repo.config["cache"] | {"dir": repo.cache.local_cache_dir}}
 
 
 def _push_if_asked(repo: Repo, name: str) -> None:
-    """DVC's `exp.auto_push`, for which a failure is no reason to stop."""
+    """Push the experiment if DVC's `exp.auto_push` is set. A failure only warns."""
     options = repo.config.get("exp", {})
     if env2bool("DVC_EXP_AUTO_PUSH", options.get("auto_push", False)):
         remote = os.environ.get("DVC_EXP_GIT_REMOTE", options.get("git_remote", "origin"))
@@ -78,7 +85,7 @@ def _push_if_asked(repo: Repo, name: str) -> None:
 
 
 @contextmanager
-def _dvc_explained() -> Iterator[None]:
+def _report_dvc_errors() -> Iterator[None]:
     try:
         yield
     except DvcException as error:
@@ -87,7 +94,7 @@ def _dvc_explained() -> Iterator[None]:
 
 
 def _require_tracked(project: Path, datasets: set[str]) -> None:
-    """A snapshot holds only the files that git knows of."""
+    """Raise if the runs need a file that git does not know of, and a snapshot would lack."""
     places = ["src", "stages", *(f"data/catalog/{name}" for name in sorted(datasets))]
     if untracked := git(project, "ls-files", "--others", "--exclude-standard", "--", *places):
         raise SamebitsError(
@@ -97,8 +104,8 @@ def _require_tracked(project: Path, datasets: set[str]) -> None:
 
 
 @contextmanager
-def _own_folders(project: Path) -> Iterator[tuple[Path, Path]]:
-    """A place for the jobs' folders, and one for the runs' logs."""
+def _sweep_folders(project: Path) -> Iterator[tuple[Path, Path]]:
+    """Lock out other sweeps, and yield a folder for the jobs and one for the runs' logs."""
     scratch, logs = project / ".dvc/tmp/sweep", project / ".samebits/sweep"
     logs.mkdir(parents=True, exist_ok=True)
     try:
@@ -114,7 +121,7 @@ def _own_folders(project: Path) -> Iterator[tuple[Path, Path]]:
             remove(scratch)
 
 
-def _cause(output: str) -> str:
-    """A stage's own message, or else DVC's, or else the last line."""
+def _error_message(output: str) -> str:
+    """Return a stage's own error message, or else DVC's, or else the last line."""
     found = re.findall(r"^error: (.*)", output, re.M) or re.findall(r"^ERROR: (.*)", output, re.M)
     return str((found or output.strip().splitlines()[-1:] or ["it was killed"])[0])

@@ -17,17 +17,17 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.run import pins
-from samebits.run.check import MATCH, MISMATCH, UNCHECKED, printable, require_unhindered
 from samebits.run.content import Content
 from samebits.run.diagnose.advice import fix_for
 from samebits.run.diagnose.overlay import Overlay
 from samebits.run.diagnose.probes import SEPARATOR, TOLD
 from samebits.run.diagnose.values import is_telling, size_of_difference
-from samebits.run.differences import part_differences
+from samebits.run.differences import content_differences
 from samebits.run.guard import guard_command
 from samebits.run.job import Job, environment, short_temporary_folder
 from samebits.run.places import CACHE_VARIABLES, Places
-from samebits.run.supervisor import Outcome, supervise
+from samebits.run.supervisor import Outcome, require_unhindered, supervise
+from samebits.run.verdict import MATCH, MISMATCH, UNCHECKED, printable_text
 
 Event = tuple[str, str, Any]  # a site, a path within its value, and what is told of that
 _USAGE = re.compile(
@@ -55,7 +55,7 @@ def diagnose(job: Job, *, unguarded: bool = False) -> tuple[int, str]:
         status, lines = UNCHECKED, ["could not diagnose: interrupted"]
     finally:
         signal.signal(signal.SIGTERM, before)
-    return status, "\n".join(map(printable, lines))
+    return status, printable_text(lines)
 
 
 @dataclass
@@ -92,6 +92,10 @@ class _Run:
         )
         stack.callback(_stop, processes, outcome)
         return cls(overlay, outcome, heard)
+
+    def written(self, outcome: Outcome) -> dict[str, Path]:
+        files = {self.overlay.places.name(x): Path(x) for x in self.overlay.finish()}
+        return files | outcome.printed
 
     def hear(self) -> str | None:
         """Take in the next batch, if it is all there. Returns the process that told it."""
@@ -192,17 +196,13 @@ class _Comparison:
     def _other_results(self, ours: Outcome, theirs: Outcome) -> Iterator[str]:
         if ours.reports["steps"] != theirs.reports["steps"]:
             yield "  the parameters differ"
-        sides = []
-        for run, outcome in ((self.here, ours), (self.there, theirs)):
-            places = run.overlay.places
-            files = {places.name(x): Path(x) for x in run.overlay.finish()} | outcome.printed
-            sides.append((files, places.root))
-        for name in sorted(sides[0][0].keys() | sides[1][0].keys()):
-            if any(name not in files for files, _ in sides):
+        here, there = self.here.written(ours), self.there.written(theirs)
+        roots = self.here.overlay.places.root, self.there.overlay.places.root
+        for name in sorted(here.keys() | there.keys()):
+            if name not in here or name not in there:
                 yield f"  {name} is written by one run alone"
-            elif len({Content(root).digest(files[name]) for files, root in sides}) > 1:
-                parts = (Content(root, True).parts(files[name]) for files, root in sides)
-                line = [*part_differences(*parts), "it differs"][0]
+            elif Content(roots[0]).digest(here[name]) != Content(roots[1]).digest(there[name]):
+                line = [*content_differences(here[name], there[name], *roots), "it differs"][0]
                 yield f"  {name}: " + line.replace("claimed", "here").replace("recomputed", "there")
 
 
