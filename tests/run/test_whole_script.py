@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from samebits import digest, exact
-from samebits.run import pins, ties
+from samebits.run import pins, stable_sorts
 from tests.support.machines import ALL_AT_ONCE, MACHINES
 from tests.support.projects import run
 
@@ -108,16 +108,18 @@ def test_ties_stay_in_their_first_order(dtype):
     x = np.random.default_rng(0).integers(5, size=(2, 700)).astype(dtype)
     expected = [sorted(range(700), key=row.__getitem__) for row in x]
     assert (
-        ties.argsort(x, kind="quicksort").tolist() == ties.argpartition(x, 9).tolist() == expected
+        stable_sorts.argsort(x, kind="quicksort").tolist()
+        == stable_sorts.argpartition(x, 9).tolist()
+        == expected
     )
-    assert ties.argsort(x.T, 0).T.tolist() == expected
-    ties.partition(y := x.copy(), [3, -1])
+    assert stable_sorts.argsort(x.T, 0).T.tolist() == expected
+    stable_sorts.partition(y := x.copy(), [3, -1])
     assert (y == np.take_along_axis(x, np.array(expected), 1)).all()
     with pytest.raises(ValueError, match="out of bounds"):
-        ties.argpartition(x, 700)
+        stable_sorts.argpartition(x, 700)
 
 
 def test_zeros_keep_their_signs_and_their_order():
     x = np.random.default_rng(0).integers(-1, 2, 500) * 0.0
-    ties.sort(y := x.copy())
+    stable_sorts.sort(y := x.copy())
     assert x.tobytes() == y.tobytes()

@@ -1,3 +1,9 @@
-"""`samebits audit`: compute a revision again, and compare every output. It starts in audit.py."""
+"""`samebits audit`: compute a revision again, and compare every output. See docs/audit.md.
+
+audit.py      goes through the stages; finding.py is its result, and causes.py explains a mismatch
+revision.py   checks the revision out; pipeline.py reads its stages, and library.py its samebits
+recompute.py  runs one stage, through run_stage.py and site.py; spot.py picks parts of training
+outputs.py    says how an output differs from the claimed one, which stores.py fetches
+"""
 
 from samebits.run import differences as differences  # tests/data/test_differences.py asks here

@@ -18,7 +18,7 @@ from samebits.audit.outputs import read_values
 from samebits.audit.pipeline import Pipeline, Stage
 from samebits.audit.recompute import Recomputer
 from samebits.audit.revision import Checkout, check_out_sources, resolve_revision
-from samebits.audit.running import StageError
+from samebits.audit.run_stage import StageError
 from samebits.audit.spot import SNAPSHOTS, SpotCheck
 from samebits.audit.stores import Stores
 from samebits.base.errors import SamebitsError

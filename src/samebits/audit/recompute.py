@@ -20,7 +20,7 @@ from samebits.audit.outputs import (
 )
 from samebits.audit.pipeline import Output, Stage
 from samebits.audit.revision import Checkout
-from samebits.audit.running import (
+from samebits.audit.run_stage import (
     EpochDiffersError,
     run_stage,
     stage_environment,
@@ -79,10 +79,12 @@ class Recomputer:
                 of_snapshots += self.spot.differences(output)
             elif not output.claimed or output.current_hash() != output.claimed:
                 found += output_differences(output, self.checkout.stores)
-        return found + of_snapshots + ([] if found else self._compare_with_git(in_git))
+        if found:
+            return found + of_snapshots
+        return of_snapshots + self._compare_with_git(in_git)
 
     def _compare_with_git(self, in_git: dict[str, Path]) -> list[Difference]:
-        """The lock may be true, but people read the copy in git."""
+        """Compare the copies that git holds: the lock may be true, but people read those."""
         found = []
         for name, path in in_git.items():
             made = self._root / name

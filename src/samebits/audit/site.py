@@ -20,4 +20,4 @@ if __name__ == "sitecustomize":
             file.write(os.fsencode(path) + b"\0")
 
     with suppress(SyntaxError, ImportError, TypeError):  # a stage may run an older Python
-        import_module("samebits_watching").Reads(job["copy"], job["private"], note).install()
+        import_module("samebits_watching").ReadWatcher(job["copy"], job["private"], note).install()

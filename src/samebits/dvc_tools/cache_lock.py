@@ -52,16 +52,16 @@ def wait_to_exit(project: Path, *, reusable: bool) -> None:
     """Return when this stage may exit."""
     with lock_file(project):
         _wait_for_others(project, reusable=reusable)
-        _record(project).write_text(" ".join(map(str, own_lineage())))
+        _holder_file(project).write_text(" ".join(map(str, own_lineage())))
 
 
 def _wait_for_others(project: Path, *, reusable: bool) -> None:
-    """If other runs may look for this very result (`reusable`), all must be inside a stage.
+    """Wait until the run that last held the lock has stored its outputs.
 
-    Otherwise it is enough that the one that last held the lock has stored its outputs.
+    If other runs may look for this very result (`reusable`), wait until all are inside a stage.
     """
-    _record(project).touch()
-    last = set(map(int, re.findall(rb"\d+", _record(project).read_bytes())))
+    _holder_file(project).touch()
+    last = set(map(int, re.findall(rb"\d+", _holder_file(project).read_bytes())))
     deadline = time.monotonic() + _LONGEST_WAIT
     while time.monotonic() < deadline and any(
         (reusable or run.pid in last) and _is_between_stages(run, last)
@@ -70,13 +70,13 @@ def _wait_for_others(project: Path, *, reusable: bool) -> None:
         time.sleep(0.05)
 
 
-def _record(project: Path) -> Path:
-    """It names the processes that last held the lock."""
+def _holder_file(project: Path) -> Path:
+    """Return the file that names the processes that last held the lock."""
     return project / ".samebits/cache.holder"
 
 
 def _other_runs(project: Path) -> list[psutil.Process]:
-    """Experiments in folders of their own. A queued one counts before it has moved into it."""
+    """Return the experiments in folders of their own, and queued ones that are yet to move in."""
     copies = project.resolve() / ".dvc/tmp"
     return [
         program.process

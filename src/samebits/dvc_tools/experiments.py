@@ -18,7 +18,7 @@ def experiment_ref(baseline: str, name: str) -> str:
 
 
 def experiments(project: Path) -> list[ExperimentRef]:
-    """The newest comes first."""
+    """Return the project's experiments, newest first."""
     form = "--format=%(objectname)/%(refname:lstrip=2)"
     lines = git(project, "for-each-ref", "--sort=-committerdate", form, "refs/exps/??/*/*")
     parts = (line.split("/") for line in lines.decode().splitlines())

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from samebits.base.errors import LostProcessError, SamebitsError
 from samebits.base.storage import write_text
+from samebits.base.yaml12 import parse_yaml, read_yaml
+from samebits.dvc_tools.calls import git
 from samebits.dvc_tools.inputs import Inputs
-from samebits.dvc_tools.overrides import override_text, uncommitted_settings
+from samebits.dvc_tools.overrides import flatten, override_text
 
 ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
 LOCAL = ROOT / ".samebits"  # ignored by git and DVC
@@ -36,7 +38,7 @@ def supervised(stage: str, dataset: str) -> Iterator[None]:
     try:
         yield
     except SamebitsError as error:
-        raise SamebitsError(f"{error}{_left_over(str(error))}") from None
+        raise SamebitsError(f"{error}{_advise_on_overrides(str(error))}") from None
     inputs.require_unchanged()
     seconds = time.perf_counter() - started
     log.info("%s took %.1f s (Python %s)", stage, seconds, platform.python_version())
@@ -48,7 +50,7 @@ def supervised(stage: str, dataset: str) -> Iterator[None]:
 
 @contextmanager
 def _as_worker(folder: Path) -> Iterator[None]:
-    """The launcher supervises, and prints one of its processes' messages."""
+    """Write an error to `folder`, for the launcher, which prints one for all its processes."""
     try:
         yield
     except (SamebitsError, OSError) as error:
@@ -59,21 +61,20 @@ def _as_worker(folder: Path) -> Iterator[None]:
         sys.exit(130)
 
 
-def _left_over(message: str) -> str:
-    """How to undo the `-S` values that `message` speaks of. They outlast the run they were for."""
+def _advise_on_overrides(message: str) -> str:
+    """Say how to undo the `-S` values that `message` names. They outlast their own run."""
     try:
-        changed = uncommitted_settings(Path())
+        before = flatten(parse_yaml(git(Path(), "show", "HEAD:./params.yaml"), "params.yaml"))
+        settings = flatten(read_yaml(Path("params.yaml")))
     except SamebitsError:  # no git, or no commit yet
         return ""
-    named = {
-        key: change
-        for key, change in changed.items()
-        if key != "dataset" and re.search(rf"(?<![\w.]){re.escape(key)}\b", message)
-    }
+    changed = [key for key in settings if key != "dataset" and settings[key] != before.get(key)]
+    named = [key for key in changed if re.search(rf"(?<![\w.]){re.escape(key)}\b", message)]
     if not named:
         return ""
-    now = ", ".join(f"{key}={override_text(change.now)}" for key, change in named.items())
-    undo = " ".join(f"-S {shlex.quote(change.undoing(key))}" for key, change in named.items())
+    now = ", ".join(f"{key}={override_text(settings[key])}" for key in named)
+    resets = (f"{x}={override_text(before[x])}" if x in before else f"~{x}" for x in named)
+    undo = " ".join(f"-S {shlex.quote(reset)}" for reset in resets)
     return (
         f"\nparams.yaml has {now}: a value given with -S stays there for later runs. "
         f"If it is left over, clear it with {undo}, or all with `git checkout HEAD params.yaml`."

@@ -6,6 +6,7 @@ settings, call it up to date, and serve it from the run cache.
 
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, is_clutter
 from samebits.base.yaml12 import read_yaml
-from samebits.dvc_tools.watching import Reads, unwatched
+from samebits.dvc_tools.watching import ReadWatcher, unwatched
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,8 @@ class Inputs:
 
     def require_unchanged(self) -> None:
         now = self._read()
-        if changed := [
-            name for name in self._before | now if self._before.get(name) != now.get(name)
-        ]:
+        changed = [name for name in self._before | now if self._before.get(name) != now.get(name)]
+        if changed:
             raise SamebitsError(
                 f"{changed[0]} changed while {self._stage} ran, and DVC would take the result for "
                 "that of the new version. Run the same command again, after undoing the edit if it "
@@ -41,14 +41,14 @@ class Inputs:
             )
 
     def warn_of_others(self, model: str, *ignored: Path) -> None:
-        """From now on, of each file that is read and not declared."""
+        """From now on, warn of each file that is read and not declared."""
         params = (entry for entry in self._declared.get("params", []) if isinstance(entry, dict))
         deps = [name for name in self._declared.get("deps", []) if name != _MODELS]
         names = [*deps, *(name for entry in params for name in entry)]
         paths = [*map(self._path, names), "params.yaml", "dvc.yaml", "stages", "results", *ignored]
         ours = [*paths, cache_folder(), Path(__file__).parents[1]]
         ours += filter(None, os.environ.get(AUDITS_OWN, "").split(os.pathsep))
-        told: list[bool] = []
+        seen = Counter[bool]()  # by whether it is a download
 
         def warn(path: str, is_download: bool) -> None:
             name = path.removeprefix(f"{os.getcwd()}/")
@@ -57,24 +57,27 @@ class Inputs:
                     log.warning(
                         "%s reads %s, which is not saved with the model, as only Python files are. "
                         "Keep its content in one of those.",
-                        *(model, name),
+                        model,
+                        name,
                     )
                 return
-            if is_download and True not in told:
+            if is_download and not seen[True]:
                 log.warning(
                     "%s uses a download that is in no lock file, so a machine without it cannot "
                     "load or audit the model. Run `samebits pin %s`.",
-                    *(model, model),
+                    model,
+                    model,
                 )
-            elif not is_download and told.count(False) < _MOST_NAMED:
+            elif not is_download and seen[False] < _MOST_NAMED:
                 log.warning(
                     "%s reads %s, which no stage tracks: a change to it will retrain nothing, and "
                     "it is not saved with the model. Add it to the deps of train in dvc.yaml.",
-                    *(model, name),
+                    model,
+                    name,
                 )
-            told.append(is_download)
+            seen[is_download] += 1
 
-        Reads(os.getcwd(), [os.path.abspath(str(path)) for path in ours], warn).install()
+        ReadWatcher(os.getcwd(), [os.path.abspath(str(path)) for path in ours], warn).install()
 
     @unwatched()
     def _read(self) -> dict[str, object]:
@@ -82,27 +85,29 @@ class Inputs:
         for path in map(self._path, self._declared.get("deps", [])):
             for file in path.rglob("*") if path.is_dir() else [path]:
                 if not any(map(is_clutter, file.parts)) and file.is_file():
-                    found[file.as_posix()] = _state(file)
+                    found[file.as_posix()] = _fingerprint(file)
         for entry in self._declared.get("params", []):
             files = entry if isinstance(entry, dict) else {"params.yaml": [entry]}
             for name, keys in files.items():
                 if (path := self._path(name)).suffix == ".yaml" and path.is_file():
                     values = read_yaml(path)
-                    found |= {f"{key} in {path}": repr(_at(values, key)) for key in keys or values}
+                    found |= {
+                        f"{key} in {path}": repr(_look_up(values, key)) for key in keys or values
+                    }
         return found
 
     def _path(self, declared: str) -> Path:
         return Path(declared.replace("${dataset}", self._dataset))
 
 
-def _state(file: Path) -> object:
-    """Data may be large, and goes by size and time. Code that is saved unchanged is the same."""
+def _fingerprint(file: Path) -> object:
+    """Return a digest of code, which may be saved unchanged, or the size and time of data."""
     if file.is_relative_to("data"):
         return file.stat().st_size, file.stat().st_mtime_ns
     return file_digest(file)
 
 
-def _at(values: Any, key: object) -> object:
+def _look_up(values: Any, key: object) -> object:
     for part in str(key).split("."):
         values = values.get(part) if isinstance(values, dict) else None
     return values

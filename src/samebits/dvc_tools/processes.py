@@ -19,7 +19,7 @@ class Program:
 
 
 def own_lineage() -> set[int]:
-    """The ids of this process and of those that started it."""
+    """Return the ids of this process and of those that started it."""
     own = psutil.Process()
     return {process.pid for process in (own, *own.parents())}
 
@@ -36,7 +36,7 @@ def kill_with_children(process: "subprocess.Popen[Any]") -> None:
 
 
 def programs_in(folder: Path) -> Iterator[Program]:
-    """Those whose working directory is `folder` or lies below it, outside our own lineage."""
+    """Yield the programs whose working directory is within `folder`, but for our own lineage."""
     folder, own = folder.resolve(), own_lineage()
     for process in psutil.process_iter():
         with suppress(psutil.Error):  # it has ended, or is another user's

@@ -33,11 +33,12 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/share", "/usr/lib", "/
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__", ".git"}
 _WEIGHTS_FOLDERS = ("/snapshots/", "/hub/checkpoints/")  # in Hugging Face's and torch's caches
+_SQLITE_URI = r"file:(?://)?([^?]*)(.*)"
 _LARGEST_SETTINGS = 2**18  # bytes. A larger file in a cache is data
 
 
 class Argument(NamedTuple):
-    """One that is a path. With no use, the next argument is a mode, which says."""
+    """An argument that is a path. With no `use`, the next argument is a mode, which gives it."""
 
     place: int
     name: str
@@ -45,7 +46,7 @@ class Argument(NamedTuple):
 
 
 _RENAMING = [Argument(0, "src", "move"), Argument(1, "dst", "replace")]
-_PYTHONS: dict[str, list[Argument]] = {
+_OS_FUNCTIONS: dict[str, list[Argument]] = {
     "mkdir": [Argument(0, "path", "make")],
     "rename": _RENAMING,
     "replace": _RENAMING,
@@ -54,7 +55,7 @@ _PYTHONS: dict[str, list[Argument]] = {
     "open": [Argument(0, "path")],
 }
 # These open files in compiled code, which Python does not see. By the module that defines them.
-_OTHERS: dict[str, dict[str, Argument]] = {
+_LIBRARY_FUNCTIONS: dict[str, dict[str, Argument]] = {
     "torch.serialization": {"_open_zipfile_writer": Argument(0, "name_or_buffer", "write")},
     "torch.jit._script": {
         f"{kind}ScriptModule.save": Argument(1, "f", "write") for kind in ("", "Recursive")
@@ -113,7 +114,7 @@ def is_watched() -> bool:
 
 
 def ancestry(path: str) -> list[str]:
-    """An absolute `path`, and the folders that hold it."""
+    """Return the folders that hold an absolute `path`, and the path itself."""
     return list(accumulate(path.split("/"), "{}/{}".format))
 
 
@@ -129,7 +130,6 @@ def _prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
 @dataclass
 class Watcher(ABC):
     start: str  # the working directory at the program's start
-    private: list[str]  # folders and files that are no part of the run
     _temporary: set[str] = field(default_factory=set, kw_only=True)
 
     @cached_property
@@ -138,26 +138,6 @@ class Watcher(ABC):
         installed = [path for path in sys.path if path and any(Path(path).glob("*.dist-info"))]
         found = [*_SYSTEM, *own, *map(os.path.abspath, installed)]
         return [folder for folder in found if not within(self.start, folder)]
-
-    @cached_property
-    def _caches(self) -> list[str]:
-        named = [os.environ.get(name) for name in _CACHE_VARIABLES]
-        home = Path.home()
-        found = [*named, home / ".cache", home / ".config", *home.glob(".*/")]
-        folders = (os.path.abspath(folder) for folder in found if folder)
-        return [folder for folder in folders if not within(self.start, folder)]
-
-    def is_users(self, path: str) -> bool:
-        is_library = not _LIBRARY_FOLDERS.isdisjoint(path.removeprefix(self.start).split("/"))
-        if is_library or within(path, *self.private, *self._libraries, *self._caches):
-            return False
-        return self._temporary.isdisjoint(ancestry(path))
-
-    def is_cached(self, path: str) -> bool:
-        return within(path, *self._caches) and not within(path, *self.private, *self._libraries)
-
-    def is_weights(self, path: str) -> bool:
-        return self.is_cached(path) and any(folder in path for folder in _WEIGHTS_FOLDERS)
 
     @abstractmethod
     def access(self, given: str, use: Use) -> str:
@@ -171,57 +151,52 @@ class Watcher(ABC):
         return True
 
     def install(self) -> None:
-        for name, arguments in _PYTHONS.items():
-            wrap(os, name, partial(self.through, arguments))
+        for name, arguments in _OS_FUNCTIONS.items():
+            wrap(os, name, partial(self.call_watched, arguments))
         wrap(io, "open", self._open)
         builtins.open = io.open
-        wrap(SourceFileLoader, "get_code", self._import)
-        for name, functions in _OTHERS.items():
+        wrap(SourceFileLoader, "get_code", self._get_code)
+        for name, functions in _LIBRARY_FUNCTIONS.items():
             when_imported(name, partial(self._watch_library, functions))
         self.listen()
 
     def listen(self) -> None:
-        sys.addaudithook(self._audit)
+        sys.addaudithook(self._audit_hook)
 
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """For what passes by the wrappers, such as `io.FileIO`."""
+    def _audit_hook(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Observe the opens that pass by the wrappers, such as those of `io.FileIO`."""
         if event != "open" or isinstance(arguments[0], int) or not arguments[1] or not is_watched():
             return
         given = os.fsdecode(arguments[0])
         caller = sys._getframe().f_back
-        if given.endswith(".pyc") or (caller and caller.f_code is Watcher.through.__code__):
+        if given.endswith(".pyc") or (caller and caller.f_code is Watcher.call_watched.__code__):
             return
         with unwatched():
             if not os.path.isdir(given):
-                self.observe(given, use_of(arguments[1]))
+                self.observe(given, use_of_mode(arguments[1]))
 
-    def through(self, arguments: list[Argument], call: Any, *args: Any, **kwargs: Any) -> Any:
-        """`call`, with each of its paths passed through `access`."""
-        if not is_watched() or any(
-            x is not None for k, x in kwargs.items() if k.endswith("dir_fd")
-        ):
+    def call_watched(self, arguments: list[Argument], call: Any, *args: Any, **kwargs: Any) -> Any:
+        """Make the call, with each of its paths passed through `access`."""
+        is_relative = any(x is not None for key, x in kwargs.items() if key.endswith("dir_fd"))
+        if is_relative or not is_watched():
             return call(*args, **kwargs)
         values, is_temporary = list(args), sys._getframe(2).f_globals.get("__name__") == "tempfile"
+        named_mode = kwargs.get("mode", kwargs.get("flags"))
         for place, name, use in arguments:
             given = args[place] if place < len(args) else kwargs.get(name)
             if not isinstance(given, str | bytes | os.PathLike) or given in ("", ":memory:"):
                 continue
-            uri = kwargs.get("uri") and re.fullmatch(
-                r"file:(?://)?([^?]*)(.*)", str(given)
-            )  # sqlite's
+            uri = kwargs.get("uri") and re.fullmatch(_SQLITE_URI, str(given))
             text = uri[1] if uri else os.fsdecode(given)
-            mode = (
-                args[place + 1]
-                if place + 1 < len(args)
-                else kwargs.get("mode", kwargs.get("flags"))
-            )
+            mode = args[place + 1] if place + 1 < len(args) else named_mode
             if is_temporary and tempfile.tempdir in (None, os.path.dirname(text)):
                 self._temporary.add(text)
             with unwatched():
-                found = self.access(text, use or use_of(mode))
+                found = self.access(text, use or use_of_mode(mode))
                 # A library that is given a folder to read, as pyarrow can be, reads all of it.
-                for file in Path(text).rglob("*") if use == "read" and os.path.isdir(text) else ():
-                    self.access(str(file), "read")
+                if use == "read" and os.path.isdir(text):
+                    for file in Path(text).rglob("*"):
+                        self.access(str(file), "read")
             if found != text:
                 found = f"file:{found}{uri[2]}" if uri else found
                 own = os.fsencode(found) if isinstance(given, bytes) else found
@@ -234,9 +209,9 @@ class Watcher(ABC):
     def _open(self, call: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener") or not self.wants_opens():  # an opener calls os.open
             return call(*args, **kwargs)
-        return self.through([Argument(0, "file")], call, *args, **kwargs)
+        return self.call_watched([Argument(0, "file")], call, *args, **kwargs)
 
-    def _import(self, get_code: Any, loader: SourceFileLoader, name: str) -> Any:
+    def _get_code(self, get_code: Any, loader: SourceFileLoader, name: str) -> Any:
         if is_watched():
             with unwatched():
                 if not within(loader.path, *self._libraries):
@@ -247,37 +222,60 @@ class Watcher(ABC):
         for path, argument in functions.items():
             *owners, function = path.split(".")
             with suppress(AttributeError):  # another version of the library
-                wrap(reduce(getattr, owners, module), function, partial(self.through, [argument]))
+                wrap(
+                    reduce(getattr, owners, module),
+                    function,
+                    partial(self.call_watched, [argument]),
+                )
 
 
 @dataclass
-class Reads(Watcher):
-    """Reports each file that is read and was not written, once. It says if it is a download."""
+class ReadWatcher(Watcher):
+    """Reports each file that is read and was not written, once, and whether it is a download."""
 
+    private: list[str]  # folders and files that are no part of the run
     report: Callable[[str, bool], object]
     _known: set[str] = field(default_factory=set)
+
+    @cached_property
+    def _caches(self) -> list[str]:
+        named = [os.environ.get(name) for name in _CACHE_VARIABLES]
+        home = Path.home()
+        found = [*named, home / ".cache", home / ".config", *home.glob(".*/")]
+        folders = (os.path.abspath(folder) for folder in found if folder)
+        return [folder for folder in folders if not within(self.start, folder)]
+
+    def _is_users(self, path: str) -> bool:
+        is_library = not _LIBRARY_FOLDERS.isdisjoint(path.removeprefix(self.start).split("/"))
+        if is_library or within(path, *self.private, *self._libraries, *self._caches):
+            return False
+        return self._temporary.isdisjoint(ancestry(path))
 
     def access(self, given: str, use: Use) -> str:
         path = os.path.abspath(given)
         if path in self._known or use not in ("read", "update", "write", "append", "replace"):
             return given
         self._known.add(path)
-        if self.is_weights(path):
+        is_own = within(path, *self.private, *self._libraries)
+        is_cached = within(path, *self._caches) and not is_own
+        if is_cached and any(folder in path for folder in _WEIGHTS_FOLDERS):
             self.report(path, True)
         elif use in ("read", "update") and os.path.isfile(path):
-            is_data = self.is_cached(path) and os.path.getsize(path) > _LARGEST_SETTINGS
-            if is_data or self.is_users(path):
+            is_data = is_cached and os.path.getsize(path) > _LARGEST_SETTINGS
+            if is_data or self._is_users(path):
                 self.report(path, False)
         return given
 
 
-def use_of(mode: str | int | None) -> Use:
+def use_of_mode(mode: str | int | None) -> Use:
     if isinstance(mode, int):  # the flags of os.open
         if mode & os.O_DIRECTORY:  # as in O_TMPFILE too, which makes a file with no name
             return "look"
-        is_writing = mode & (os.O_WRONLY | os.O_RDWR)
-        new = "w" if mode & (os.O_TRUNC | os.O_EXCL) else "a" if mode & os.O_APPEND else "+"
-        mode = new if is_writing else "r"
+        if not mode & (os.O_WRONLY | os.O_RDWR):
+            return "read"
+        if mode & (os.O_TRUNC | os.O_EXCL):
+            return "write"
+        return "append" if mode & os.O_APPEND else "update"
     letters = set(mode or "r")
     if letters & {"w", "x"}:
         return "write"

@@ -21,9 +21,9 @@ from samebits.run.job import Job, environment, short_temporary_folder
 from samebits.run.journal import LINK, Journal
 from samebits.run.machine import describe_machine, zone_variable
 from samebits.run.places import Places
-from samebits.run.printed import has_grown, printed_difference
 from samebits.run.receipt import Receipt, originals_folder, read_receipt
 from samebits.run.scratch import Scratch
+from samebits.run.stdout import has_grown, printed_difference
 from samebits.run.steps import CLAIMED_STEPS
 from samebits.run.supervisor import (
     STDOUT,
@@ -38,7 +38,7 @@ _LISTED = 50
 
 
 def check(path: Path, ignored: Sequence[str] = (), *, unguarded: bool = False) -> tuple[int, str]:
-    """The exit status, and the verdict. `unguarded` lets a script start programs with no guard."""
+    """Return the exit status and the verdict. `unguarded` allows programs with no sandbox."""
     try:
         receipt = read_receipt(path)
         with short_temporary_folder() as root, short_temporary_folder() as shared:
@@ -68,10 +68,8 @@ class _Check:
 
     def run(self, path: Path, unguarded: bool) -> tuple[int, list[str]]:
         if changed := self.scratch.find_inputs(originals_folder(path), self._is_ignored):
-            return MISMATCH, [
-                "mismatch: an input is not the one that was recorded",
-                *_indented(changed),
-            ]
+            head = "mismatch: an input is not the one that was recorded"
+            return MISMATCH, [head, *_indented(changed)]
         outcome = self._rerun(unguarded)
         written = {self.places.name(file): file for file in self.journal.finish()}
         if outcome.was_signalled:
@@ -79,31 +77,30 @@ class _Check:
         refused = [x for x in self.journal.refused if not self._is_ignored(self.places.name(x))]
         require_unhindered(outcome, refused)
         if outcome.reports["stopped"]:
-            return MISMATCH, [f"mismatch: {self._step_difference(outcome)}", *self._causes(outcome)]
+            return MISMATCH, [
+                f"mismatch: {self._step_difference(outcome)}",
+                *self._likely_causes(outcome),
+            ]
         if outcome.status:
             failure = f"could not check: the script ended with status {outcome.status}; see above."
             lacking = [
                 f"the run read {name}, which a receipt does not hold"
                 for name in self.claimed.present
-                if os.path.basename(name) in SECRET_FILES and not self.scratch.beside(name)
+                if os.path.basename(name) in SECRET_FILES and not self.scratch.checkers_copies(name)
             ]
-            return UNCHECKED, [failure, *_indented([*self._other_inputs(), *lacking])]
-        differences = [
-            *self._other_inputs(),
-            *filter(None, [self._step_difference(outcome)]),
-            *self._other_outputs(written),
-            *self._other_printing(outcome),
-        ]
+            return UNCHECKED, [failure, *_indented([*self._input_differences(), *lacking])]
+        differences = list(self._input_differences())
+        if step := self._step_difference(outcome):
+            differences.append(step)
+        differences += [*self._output_differences(written), *self._stdout_differences(outcome)]
         if differences:
             head = "mismatch: the run, the receipt and the files beside it do not agree"
-            is_repeated = all(line.startswith(("your ", " ")) for line in differences)
-            causes = ["likely cause: the run repeats, so the file was changed after it."]
-            return MISMATCH, [
-                head,
-                *_indented(differences),
-                *(causes if is_repeated else self._causes(outcome)),
-            ]
-        return MATCH, self._match(written, outcome)
+            if all(line.startswith(("your ", " ")) for line in differences):
+                causes = ["likely cause: the run repeats, so the file was changed after it."]
+            else:
+                causes = self._likely_causes(outcome)
+            return MISMATCH, [head, *_indented(differences), *causes]
+        return MATCH, self._describe_match(written, outcome)
 
     def _rerun(self, unguarded: bool) -> Outcome:
         claimed, places = self.claimed, self.places
@@ -118,21 +115,22 @@ class _Check:
         )
         variables = {k: v for k, v in environment(job).items() if k not in REPOSITORY_VARIABLES}
         variables |= self.scratch.build(may_link=bool(guard)) | zone_variable(claimed.zone)
-        variables |= torchrun_variables(claimed.ranks) if claimed.ranks else {}
+        if claimed.ranks:
+            variables |= torchrun_variables(claimed.ranks)
         Path(job.path(tape.PLAYED)).write_text(json.dumps(claimed.tape))
         Path(job.path(CLAIMED_STEPS)).write_text(json.dumps(claimed.steps))
         self.journal.scan()
         return supervise(job, claimed.ranks or 1, self.journal, variables, guard)
 
     def _is_ignored(self, name: str) -> bool:
-        """Asked only of what differs, so that the verdict names what was set aside."""
+        """Whether --ignore covers it. Ask only of what differs, since the verdict names those."""
         folders = [name, *map(str, Path(name).parents[:-1]), name.partition(" of rank ")[0]]
         if any(fnmatchcase(x, os.path.normpath(p)) for x in folders for p in self.patterns):
             self.set_aside[name] = None
         return name in self.set_aside
 
-    def _other_inputs(self) -> Iterator[str]:
-        """What the run read from outside the scratch folder."""
+    def _input_differences(self) -> Iterator[str]:
+        """Yield a line for each unrecorded file that was read from outside the scratch folder."""
         known = {os.path.realpath(x) for x in self.scratch.sources.values()}
         for key, sha256 in self.journal.inputs.items():
             if key in known or within(key, self.places.root) or not sha256:
@@ -141,9 +139,8 @@ class _Check:
             # A library may keep its downloads' small files in another way.
             recorded = self.claimed.inputs.get(name, sha256 if key.startswith("cache:") else None)
             if recorded != sha256 and not self._is_ignored(name):
-                yield f"{name} is read, and " + (
-                    "has changed" if recorded else "the receipt lacks it"
-                )
+                why = "has changed" if recorded else "the receipt lacks it"
+                yield f"{name} is read, and {why}"
 
     def _step_difference(self, outcome: Outcome) -> str | None:
         claimed, found, agreed = self.claimed.steps, outcome.reports["steps"], ""
@@ -161,18 +158,18 @@ class _Check:
             return f"the receipt has parameters for step {extra[0]}, and this run has none"
         return None
 
-    def _other_outputs(self, written: dict[str, str]) -> Iterator[str]:
+    def _output_differences(self, written: dict[str, str]) -> Iterator[str]:
         for name in sorted(self.claimed.outputs.keys() | written.keys()):
-            lines = list(self._output_differences(name, written.get(name)))
+            lines = list(self._file_differences(name, written.get(name)))
             if lines and not self._is_ignored(name):
                 yield from lines
 
-    def _output_differences(self, name: str, made: str | None) -> Iterator[str]:
+    def _file_differences(self, name: str, made: str | None) -> Iterator[str]:
         recorded = self.claimed.outputs.get(name)
         if made is None:
             yield f"{name} is in the receipt, and is not written"
             return
-        beside = self.scratch.beside(name)
+        beside = self.scratch.checkers_copies(name)
         if recorded is None:
             yield f"{name} is written, and the receipt lacks it"
         elif not _is_recorded(made, recorded, self.content):
@@ -189,8 +186,8 @@ class _Check:
             yield from (f"  {line}" for line in lines)
 
     def _is_authors(self, file: str, name: str, recorded: str) -> bool:
-        """Or else the input that it was made from, as a fresh checkout has it."""
-        if recorded.startswith(LINK):  # a copy may have followed it; `beside` then finds the files
+        """Whether it is the recorded output, or the input that this replaced in the run."""
+        if recorded.startswith(LINK):  # a copy may have followed it; its files are then compared
             return not os.path.islink(file) or LINK + os.readlink(file) == recorded
         if not os.path.isfile(file):
             return not os.path.exists(file)
@@ -199,7 +196,7 @@ class _Check:
         was_read = self.places.root + self.places.path(name) in self.journal.inputs
         return was_read and file_digest(Path(file)) == self.claimed.inputs.get(name)
 
-    def _other_printing(self, outcome: Outcome) -> Iterator[str]:
+    def _stdout_differences(self, outcome: Outcome) -> Iterator[str]:
         if (claimed := self.claimed.printed) is None:
             return
         for name in {**claimed, **outcome.printed}:
@@ -209,21 +206,21 @@ class _Check:
                 difference = printed_difference(claimed[name], outcome.printed[name], self.content)
             if difference and not self._is_ignored(name):
                 yield f"{name}: {difference}"
-        for name, file in self._logs():
+        for name, file in self._stdout_logs():
             difference = printed_difference(claimed.get(STDOUT, {}), file, Content())
             if difference and not self._is_ignored(name):
                 yield f"your {name} is not what was printed: {difference}"
 
-    def _logs(self) -> Iterator[tuple[str, Path]]:
-        """One that has more after the run's own lines is no longer the run's."""
+    def _stdout_logs(self) -> Iterator[tuple[str, Path]]:
+        """Yield the checker's copies of the shell's logs, but for those that others added to."""
         if not (printed := self.claimed.printed):
             return
         for name in self.claimed.logs:
-            for file in map(Path, self.scratch.beside(name)):
+            for file in map(Path, self.scratch.checkers_copies(name)):
                 if not has_grown(printed.get(STDOUT, {}), file):
                     yield name, file
 
-    def _match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
+    def _describe_match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
         claimed = self.claimed
         has_printed = any(file.stat().st_size for file in outcome.printed.values())
         if claimed.printed is None and has_printed and not self._is_ignored(STDOUT):
@@ -240,8 +237,8 @@ class _Check:
         if not (found := [text for text, is_there in agreeing.items() if is_there]):
             raise SamebitsError("the run leaves no step, file or printed text to compare.")
         verdict = "match, apart from what --ignore set aside" if self.set_aside else "match"
-        logs = [name for name, _ in self._logs() if name not in self.set_aside]
-        present = [name for name in files + logs if self.scratch.beside(name)]
+        logs = [name for name, _ in self._stdout_logs() if name not in self.set_aside]
+        present = [name for name in files + logs if self.scratch.checkers_copies(name)]
         changed = [name for name in files if name in claimed.inputs]
         lists = {
             "set aside, and different": list(self.set_aside),
@@ -254,7 +251,7 @@ class _Check:
             *(f"{title}: {', '.join(shorten(x, _LISTED))}" for title, x in lists.items() if x),
         ]
 
-    def _causes(self, outcome: Outcome) -> list[str]:
+    def _likely_causes(self, outcome: Outcome) -> list[str]:
         then = self.claimed.machine | self.claimed.versions
         now = describe_machine() | outcome.reports["machine"] | outcome.reports["versions"]
         others = [
@@ -281,9 +278,8 @@ class _Check:
                 "input, a cache, os.urandom, the clock in compiled code, the order of threads), "
                 "or the receipt was edited"
             )
-        return [f"note: {x}." for x in others[:_LISTED]] + [
-            f"likely cause: {x}." for x in causes[-5:]
-        ]
+        notes = [f"note: {x}." for x in others[:_LISTED]]
+        return notes + [f"likely cause: {x}." for x in causes[-5:]]
 
 
 def _is_recorded(file: str, recorded: str, content: Content) -> bool:

@@ -15,7 +15,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib import import_module
@@ -25,7 +25,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from samebits.run import pickles
-from samebits.run.events import edited_records
+from samebits.run.tfevents import edited_records
 
 _PIECE = 1 << 20
 _LARGEST_KEPT = 1 << 28  # bytes
@@ -55,15 +55,12 @@ class Content:
 
     def parts(self, path: Path) -> list[Part]:
         if path.name.endswith(("-wal", "-shm")) and _is_database(Path(str(path)[:-4])):
-            return [self._atom("", "a part of its database")]
-        with (
-            tempfile.TemporaryDirectory() if _is_database(path) else nullcontext() as folder,
-            (_with_its_log(path, folder) if folder else path).open("rb") as file,
-        ):
+            return [self._atom_part("", "a part of its database")]
+        with _open_with_log(path) if _is_database(path) else path.open("rb") as file:
             return self._parts(file, "", path.name)
 
     def clean(self, data: bytes) -> bytes:
-        """Without the scratch folder, the addresses in reprs, and where libraries are installed."""
+        """Remove the scratch folder, the addresses in reprs, and where libraries are installed."""
         data = data.replace(self.root.encode(), b"") if self.root else data
         data = _ADDRESS.sub(b" at 0x", data) if b" at 0x" in data else data
         return _LIBRARIES.sub(b"/site-packages/", data) if b"-packages/" in data else data
@@ -77,14 +74,14 @@ class Content:
                 return list(reader(file, at))
         file.seek(0)
         pieces = iter(lambda: file.read(_PIECE) + file.readline(64 * _PIECE), b"")
-        return [self._bytes(at, map(self.clean, pieces))]
+        return [self._bytes_part(at, map(self.clean, pieces))]
 
     def _reader(self, head: bytes, name: str) -> Callable[[IO[bytes], str], Iterable[Part]] | None:
         for magic, module in _COMPRESSED.items():
             if head.startswith(magic):
                 return partial(self._unpacked, import_module(module).open)
         if head[:2] in (b"x\x01", b"x^", b"x\x9c", b"x\xda"):  # joblib's default
-            return partial(self._unpacked, _inflated)
+            return partial(self._unpacked, _inflate)
         if head.startswith(b"PK\3\4"):
             return self._zip
         if head[257:262] == b"ustar":
@@ -92,21 +89,22 @@ class Content:
         if head.startswith(_SQLITE):
             return self._sqlite
         if "tfevents" in name:
-            return lambda file, at: [self._bytes(at, edited_records(file, self.clean))]
+            return lambda file, at: [self._bytes_part(at, edited_records(file, self.clean))]
         if head[4:10] == b'\0\0\0\0{"':
             return self._safetensors
         if head[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"):
             return self._pickles
         return None
 
-    def _bytes(self, at: str, pieces: Iterable[bytes]) -> Part:
+    def _bytes_part(self, at: str, pieces: Iterable[bytes]) -> Part:
         found, kept = hashlib.sha256(), bytearray()
         for piece in pieces:
             found.update(piece)
-            kept += piece if self.keeps_values and len(kept) < _LARGEST_KEPT else b""
+            if self.keeps_values and len(kept) < _LARGEST_KEPT:
+                kept += piece
         return Part(at, found.hexdigest(), bytes(kept))
 
-    def _atom(self, at: str, value: Any) -> Part:
+    def _atom_part(self, at: str, value: Any) -> Part:
         text = self.clean(ascii(value).encode())
         return Part(at or "it", "=" + _sha256(text), value if self.keeps_values else None)
 
@@ -117,19 +115,19 @@ class Content:
             return self._parts(file, at)
 
     def _unpacked(self, unpack: Any, file: IO[bytes], at: str) -> list[Part]:
-        return self._member(unpack(file), _joined(at, "unpacked"))
+        return self._member(unpack(file), _join(at, "unpacked"))
 
     def _tar(self, file: IO[bytes], at: str) -> Iterator[Part]:
         with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
             for member in archive:
-                name = _joined(at, self._member_name(member.name))
+                name = _join(at, self._member_name(member.name))
                 if member.isfile() and (stream := archive.extractfile(member)):
                     yield from self._member(stream, name)
                 else:
-                    yield self._atom(name, (member.type, member.linkname))
+                    yield self._atom_part(name, (member.type, member.linkname))
 
     def _member_name(self, name: str) -> str:
-        """Archives drop the slash that begins an absolute path."""
+        """Clean it as an absolute path, whose first slash archives drop."""
         return self.clean(f"/{name}".encode(errors="surrogateescape"))[1:].decode("latin-1")
 
     def _zip(self, file: IO[bytes], at: str) -> Iterator[Part]:
@@ -142,9 +140,9 @@ class Content:
                 return
             is_baselines = "_stable_baselines3_version" in names
             for name in names:
-                own = _joined(at, self._member_name(name))
+                own = _join(at, self._member_name(name))
                 if is_baselines and name == "data":
-                    saved = json.loads(archive.read(name), object_hook=_with_pickle_loaded)
+                    saved = json.loads(archive.read(name), object_hook=_decode_baselines)
                     yield from self._objects(saved, own, {})
                 elif not is_baselines or name != "system_info.txt":
                     yield from self._member(archive.open(name), own)
@@ -161,16 +159,16 @@ class Content:
         yield from self._objects(saved, at, {})
         for name in unread:
             if (own := name.removeprefix(f"{top}/")) != ".data/serialization_id":
-                yield from self._member(archive.open(name), _joined(at, own))
+                yield from self._member(archive.open(name), _join(at, own))
 
     def _safetensors(self, file: IO[bytes], at: str) -> Iterator[Part]:
-        """Their metadata come in a random order."""
+        """Yield the header, sorted since its metadata come in a random order, and the tensors."""
         text = file.read(int.from_bytes(file.read(8), "little"))
-        yield self._atom(_joined(at, "header"), json.loads(text, object_pairs_hook=sorted))
+        yield self._atom_part(_join(at, "header"), json.loads(text, object_pairs_hook=sorted))
         spans = {n: x["data_offsets"] for n, x in json.loads(text).items() if n != "__metadata__"}
         for name, (start, end) in sorted(spans.items(), key=lambda span: span[1]):
-            yield self._bytes(_joined(at, name), [file.read(end - start)])
-        yield self._atom(_joined(at, "the end"), file.read())
+            yield self._bytes_part(_join(at, name), [file.read(end - start)])
+        yield self._atom_part(_join(at, "the end"), file.read())
 
     def _sqlite(self, file: IO[bytes], at: str) -> Iterator[Part]:
         data = bytearray(file.read())
@@ -178,53 +176,53 @@ class Content:
         with closing(sqlite3.connect(":memory:")) as database:
             database.deserialize(data)
             listed = database.execute("select type, name, sql from sqlite_master").fetchall()
-            yield self._atom(_joined(at, "schema"), listed)
+            yield self._atom_part(_join(at, "schema"), listed)
             for name in (name for kind, name, _ in listed if kind == "table"):
                 quoted = name.replace('"', '""')
                 rows = database.execute(f'select * from "{quoted}"').fetchall()
-                yield self._atom(_joined(at, name), rows)
+                yield self._atom_part(_join(at, name), rows)
 
     def _pickles(self, file: IO[bytes], at: str) -> Iterator[Part]:
         found = pickles.load_all(file)
-        yield self._atom(_joined(at, "pickles"), len(found))
+        yield self._atom_part(_join(at, "pickles"), len(found))
         for each in found:
             yield from self._objects(each, at, {})
 
     def _objects(self, x: Any, at: str, seen: dict[int, tuple[str, Any]]) -> Iterator[Part]:
         def inner(value: Any, key: object = "") -> Iterator[Part]:
-            return self._objects(value, _joined(at, self.clean(_encoded(key)).decode(), "."), seen)
+            name = self.clean(str(key).encode(errors="backslashreplace")).decode()
+            return self._objects(value, _join(at, name, "."), seen)
 
         kind = type(x)
         if kind in _ATOMS or (kind in (list, tuple) and _ATOMS.issuperset(map(type, x))):
-            yield self._atom(at, x)
+            yield self._atom_part(at, x)
         elif kind in (bytes, bytearray):
             yield from self._parts(io.BytesIO(x), at or "it")
         elif kind is pickles.Storage:
-            yield self._bytes(_joined(at, x.kind), [x.read()])
+            yield self._bytes_part(_join(at, x.kind), [x.read()])
         elif kind is pickles.Tensor:
             values = np.asarray(x.values(), order="C")
-            found = _sha256(f"{x.storage.kind} {x.shape}".encode()) + _sha256(
-                values.reshape(-1).data
-            )
+            header = f"{x.storage.kind} {x.shape}".encode()
+            found = _sha256(header) + _sha256(values.reshape(-1).data)
             yield Part(at or "it", found, values if self.keeps_values else None)
             yield from inner(x.rest)
         elif isinstance(x, type) and issubclass(x, pickles.Inert):
-            yield self._atom(at, ("class", x.__name__))
+            yield self._atom_part(at, ("class", x.__name__))
         elif kind in (set, frozenset):
             each = ([part[:2] for part in self._objects(item, "", dict(seen))] for item in x)
-            yield self._atom(at, (kind.__name__, sorted(each)))
+            yield self._atom_part(at, (kind.__name__, sorted(each)))
         elif kind is not tuple and id(x) in seen:
-            yield self._atom(at, ("the same as", seen[id(x)][0]))
+            yield self._atom_part(at, ("the same as", seen[id(x)][0]))
         elif kind in (list, tuple, dict):
             seen[id(x)] = at, x
             is_keyed = kind is dict and _ATOMS.issuperset(map(type, x))
-            yield self._atom(at, (kind.__name__, [*x] if is_keyed else len(x)))
+            yield self._atom_part(at, (kind.__name__, [*x] if is_keyed else len(x)))
             for key, item in x.items() if is_keyed else enumerate(x.items() if kind is dict else x):
                 yield from inner(item, key)
         elif isinstance(x, pickles.Inert):
             seen[id(x)] = at, x
             held = x.arguments, x.keywords, x.entries, x.elements, *x.states
-            yield self._atom(at, (kind.__name__, [bool(part) for part in held]))
+            yield self._atom_part(at, (kind.__name__, [bool(part) for part in held]))
             for part in [*filter(None, held[:4]), *x.states]:
                 yield from inner(part)
         else:
@@ -237,24 +235,27 @@ def _is_database(path: Path) -> bool:
     return False
 
 
-def _with_its_log(database: Path, folder: str) -> Path:
-    """A copy, with the changes that SQLite has yet to move into the file, or to take back."""
-    for ending in ("", "-wal", "-journal"):
-        with suppress(FileNotFoundError):
-            shutil.copyfile(f"{database}{ending}", f"{folder}/copy{ending}")
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{folder}/copy")) as copy:
-        copy.execute("pragma wal_checkpoint")
-    return Path(folder, "copy")
+@contextmanager
+def _open_with_log(database: Path) -> Iterator[IO[bytes]]:
+    """Open a copy, with the changes that SQLite has yet to move into the file, or to take back."""
+    with tempfile.TemporaryDirectory() as folder:
+        for ending in ("", "-wal", "-journal"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{database}{ending}", f"{folder}/copy{ending}")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{folder}/copy")) as copy:
+            copy.execute("pragma wal_checkpoint")
+        with open(f"{folder}/copy", "rb") as file:
+            yield file
 
 
-def _with_pickle_loaded(entry: dict[str, Any]) -> dict[str, Any]:
-    """Stable-Baselines3 keeps its objects in JSON, pickled."""
+def _decode_baselines(entry: dict[str, Any]) -> dict[str, Any]:
+    """Decode an object that Stable-Baselines3 has pickled into its JSON."""
     if ":serialized:" in entry:
         entry[":serialized:"] = base64.b64decode(entry[":serialized:"])
     return entry
 
 
-def _inflated(file: IO[bytes]) -> IO[bytes]:
+def _inflate(file: IO[bytes]) -> IO[bytes]:
     stream = zlib.decompressobj()
     data = stream.decompress(file.read())
     if stream.unused_data or not stream.eof:
@@ -262,11 +263,7 @@ def _inflated(file: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(data)
 
 
-def _encoded(key: object) -> bytes:
-    return str(key).encode(errors="backslashreplace")
-
-
-def _joined(at: str, name: str, mark: str = "/") -> str:
+def _join(at: str, name: str, mark: str = "/") -> str:
     return mark.join(filter(None, (at, name)))
 
 

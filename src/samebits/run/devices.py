@@ -16,9 +16,9 @@ from torch.overrides import TorchFunctionMode
 from samebits.base.errors import SamebitsError
 from samebits.base.patching import wrap
 from samebits.mode.block import INNER_MODES
-from samebits.run import no_card, tape
+from samebits.run import cpu_as_cuda, tape
 
-_OF_MEMORY = """
+_MEMORY_QUESTIONS = """
     memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_stats
 """
 _QUESTIONS: dict[Any, str] = {
@@ -27,17 +27,17 @@ _QUESTIONS: dict[Any, str] = {
         is_available is_initialized device_count current_device get_device_name get_arch_list
         get_device_capability get_device_properties is_bf16_supported is_tf32_supported
         get_rng_state get_rng_state_all initial_seed mem_get_info memory_summary memory_usage
-        utilization temperature power_draw {_OF_MEMORY}
+        utilization temperature power_draw {_MEMORY_QUESTIONS}
     """,
     torch.cuda.random: "get_rng_state get_rng_state_all",
     torch.accelerator: f"""
-        is_available device_count current_accelerator current_device_index {_OF_MEMORY}
+        is_available device_count current_accelerator current_device_index {_MEMORY_QUESTIONS}
     """,
     vars(torch.backends.cudnn)["m"]: "is_available version",  # the module behind a proxy
     torch.backends.cuda: "is_built",
     torch.distributed: "get_backend is_nccl_available",
 }
-_OF_TENSORS: dict[Any, str] = {
+_TENSOR_QUESTIONS: dict[Any, str] = {
     **{getattr(Tensor, name).__get__: name for name in ("device", "is_cuda", "is_cpu")},
     **{getattr(Tensor, name): name for name in ("get_device", "is_pinned", "type")},
 }
@@ -58,7 +58,7 @@ _PASSING_ON = (__name__, wrap.__module__, "torch.overrides")
 
 
 def hide_unusable_devices() -> None:
-    """A script then picks the CPU by itself."""
+    """Make the devices that the mode cannot use absent, so that a script picks the CPU."""
     for module in (torch.backends.mps, torch.mps, torch.xpu, torch.mtia):
         _hide(module)
     if torch.version.hip:
@@ -84,7 +84,7 @@ def _has_kernels_for_card() -> bool:
 
 
 def record_or_play_cards() -> None:
-    """Before the block opens. A check uses this machine's cards only if the run had no more."""
+    """Call it before the block opens. A check uses this machine's cards if it has enough."""
     if not (count := tape.current.fact("cards", torch.cuda.device_count)):
         _hide(torch.cuda)
         return
@@ -93,13 +93,13 @@ def record_or_play_cards() -> None:
     )
     if is_lacking:
         _hide(torch.cuda)
-        no_card.stand_in(count)
+        cpu_as_cuda.patch_cuda(count)
     for owner, names in {**_QUESTIONS, torch.cuda.Event: "elapsed_time"}.items():
         for name in names.split():
             if hasattr(owner, name):
-                wrap(owner, name, partial(_ask, name))
+                wrap(owner, name, partial(_answer, name))
     wrap(torch._tensor_str, "_add_suffixes", _with_recorded_device)
-    INNER_MODES.append(partial(_TensorsPlaces, is_lacking))
+    INNER_MODES.append(partial(_TensorDevices, is_lacking))
 
 
 def _asker() -> str:
@@ -112,8 +112,8 @@ def _asker() -> str:
     return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
 
 
-def _ask(question: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """torch and the mode get the truth, since they must compute with it."""
+def _answer(question: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Record or play back an answer. torch and the mode get the truth, to compute with."""
     if (asker := _asker()).startswith(("torch.", "samebits.")):
         return real(*args, **kwargs)
     recorded = tape.current.answer(f"{question} {asker}", lambda: _to_json(real(*args, **kwargs)))
@@ -124,7 +124,7 @@ def _ask(question: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     return _from_json(recorded)
 
 
-class _TensorsPlaces(TorchFunctionMode):
+class _TensorDevices(TorchFunctionMode):
     def __init__(self, is_lacking: bool) -> None:
         self._is_lacking = is_lacking
 
@@ -136,26 +136,25 @@ class _TensorsPlaces(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _OF_TENSORS and len(args) == 1 and not kwargs:
-            return _ask(_OF_TENSORS[func], func, *args)
+        if func in _TENSOR_QUESTIONS and len(args) == 1 and not kwargs:
+            return _answer(_TENSOR_QUESTIONS[func], func, *args)
         needs_host = func in (Tensor.numpy, Tensor.__array__) and not kwargs.get("force")
-        if needs_host and _ask("is_cuda", lambda: args[0].is_cuda) and self._is_lacking:
+        if needs_host and _answer("is_cuda", lambda: args[0].is_cuda) and self._is_lacking:
             raise TypeError("can't convert cuda:0 device type tensor to numpy.")
-        result = no_card.call(func, args, kwargs) if self._is_lacking else func(*args, **kwargs)
+        result = (
+            cpu_as_cuda.call_on_cpu(func, args, kwargs)
+            if self._is_lacking
+            else func(*args, **kwargs)
+        )
         if func in _TRANSFERS and args and not (asker := _asker()).startswith("samebits."):
             # A move to another device makes a copy, which a later change of the source spares.
             source = args[0].device if isinstance(args[0], Tensor) else torch.device("cpu")
+            is_pinned = func is Tensor.pin_memory and result is not args[0]
             has_moved = tape.current.answer(
-                f"moves {asker}",
-                lambda: (
-                    result.device != source or (func is Tensor.pin_memory and result is not args[0])
-                ),
+                f"moves {asker}", lambda: result.device != source or is_pinned
             )
-            if (
-                has_moved
-                and self._is_lacking
-                and (result is args[0] or not torch.is_tensor(args[0]))
-            ):
+            is_shared = result is args[0] or not torch.is_tensor(args[0])
+            if has_moved and self._is_lacking and is_shared:
                 return result.to(copy=True)
         return result
 
@@ -163,7 +162,7 @@ class _TensorsPlaces(TorchFunctionMode):
 def _with_recorded_device(
     add: Any, text: str, suffixes: list[str], *rest: Any, **named: Any
 ) -> Any:
-    """A printed tensor names its device."""
+    """Put the recorded device in the text of a printed tensor."""
     own = [suffix.split("'")[1] for suffix in suffixes if suffix.startswith("device=")]
     others = [suffix for suffix in suffixes if not suffix.startswith("device=")]
     devices = (_FROM_JSON["device"](name) for name in tape.current.answer("repr", lambda: own))

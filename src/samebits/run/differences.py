@@ -20,7 +20,7 @@ Comparer = Callable[[Path, Path], list[str]]
 
 
 def describe(name: str, claimed: Path, made: Path, compare: Comparer | None = None) -> list[str]:
-    """Say how two files with different bytes differ. `name` picks the comparer, if none is given."""
+    """Say how two files with different bytes differ, by `compare` or as `name` suggests."""
     with claimed.open("rb") as first, made.open("rb") as second:
         first_byte = _first_differing_byte(first, second)
     if not (compare := compare or _COMPARERS.get(Path(name).suffix)):

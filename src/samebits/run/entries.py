@@ -17,25 +17,25 @@ _MOST_BYTES = 1 << 26  # of a tensor, which may be a file that is mapped
 
 
 def watch_entries(places: Places, note: Callable[[str, int, Any], object]) -> None:
-    """`note` gets the user's file and line, and the tensor. Only the first thread counts."""
+    """Call `note` with the user's file and line for each tensor that the first thread brings in."""
     from samebits.mode import boundary
     from samebits.mode.refusal import callers
 
     @cache
-    def users(file: str) -> str | None:
+    def users_name(file: str) -> str | None:
         return places.name(file) if file.startswith("/") and places.kind(file) == "data" else None
 
     def entered(x: Any) -> None:
         if threading.current_thread() is threading.main_thread() and x.numel() and not x.is_meta:
             for frame in callers(sys._getframe()):
-                if name := users(frame.f_code.co_filename):
+                if name := users_name(frame.f_code.co_filename):
                     note(name, frame.f_lineno, x)
                     return
 
     boundary.ON_ENTRY.append(entered)
 
 
-class Entries:
+class EntryChecksums:
     """A running checksum for each line, reported at its 1st, 2nd, 4th... value, and on demand."""
 
     def __init__(self, job: Job, places: Places) -> None:
@@ -55,7 +55,7 @@ class Entries:
         memory = (ctypes.c_char * x.nbytes).from_address(x.data_ptr())
         self._lines[name, line] = count + 1, zlib.crc32(memory, checksum)
         self._unreported[name, line] = None
-        if not count & count + 1:
+        if (count + 1).bit_count() == 1:
             self.report()
 
     def report(self) -> None:

@@ -22,7 +22,7 @@ _SHARED_MEMORY = "/dev/shm"  # which semaphores and a DataLoader's workers need
 
 
 def guard_command(writable: list[str]) -> list[str]:
-    """The words to put before a command. Empty if this system has no guard."""
+    """Return the words to put before a command, or none if this system has no guard."""
     folders = list(map(os.path.realpath, writable))
     if _landlock_version() >= 2:  # the first forbids every move between folders
         return [sys.executable, "-I", "-S", __file__, json.dumps(folders)]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from samebits.run.pins import pinned
+from samebits.run.pins import pin_variables
 
 ENTRY = "SAMEBITS_RUN"  # the variable by which site/sitecustomize.py knows the job
 # It leaves no name behind in `__main__`.
@@ -35,18 +35,18 @@ class Job:
         return os.path.join(self.shared, name)
 
     def label(self, name: str) -> str:
-        """For a step or a stream, of which each rank has its own."""
+        """Return the name of a step or a stream, with the rank if that is not 0."""
         return f"{name} of rank {self.rank}" if self.rank else name
 
 
 def environment(job: Job, family: str = "") -> dict[str, str]:
     given = {name: value for name, value in os.environ.items() if name != ENTRY}
-    return pinned(given, job.blas_threads, family)
+    return pin_variables(given, job.blas_threads, family)
 
 
 @contextmanager
 def short_temporary_folder() -> Iterator[str]:
-    """With a path that leaves room for a socket's."""
+    """Make a temporary folder whose path leaves room for a socket's."""
     parent = None if len(os.path.realpath(tempfile.gettempdir())) < 60 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="sb-", dir=parent, ignore_cleanup_errors=True) as name:
         yield os.path.realpath(name)

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,40 +13,17 @@ from pathlib import Path
 from samebits.base.credentials import holds_credential
 from samebits.base.storage import file_digest
 from samebits.dvc_tools.watching import READING, THROUGH_LINKS, Use, ancestry, within
+from samebits.run.files import Stamp, files_under, follow_links, stamp
 from samebits.run.places import DEVICES, Places
 from samebits.run.repository import describe_repository
 
 FOLDER, LINK = "folder", "link to "  # what a path is, if not a file of some size
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
-MOST_LINKS = 40
 _QUICKLY_HASHED = 1 << 18  # bytes, which take less time than waking a thread
-
-Stamp = tuple[int, ...] | None
-
-
-def stamp(path: str) -> Stamp:
-    """It changes when a file does, or when a folder is replaced."""
-    try:
-        about = os.lstat(path)
-    except OSError:
-        return None
-    if stat.S_ISDIR(about.st_mode):
-        return (about.st_ino,)
-    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
-
-
-def files_under(path: str) -> Iterator[str]:
-    """Files and links, `path` itself if it is one."""
-    if os.path.islink(path) or os.path.isfile(path):
-        yield path
-    elif os.path.isdir(path):
-        with suppress(OSError):
-            for name in sorted(os.listdir(path)):
-                yield from files_under(os.path.join(path, name))
 
 
 class Journal:
-    """Its keys are absolute paths, with links followed."""
+    """What a run has read, seen and changed, by absolute paths with links followed."""
 
     def __init__(self, places: Places, originals: Path | None = None) -> None:
         """In `originals` it keeps each input that is about to change, under its digest."""
@@ -64,7 +40,7 @@ class Journal:
         self._lock, self._hashing = threading.Lock(), ThreadPoolExecutor(4)
 
     def note(self, use: Use, given: str) -> bool:
-        """Returns whether it may go ahead."""
+        """Note a use of a path, and return whether it may go ahead."""
         if use in READING and ("/site-packages/" in given or (use, given) in self._noted):
             return True
         with self._lock:
@@ -88,8 +64,8 @@ class Journal:
             if use in READING:
                 folder, name = os.path.split(given)
                 if folder not in self._folders:
-                    self._folders[folder] = self._follow(folder).rstrip("/")
-                self._note_reading(use, self._follow(name, self._folders[folder]))
+                    self._folders[folder] = self._real_path(folder).rstrip("/")
+                self._note_reading(use, self._real_path(name, self._folders[folder]))
             else:
                 self._note_change(use, given)
             return True
@@ -99,14 +75,13 @@ class Journal:
         with self._lock:
             if not self._scanned:
                 self._scanned = self.places.root or self.places.start
-                self._before = {
-                    x: stamp(x) for x in self._users_files(self._scanned)
-                } | self._before
+                found = {x: stamp(x) for x in self._users_files(self._scanned)}
+                self._before = found | self._before
 
     def finish(self) -> list[str]:
         """Returns the files and links that the run has made or changed."""
         self._hashing.shutdown()
-        changed = [*filter(None, [self._scanned])]
+        changed = [self._scanned] if self._scanned else []
         changed += [path for path, before in self._before.items() if stamp(path) != before]
         found = {x for path in changed for x in self._users_files(path) if not self._is_original(x)}
         return sorted(x for x in found if not self.is_unchanged_input(x))
@@ -117,16 +92,13 @@ class Journal:
         return self._is_original(path) or file_digest(Path(path)) == self.inputs[path]
 
     def _users_files(self, path: str) -> Iterator[str]:
-        is_folder = os.path.isdir(path) and not os.path.islink(path)
-        is_cache = self.places.kind(f"{path}/x" if is_folder else path) == "cache"
-        if is_cache and not within(self.places.root + self.places.start, path):
-            return
-        if not is_folder:
-            yield from files_under(path)
-            return
-        with suppress(OSError):
-            for name in os.listdir(path):
-                yield from self._users_files(os.path.join(path, name))
+        def is_cache(path: str, is_folder: bool) -> bool:
+            holds_start = within(self.places.root + self.places.start, path)
+            return (
+                self.places.kind(f"{path}/x" if is_folder else path) == "cache" and not holds_start
+            )
+
+        return files_under(path, is_cache)
 
     def _note_reading(self, use: Use, path: str) -> None:
         if not self._is_original(path):
@@ -142,20 +114,20 @@ class Journal:
     def _note_change(self, use: Use, given: str) -> None:
         folder, name = os.path.split(given.rstrip("/"))
         if use in THROUGH_LINKS:
-            path = self._follow(given)
+            path = self._real_path(given)
         else:
-            path = os.path.normpath(os.path.join(self._follow(folder), name))
+            path = os.path.normpath(os.path.join(self._real_path(folder), name))
         self._note_present(os.path.dirname(path))
         if self._is_original(path):
             if use != "write":
                 self._note_present(path)
             for file in files_under(path) if use == "move" else [path]:
                 if use in ("append", "update", "move") or file in self.inputs:
-                    self._keep(file)
+                    self._keep_original(file)
         self._before.setdefault(path, stamp(path))
 
     def _refuses(self, use: Use, given: str) -> bool:
-        """A write that would leave the scratch folder. It is noted, unless it is to a cache."""
+        """Whether it is a write outside the scratch folder. Those to no cache go in `refused`."""
         if use in READING or not self._escapes(use, given):
             return False
         if self.places.kind(plain := os.path.normpath(given)) != "cache":
@@ -163,15 +135,13 @@ class Journal:
         return True
 
     def _escapes(self, use: Use, given: str) -> bool:
-        """From a check. Landlock has the last word, but leaves modes and times alone."""
+        """Whether it leaves a check's folder. Landlock has the last word, bar modes and times."""
         if not self.places.root or (use == "make" and os.path.lexists(given)):
             return False
         if within(os.path.normpath(given), *DEVICES, self.places.shared):
             return False
-        real = os.path.realpath(
-            given if use in THROUGH_LINKS else os.path.dirname(given.rstrip("/"))
-        )
-        return not within(real, self.places.root, *DEVICES)
+        changed = given if use in THROUGH_LINKS else os.path.dirname(given.rstrip("/"))
+        return not within(os.path.realpath(changed), self.places.root, *DEVICES)
 
     def _is_original(self, path: str) -> bool:
         """Whether it is as the run found it."""
@@ -180,20 +150,15 @@ class Journal:
             return False
         return all(self._before[x] == stamp(x) for x in ancestry(path) if x in self._before)
 
-    def _follow(self, given: str, path: str = "") -> str:
-        """Its real path, unless that is a cache's, or outside a check. Notes the links."""
-        parts, links = given.split("/")[::-1], 0
-        while parts:
-            if (part := parts.pop()) == "..":
-                path = path.rpartition("/")[0]
-            elif part not in ("", "."):
-                path = f"{path}/{part}"
-                if links < MOST_LINKS and os.path.islink(path) and self._is_followed(path):
-                    self._note_present(path)
-                    target = os.path.join(os.path.dirname(path), os.readlink(path))
-                    path, links = "", links + 1
-                    parts += target.split("/")[::-1]
-        return path or "/"
+    def _real_path(self, given: str, start: str = "") -> str:
+        """Follow and note its links, but for those that lead to a cache or out of a check."""
+
+        def visit(path: str, is_last: bool) -> bool:
+            if is_followed := os.path.islink(path) and self._is_followed(path):
+                self._note_present(path)
+            return is_followed
+
+        return follow_links(given, visit, start)
 
     def _is_followed(self, link: str) -> bool:
         target, root = os.path.realpath(link), self.places.root
@@ -230,7 +195,7 @@ class Journal:
             found = file_digest(Path(path))
             self.inputs[key] = self.inputs[key] or found
 
-    def _keep(self, path: str) -> None:
+    def _keep_original(self, path: str) -> None:
         if path in self.kept or not os.path.isfile(path):
             return
         self.kept.add(path)

@@ -26,7 +26,7 @@ def describe_machine() -> dict[str, str]:
 
 
 def describe_zone() -> list[str]:
-    """Values for TZ: the zone's name, if it has one, and then its rule, which needs no database."""
+    """Return values for TZ: the zone's name, if any, and its rule, which needs no database."""
     given = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
     if file := _zone_file(given):
         name = os.path.realpath(file).partition("/zoneinfo/")[2]

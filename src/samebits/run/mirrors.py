@@ -11,6 +11,7 @@ from samebits.dvc_tools.watching import within
 from samebits.run.places import CACHE_VARIABLES
 
 Filter = Callable[[str], bool]
+_WRITTEN_IN_PLACE = (".lock", ".db", ".part")
 _MOST_ENTRIES = 1000  # in each folder of `source`
 
 
@@ -26,9 +27,7 @@ def mirror(source: str, target: str, is_left_out: Filter) -> None:
                 os.makedirs(own, exist_ok=True)
                 counts[branch] += len(names := os.listdir(real))
                 waiting += ((f"{real}/{x}", f"{own}/{x}", branch or x) for x in names)
-            elif os.path.isfile(real) and real.endswith(
-                (".lock", ".db", ".part")
-            ):  # written in place
+            elif os.path.isfile(real) and real.endswith(_WRITTEN_IN_PLACE):
                 if not os.path.lexists(own):
                     shutil.copyfile(real, own)
             elif os.path.exists(real):

@@ -47,7 +47,7 @@ class Inert:
         return made
 
     def __call__(self, /, *arguments: Any) -> "Inert":
-        return _named("call")(self, *arguments)
+        return _inert_class("call")(self, *arguments)
 
     def __setstate__(self, state: Any) -> None:
         self.states.append(state)
@@ -90,20 +90,25 @@ class Tensor(NamedTuple):
 
 
 @cache
-def _named(name: str) -> type[Inert]:
+def _inert_class(name: str) -> type[Inert]:
     return type(name, (Inert,), {})
+
+
+def _load_one(data: bytes) -> Any:
+    (found,) = load_all(io.BytesIO(data))
+    return found
 
 
 _KNOWN: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, encoding: text.encode(encoding),  # bytes, in protocol 2
-    "torch.device": lambda *place: _named("torch.device")(),
-    "torch.storage._load_from_bytes": lambda data: _only(load_all(io.BytesIO(data))),
+    "torch.device": lambda *place: _inert_class("torch.device")(),
+    "torch.storage._load_from_bytes": _load_one,
     "torch._utils._rebuild_tensor_v2": lambda a, b, c, d, *rest: Tensor(a, b, c, d, rest),
 }
 
 
 class _Unpickler(pickle._Unpickler):
-    """The one in Python, since it does not read ahead, and joblib puts arrays between opcodes."""
+    """Python's own unpickler does not read ahead, and joblib puts arrays between opcodes."""
 
     stack: list[Any]
 
@@ -113,7 +118,7 @@ class _Unpickler(pickle._Unpickler):
         self.dispatch = self.dispatch | {pickle.BUILD[0]: _Unpickler._build}  # type: ignore[misc,assignment]
 
     def find_class(self, module: str, name: str) -> Any:
-        return _KNOWN.get(f"{module}.{name}") or _named(f"{module}.{name}")
+        return _KNOWN.get(f"{module}.{name}") or _inert_class(f"{module}.{name}")
 
     def persistent_load(self, key: Any) -> Storage:
         if not self._storage or key[0] != "storage" or any(key[5:]):
@@ -129,11 +134,11 @@ class _Unpickler(pickle._Unpickler):
             return made.append(_Unpickler(self._file, None).load())
         if state.get("numpy_array_alignment_bytes"):
             self._file.read(self._file.read(1)[0])
-        made.append(_read(self._file, math.prod(state["shape"]) * dtype.itemsize))
+        made.append(_read_exactly(self._file, math.prod(state["shape"]) * dtype.itemsize))
 
 
 def load(file: IO[bytes], read_storage: Callable[[str], bytes]) -> Any:
-    """One in torch's zip file."""
+    """Load a pickle from torch's zip file."""
     found = _Unpickler(file, lambda kind, key: Storage(kind, lambda: read_storage(key))).load()
     if file.read(1):
         raise pickle.UnpicklingError("more follows")
@@ -141,16 +146,18 @@ def load(file: IO[bytes], read_storage: Callable[[str], bytes]) -> Any:
 
 
 def load_all(file: IO[bytes]) -> list[Any]:
-    """All that follow each other in a file. Raises any kind of error if it holds more."""
+    """Load the pickles that follow each other in a file. Raises any error if it holds more."""
     found = []
     while file.read(1):
         file.seek(-1, io.SEEK_CUR)
         first = _Unpickler(file, None).load()
-        found.append(_load_torchs(file) if type(first) is int and first == _TORCH_MAGIC else first)
+        found.append(
+            _load_legacy_torch(file) if type(first) is int and first == _TORCH_MAGIC else first
+        )
     return found
 
 
-def _load_torchs(file: IO[bytes]) -> Any:
+def _load_legacy_torch(file: IO[bytes]) -> Any:
     storages, data = dict[str, Storage](), dict[str, bytes]()
 
     def storage(kind: str, key: str) -> Storage:
@@ -158,17 +165,12 @@ def _load_torchs(file: IO[bytes]) -> Any:
 
     _, _, found, keys = (_Unpickler(file, storage).load() for _ in range(4))
     for key in keys:
-        count = int.from_bytes(_read(file, 8), "little")
-        data[key] = _read(file, count * storages[key].dtype.itemsize)
+        count = int.from_bytes(_read_exactly(file, 8), "little")
+        data[key] = _read_exactly(file, count * storages[key].dtype.itemsize)
     return found
 
 
-def _read(file: IO[bytes], size: int) -> bytes:
+def _read_exactly(file: IO[bytes], size: int) -> bytes:
     if len(data := file.read(size)) != size:
         raise EOFError
     return data
-
-
-def _only(found: list[Any]) -> Any:
-    (first,) = found
-    return first

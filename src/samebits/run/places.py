@@ -65,9 +65,9 @@ class Places:
 
     @classmethod
     def find(cls, start: str, home: str, temp: str, shared: str, *private: str) -> Self:
-        """`private` are the receipt's own files."""
+        """Collect this machine's caches and system folders. `private` are the receipt's files."""
         homes = _both_spellings([home, Path.home()])
-        caches = [*_CACHES, cache_folder(), Path(__file__).parents[1], shared, *private]
+        caches = [*_CACHES, str(cache_folder()), str(Path(__file__).parents[1]), shared, *private]
         caches += [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
         caches += [os.path.join(folder, name) for folder in homes for name in _HOME_CACHES]
         system = [*_SYSTEM, sys.prefix, sys.base_prefix, sysconfig.get_path("stdlib")]
@@ -75,25 +75,23 @@ class Places:
         for name in ("PATH", "LD_LIBRARY_PATH", *_SETTINGS_VARIABLES):
             folders = filter(os.path.isabs, os.environ.get(name, "").split(os.pathsep))
             system += [x for x in folders if not within(x, start) or within(x, sys.prefix)]
-        found = (
-            [folder for folder in _both_spellings(folders) if not within(start, folder)]
-            for folders in (caches, system)
-        )
-        return cls(start, home, temp, shared, next(found), next(found), homes)
+        caches = [folder for folder in _both_spellings(caches) if not within(start, folder)]
+        system = [folder for folder in _both_spellings(system) if not within(start, folder)]
+        return cls(start, home, temp, shared, caches, system, homes)
 
     def original(self, path: str) -> str:
-        """An absolute path, as the author's run knew it."""
+        """Return an absolute path as the author's run knew it."""
         if self.root and within(path, self.root):
             return path.removeprefix(self.root) or "/"
         return path
 
     def name(self, path: str) -> str:
-        """What a receipt calls it: relative within the working folder, and absolute elsewhere."""
+        """Return a receipt's name for it: relative within the working folder, else absolute."""
         path = self.original(path)
         return os.path.relpath(path, self.start) if within(path, self.start) else path
 
     def path(self, name: str) -> str:
-        """The author's path for a receipt's name."""
+        """Return the author's path for a receipt's name."""
         return os.path.normpath(os.path.join(self.start, name))
 
     def kind(self, path: str) -> Kind:
@@ -129,12 +127,12 @@ class Places:
         return not within(path, self.start) and any(within(x, path) for x in self.system)
 
     def weights(self, path: str) -> str | None:
-        """A receipt's name for a download in Hugging Face's or torch's cache."""
+        """Return a receipt's name for a download in Hugging Face's or torch's cache."""
         found = _WEIGHTS.search(path)
         return f"cache:{found[1]}" if found and self.kind(path) == "cache" else None
 
     def note_temporary(self, path: str) -> None:
-        """`tempfile` has made it. In a folder that the script chose, it may yet be a result."""
+        """Note what `tempfile` has made. In a folder that the script chose, it may be a result."""
         if os.path.dirname(path := self.original(path)) == self.temp != self.start:
             self.temporary[path] = None
 

@@ -19,11 +19,11 @@ from types import TracebackType
 
 from samebits.base.errors import SamebitsError, explained
 from samebits.run import listings, pins, tape
-from samebits.run.calls import Calls
-from samebits.run.entries import Entries
+from samebits.run.entries import EntryChecksums
+from samebits.run.file_calls import FileCalls
 from samebits.run.job import Job
 from samebits.run.places import Places
-from samebits.run.steps import Steps
+from samebits.run.steps import StepDigests
 
 
 def main() -> None:
@@ -36,16 +36,16 @@ def main() -> None:
     logging.getLogger("samebits").addHandler(notices)
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
-        entered = _enter(job, job.seed, str(job.rank), is_main=True)
+        entered = _enter_mode(job, job.seed, str(job.rank), is_main=True)
         entered.closing.callback(shutil.rmtree, claims, ignore_errors=True)
         if calls := entered.calls:
             calls.trace()
-            entered.closing.callback(Steps(job, calls.places, entered.flush).finish)
-            command = list(map(calls.relocated_in, command))
-            sys.path[:0] = [x for x in map(calls.relocated_in, sys.path) if x not in sys.path]
+            entered.closing.callback(StepDigests(job, calls.places, entered.flush).finish)
+            command = list(map(calls.relocate_paths_in, command))
+            sys.path[:0] = [x for x in map(calls.relocate_paths_in, sys.path) if x not in sys.path]
     sys.argv = ["-m", *command[2:]] if is_module else list(command)
     sys.path.insert(0, os.getcwd() if is_module else str(Path(command[0]).resolve().parent))
-    sys.excepthook = _report
+    sys.excepthook = _print_error
     if is_module:
         runpy._run_module_as_main(command[1])  # type: ignore[attr-defined]
     else:
@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def _run_script(path: str) -> None:
-    """In the real `__main__`, where pickle and spawned workers look for its classes."""
+    """Run it in the real `__main__`, where pickle and spawned workers look for its classes."""
     names, loader = vars(sys.modules["__main__"]), SourceFileLoader("__main__", path)
     names.update(__file__=path, __loader__=loader, __cached__=None)
     with open(path, "rb") as file:
@@ -61,8 +61,10 @@ def _run_script(path: str) -> None:
     exec(loader.source_to_code(source, path), names)
 
 
-def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """A refusal names the script's line by itself. Other errors appear as Python shows them."""
+def _print_error(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """Print a refusal, which names the script's line itself, or an error as Python would."""
     if isinstance(error, SamebitsError):
         return print(f"error: {error}", file=sys.stderr)
     while trace and trace.tb_frame.f_code.co_filename.startswith((__file__, "<string>", "<frozen")):
@@ -73,54 +75,49 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
 @dataclass
 class _Entered:
     closing: ExitStack  # at exit, after the script's own threads and exit handlers
-    calls: Calls | None = None
+    calls: FileCalls | None = None
     flush: Callable[[], None] = lambda: None  # what the process has yet to tell of its values
 
 
-def _enter(job: Job, seed: int, process: str, *, is_main: bool = False) -> _Entered:
+def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> _Entered:
     entered, owner = _Entered(ExitStack()), os.getpid()
     atexit.register(lambda: entered.closing.close() if os.getpid() == owner else None)
     # Before numpy and torch are imported, since they keep their own names for `open`.
     if job.shared:
         tape.install(job.twins or job.shared, process, tape.SharedTape if job.twins else tape.Tape)
-        entered.calls = Calls(os.getcwd(), [], job, Places(**job.places))
+        entered.calls = FileCalls(os.getcwd(), job, Places(**job.places))
         entered.calls.install()
         if not is_main:
             entered.calls.follow_parent()
     listings.sort_listings()
     pins.pin_libraries(job.blas_threads)
     from samebits.mode import exact, loading, scope, workers
-    from samebits.run import children, devices, entropy, ties
+    from samebits.run import children, devices, seeding, stable_sorts
 
     devices.hide_unusable_devices()
     if job.shared and not job.twins:
         devices.record_or_play_cards()
     entered.closing.enter_context(exact(seed))
-    workers.SPAWNED_IN.extend(filter(None, [scope.own_block()]))
-    loading.OTHER_SOURCES.append(entropy.source)
-    entropy.take_over(seed)
-    ties.fix_ties()
+    if block := scope.own_block():
+        workers.SPAWNED_IN.append(block)
+    loading.OTHER_SOURCES.append(seeding.seeded_context)
+    seeding.seed_everything(seed)
+    stable_sorts.make_sorts_stable()
     children.follow_tasks()
-    children.follow_processes(
-        job, seed, _enter_spawned, lambda: tape.current.next_child() if job.shared else ""
-    )
+    children.follow_processes(job, seed, _enter_mode)
     if entered.calls:
-        children.AROUND_TASKS.append(tape.of_task)
+        children.AROUND_TASKS.append(tape.process_task)
         if job.twins:
             from samebits.run.diagnose.probes import Probes
 
             entered.flush = Probes(job, entered.calls.places, is_main=is_main).flush
         else:
-            entered.flush = Entries(job, entered.calls.places).report
+            entered.flush = EntryChecksums(job, entered.calls.places).report
     return entered
 
 
-def _enter_spawned(job: Job, seed: int, process: str) -> None:
-    _enter(job, seed, process)
-
-
-def enter_started(entry: str) -> None:
-    """As Python starts, in any other process of the script's."""
+def enter_child(entry: str) -> None:
+    """Enter the mode in a Python process that the script has started, as it starts."""
     words = sys.orig_argv[1:4]
     is_own = any(os.path.basename(word).partition(".")[0] == "samebits" for word in words[:2])
     if is_own or any("from multiprocessing." in x or ".resource_tracker" in x for x in words):
@@ -135,4 +132,4 @@ def enter_started(entry: str) -> None:
                 os.makedirs(f"{job.claims}/{key}-{number}", 0o700)
                 break
         seed = int(key[:15], 16) + number
-    _enter(job, seed, f"program{seed:x}")
+    _enter_mode(job, seed, f"program{seed:x}")

@@ -45,7 +45,7 @@ class Receipt:
 
 
 def originals_folder(receipt: Path) -> Path:
-    """Where the inputs that the run changed are kept, as they were."""
+    """Return the folder that keeps the inputs which the run changed, as they were."""
     return receipt.with_name(f"{receipt.name}.inputs")
 
 
@@ -56,20 +56,18 @@ def read_receipt(path: Path) -> Receipt:
     except (OSError, ValueError, RecursionError):
         raise SamebitsError(f"{path} is missing, or is not JSON. {fix}") from None
     damaged = SamebitsError(f"{path} is not a receipt, or is damaged. {fix}")
-    if (
-        not isinstance(stored, dict)
-        or "steps" not in stored
-        or type(stored.get("format_version")) is not int
-    ):
+    if not isinstance(stored, dict) or "steps" not in stored:
         raise damaged
-    if (version := stored.get("format_version")) not in (1, VERSION):
+    if type(version := stored.get("format_version")) is not int:
+        raise damaged
+    if version not in (1, VERSION):
         raise SamebitsError(
             f"{path} has format version {version}, and this samebits reads 1 and {VERSION}. "
             "Upgrade samebits."
         )
     try:
         stored = _from_version_1(stored, path) if version == 1 else stored
-        if not all(_fits(stored[key.name], key.type) for key in fields(Receipt)):
+        if not all(_has_type(stored[key.name], key.type) for key in fields(Receipt)):
             raise damaged
         receipt = Receipt(**{key.name: stored[key.name] for key in fields(Receipt)})
         paths = [receipt.paths[key] for key in ("folder", "home", "temp")]
@@ -84,7 +82,7 @@ def read_receipt(path: Path) -> Receipt:
 
 
 def _from_version_1(stored: dict[str, Any], path: Path) -> dict[str, Any]:
-    """It does not say where it was made, so it is taken to be from here."""
+    """Fill in the newer keys. It does not say where it was made, so that is taken to be here."""
     folder = os.path.realpath(path.parent / stored["folder"])
     held = {str(parent) for name in stored["outputs"] for parent in Path(name).parents}
     made = [Path(name) for name in stored["created"]]
@@ -104,14 +102,14 @@ def _from_version_1(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def _has_type(value: Any, hint: Any) -> bool:
     kind, inner = get_origin(hint), get_args(hint)
     if kind is UnionType:
-        return any(_fits(value, each) for each in inner)
+        return any(_has_type(value, each) for each in inner)
     if kind is dict:
         return type(value) is dict and all(
-            _fits(k, str) and _fits(x, inner[1]) for k, x in value.items()
+            _has_type(k, str) and _has_type(x, inner[1]) for k, x in value.items()
         )
     if kind is list:
-        return type(value) is list and all(_fits(x, inner[0]) for x in value)
+        return type(value) is list and all(_has_type(x, inner[0]) for x in value)
     return hint is Any or (type(value) is hint and not (hint is str and "\0" in value))

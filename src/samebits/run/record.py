@@ -49,7 +49,7 @@ def record(job: Job, path: Path) -> int:
         journal = Journal(places, originals)
         job = replace(job, shared=shared, places=asdict(places))
         # With numpy, which neither the script nor the receipt need then wait for.
-        threading.Timer(0.1, import_module, ["samebits.run.printed"]).start()
+        threading.Timer(0.1, import_module, ["samebits.run.stdout"]).start()
         outcome = supervise(job, ranks or 1, journal, environment(job))
         if outcome.status:
             log.warning("the script failed, so %s was not written", path)
@@ -81,7 +81,7 @@ def _require_recordable(job: Job, receipt: Path) -> None:
 
 def _make_receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: Outcome) -> Receipt:
     from samebits.run.content import Content
-    from samebits.run.printed import describe_printed
+    from samebits.run.stdout import describe_printed
 
     places, content, reports = journal.places, Content(), outcome.reports
     written = [file for file in journal.finish() if not _is_redirected_to(file)]

@@ -36,9 +36,9 @@ class Scratch:
             if not digest.startswith(LINK):
                 self._left_links.pop(self.places.path(name), None)
 
-    def beside(self, name: str) -> list[str]:
-        """The checker's files that stand where the run left that output."""
-        return list(filter(os.path.lexists, self._spellings(name, self._left_links)))
+    def checkers_copies(self, name: str) -> list[str]:
+        """Return the checker's files that stand where the run left that output."""
+        return list(filter(os.path.lexists, self._candidates(name, self._left_links)))
 
     def find_inputs(self, originals: Path, is_ignored: Callable[[str], bool]) -> list[str]:
         """Fills `sources`. Returns a line for each input that is not the recorded one."""
@@ -46,7 +46,7 @@ class Scratch:
         for name, sha256 in self.receipt.inputs.items():
             if name.startswith("cache:"):  # it may be downloaded only when the script asks
                 continue
-            tried = list(self._spellings(name, self._found_links))
+            tried = list(self._candidates(name, self._found_links))
             if within(path := places.path(name), places.home) and not within(path, places.start):
                 tried.append(os.path.join(Path.home(), os.path.relpath(path, places.home)))
             kept = [str(originals / sha256)] if re.fullmatch(r"[0-9a-f]{64}", sha256) else []
@@ -54,7 +54,8 @@ class Scratch:
             if same := next((x for x in files if file_digest(Path(x)) == sha256), None):
                 self.sources[name] = same
             elif is_ignored(name):
-                self.sources |= {name: files[0]} if files else {}
+                if files:
+                    self.sources[name] = files[0]
             elif not files:
                 raise SamebitsError(f"the run read {name}, which is not in {places.here}.")
             elif name in self.receipt.outputs:
@@ -63,26 +64,26 @@ class Scratch:
                     "it was. Get that folder from the author, or put back what the run read."
                 )
             else:
-                changed.append(f"{name} has {_change(files[0], sha256)}")
+                changed.append(f"{name} has {_describe_change(files[0], sha256)}")
         return changed
 
     def build(self, *, may_link: bool) -> dict[str, str]:
-        """Returns the variables that lead a script there."""
+        """Fill the scratch folder, and return the variables that lead a script there."""
         places, root = self.places, self.places.root
         for name, entry in self.receipt.present.items():
             if isinstance(entry, str) and entry.startswith(LINK):
-                target, link = entry.removeprefix(LINK), self._prepared(places.path(name))
+                target, link = entry.removeprefix(LINK), self._make_parent(places.path(name))
                 os.symlink(root + target if os.path.isabs(target) else target, link)
         for link in self._found_links:
-            if places.kind(self._inside(root + link)) not in ("data", "settings"):
+            if places.kind(self._require_inside(root + link)) not in ("data", "settings"):
                 raise SamebitsError(
                     f"the receipt is damaged: {places.name(link)} leads to a cache."
                 )
         temp = places.temp if len(root + places.temp) <= _LONGEST_TEMP else "/tmp"
         for folder in (places.start, places.home, temp):
-            os.makedirs(self._inside(root + folder), exist_ok=True)
+            os.makedirs(self._require_inside(root + folder), exist_ok=True)
         if described := self.receipt.repository:
-            top = Path(self._inside(root + places.path(described.get("folder", "."))))
+            top = Path(self._require_inside(root + places.path(described.get("folder", "."))))
             clone_repository(described, Path(places.here, described.get("folder", ".")), top)
         self._place_inputs(_MOST_COPIED if may_link else float("inf"))
         self._place_others()
@@ -99,7 +100,7 @@ class Scratch:
 
     def _place_inputs(self, room: float) -> None:
         for name in sorted(self.sources, key=lambda name: os.path.getsize(self.sources[name])):
-            source, own = self.sources[name], self._prepared(self.places.path(name))
+            source, own = self.sources[name], self._make_parent(self.places.path(name))
             if os.path.lexists(own):
                 raise SamebitsError(f"the receipt is damaged: it has {name} twice.")
             if name in self.receipt.outputs or (room := room - os.path.getsize(source)) >= 0:
@@ -109,22 +110,22 @@ class Scratch:
                 os.symlink(os.path.realpath(source), own)
 
     def _place_others(self) -> None:
-        """A file that was seen and not read needs only its size."""
+        """Make the folders and settings, and the files of which only the size was seen."""
         for name, found in self.receipt.present.items():
             path = self.places.path(name)
-            if path == "/" or os.path.lexists(own := self._prepared(path)):
+            if path == "/" or os.path.lexists(own := self._make_parent(path)):
                 continue
             if found == FOLDER:
                 os.mkdir(own)
             elif self.places.kind(path) == "settings":
-                for source in [*filter(os.path.isfile, self._spellings(name, {}))][:1]:
+                if source := next(filter(os.path.isfile, self._candidates(name, {})), None):
                     shutil.copyfile(source, own)
             elif isinstance(found, int):
                 with open(own, "xb") as file:
                     file.truncate(found)
 
     def _restore_times(self) -> None:
-        """Oldest first, so that the times of change come in that order too."""
+        """Set them oldest first, so that the times of change come in that order too."""
         for name, time in sorted(self.receipt.modified.items(), key=lambda entry: entry[1]):
             own = os.path.realpath(self.places.root + self.places.path(name))
             if within(own, self.places.root) and os.path.exists(own):
@@ -132,7 +133,7 @@ class Scratch:
                 os.utime(own, ns=(time, time))
 
     def _mirror_home(self) -> None:
-        """The checker's own settings and caches, apart from folders that the run writes to."""
+        """Mirror the checker's settings and caches, but for folders that the run writes to."""
         real, home = str(Path.home()), self.places.home
         outputs = [self.places.path(name) for name in self.receipt.outputs]
         with suppress(FileNotFoundError):
@@ -140,7 +141,7 @@ class Scratch:
             for name in (x.replace("Library", "Library/Caches") for x in os.listdir(real)):
                 is_written = any(within(path, f"{home}/{name}") for path in outputs)
                 if self.places.kind(f"{home}/{name}") == "cache" and not is_written:
-                    own = self._inside(f"{self.places.root}{home}/{name}")
+                    own = self._require_inside(f"{self.places.root}{home}/{name}")
                     mirror(f"{real}/{name}", own, self.places.is_recomputed)
 
     def _links(self, entries: dict[str, str] | dict[str, int | str]) -> dict[str, str]:
@@ -151,8 +152,8 @@ class Scratch:
                 found[link] = os.path.normpath(os.path.join(link, "..", entry.removeprefix(LINK)))
         return found
 
-    def _spellings(self, name: str, links: dict[str, str]) -> Iterator[str]:
-        """Where the checker may have it: by each link to it, in their folder or the author's."""
+    def _candidates(self, name: str, links: dict[str, str]) -> Iterator[str]:
+        """Yield where the checker may have it: by each link, in their folder or the author's."""
         paths, places = [self.places.path(name)], self.places
         for path in paths:
             yield os.path.normpath(os.path.join(places.here, os.path.relpath(path, places.start)))
@@ -161,25 +162,25 @@ class Scratch:
             for link, target in links.items():
                 if within(path, target) and not within(link, target):
                     other = link + path.removeprefix(target)
-                    paths += [other] if other not in paths and len(paths) < _MOST_SPELLINGS else []
+                    if other not in paths and len(paths) < _MOST_SPELLINGS:
+                        paths.append(other)
 
-    def _prepared(self, path: str) -> str:
-        """Its place in the scratch folder, with the folder that holds it made."""
-        folder = self._inside(self.places.root + os.path.dirname(path))
+    def _make_parent(self, path: str) -> str:
+        """Return its place in the scratch folder, and make the folder that holds it."""
+        folder = self._require_inside(self.places.root + os.path.dirname(path))
         os.makedirs(folder, exist_ok=True)
         return os.path.join(folder, os.path.basename(path))
 
-    def _inside(self, path: str) -> str:
+    def _require_inside(self, path: str) -> str:
         if not within(real := os.path.realpath(path), self.places.root):
             raise SamebitsError("the receipt is damaged: a link in it leads out of its folders.")
         return real
 
 
-def _change(file: str, sha256: str) -> str:
+def _describe_change(file: str, sha256: str) -> str:
     if os.path.getsize(file) <= _MOST_COPIED:
         plain = Path(file).read_bytes().replace(b"\r\n", b"\n")
-        if sha256 in (
-            hashlib.sha256(x).hexdigest() for x in (plain, plain.replace(b"\n", b"\r\n"))
-        ):
+        other = plain.replace(b"\n", b"\r\n")
+        if sha256 in (hashlib.sha256(plain).hexdigest(), hashlib.sha256(other).hexdigest()):
             return "changed in its line ends alone, as git's core.autocrlf does"
     return "changed"

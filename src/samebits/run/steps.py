@@ -15,19 +15,19 @@ from samebits.run.places import Places
 CLAIMED_STEPS = "steps.json"  # in a check's shared folder
 
 
-def is_recorded(step: int) -> bool:
-    """A digest can cost as much as a step, so they thin out quickly."""
+def _is_recorded(step: int) -> bool:
+    """Whether this step gets a digest. One can cost as much as a step, so they thin out."""
     return step in (1, 4, 16, 64) or step % 256 == 0
 
 
 def report(job: Job, key: str, value: object) -> None:
-    """For the supervisor, which reads it when the run has ended."""
+    """Leave a report for the supervisor, which reads it when the run has ended."""
     with open(job.path("reports"), "ab", buffering=0) as file:
         file.write(json.dumps([key, value]).encode() + b"\n")
 
 
-class Steps:
-    """In a check, the process ends at the first step that is not the claimed one."""
+class StepDigests:
+    """Digests the parameters. In a check, it ends the process at the first that differ."""
 
     def __init__(self, job: Job, places: Places, before_digest: Callable[[], None]) -> None:
         from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -44,9 +44,9 @@ class Steps:
             return
         self._count += 1
         self._recent = [*(x for x in self._recent[-3:] if x is not optimizer), optimizer]
-        if is_recorded(self._count) and not self._record(str(self._count)):
+        if _is_recorded(self._count) and not self._record(str(self._count)):
             report(self._job, "stopped", {"at": self._count})
-            self._describe()
+            self._report_machine()
             os._exit(1)  # the script could catch an exception, and train on
 
     def finish(self) -> None:
@@ -54,7 +54,7 @@ class Steps:
         if self._recent:
             self._record("end")
         report(self._job, "counts", {self._job.rank: self._count})
-        self._describe()
+        self._report_machine()
 
     def _record(self, step: str) -> bool:
         from samebits.mode import digest
@@ -65,7 +65,7 @@ class Steps:
         report(self._job, "steps", {label: found})
         return self._claimed is None or self._claimed.get(label) == found
 
-    def _describe(self) -> None:
+    def _report_machine(self) -> None:
         import torch
 
         device = torch.cuda.get_device_name() if torch.cuda.is_initialized() else "cpu"

@@ -18,7 +18,7 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.run import tracer
-from samebits.run.calls import SOCKET
+from samebits.run.file_calls import SOCKET
 from samebits.run.job import Job
 from samebits.run.journal import Journal
 
@@ -44,7 +44,7 @@ def supervise(
     started: list[subprocess.Popen[bytes]] | None = None,
     **options: Any,
 ) -> Outcome:
-    """In a check, what the script prints goes to standard error. `options` are Popen's.
+    """Run the ranks to their end. `options` are Popen's. A check's output goes to standard error.
 
     A caller that takes the processes, in `started`, must pass signals on to them.
     """
@@ -54,10 +54,12 @@ def supervise(
     variables |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     printed, pumps, ended = dict[str, Path](), list[threading.Thread](), threading.Event()
     processes, signals = [] if started is None else started, list[int]()
-    echo = options["stderr"].fileno() if options.get("stderr") else 2 if is_check else 1
+    echo = 2 if is_check else 1
+    if options.get("stderr"):
+        echo = options["stderr"].fileno()
     with (
-        _serving(job, journal),
-        _forwarding(processes, signals) if started is None else ExitStack(),
+        _serve_journal(job, journal),
+        _forward_signals(processes, signals) if started is None else ExitStack(),
     ):
         for rank in range(ranks):
             own = replace(job, rank=rank)
@@ -72,7 +74,7 @@ def supervise(
             )
             processes.append(process)
             copy = printed[own.label(STDOUT)] = Path(job.path(f"{STDOUT}-{rank}"))
-            pumps.append(_in_thread(_pump, process, copy, echo, ended))
+            pumps.append(_in_thread(_tee_output, process, copy, echo, ended))
         status = _wait(processes)
         ended.set()
         for pump in pumps:
@@ -99,7 +101,7 @@ def require_unhindered(outcome: Outcome, refused: list[str]) -> None:
 
 
 def torchrun_variables(ranks: int) -> dict[str, str]:
-    """What torchrun would tell that many processes on this host."""
+    """Return what torchrun would tell that many processes on this host."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     return {
@@ -119,7 +121,7 @@ def _in_thread(function: Callable[..., object], *arguments: object) -> threading
 
 
 def _wait(processes: list[subprocess.Popen[bytes]]) -> int:
-    """The status of the first that fails, which ends the others."""
+    """Return the status of the first that fails, which ends the others, or else 0."""
     failures: list[int] = []
 
     def watch(process: subprocess.Popen[bytes]) -> None:
@@ -133,7 +135,9 @@ def _wait(processes: list[subprocess.Popen[bytes]]) -> int:
     return failures[0] if failures else 0
 
 
-def _pump(process: subprocess.Popen[bytes], copy: Path, echo: int, ended: threading.Event) -> None:
+def _tee_output(
+    process: subprocess.Popen[bytes], copy: Path, echo: int, ended: threading.Event
+) -> None:
     assert process.stdout
     with process.stdout as pipe, copy.open("wb") as file, open(echo, "wb", closefd=False) as out:
         # A program that is left running may hold the pipe for ever.
@@ -154,7 +158,9 @@ def _pump(process: subprocess.Popen[bytes], copy: Path, echo: int, ended: thread
 
 
 @contextmanager
-def _forwarding(processes: list[subprocess.Popen[bytes]], signals: list[int]) -> Iterator[None]:
+def _forward_signals(
+    processes: list[subprocess.Popen[bytes]], signals: list[int]
+) -> Iterator[None]:
     def forward(number: int, frame: object) -> None:
         signals.append(number)
         if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
@@ -169,14 +175,14 @@ def _forwarding(processes: list[subprocess.Popen[bytes]], signals: list[int]) ->
 
 
 def _is_in_foreground() -> bool:
-    """Then the terminal sends Ctrl-C to the script by itself."""
+    """Whether the terminal sends Ctrl-C to the script by itself."""
     with suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
 @contextmanager
-def _serving(job: Job, journal: Journal) -> Iterator[None]:
+def _serve_journal(job: Job, journal: Journal) -> Iterator[None]:
     listeners: list[int] = []
 
     def answer(connection: Connection, kind: Any, subject: Any) -> object:
@@ -210,11 +216,11 @@ def _serving(job: Job, journal: Journal) -> Iterator[None]:
         _in_thread(accept, server)
         yield
     for listener in listeners:
-        _leave_served(listener)
+        _serve_stragglers(listener)
 
 
-def _leave_served(listener: int) -> None:
-    """A program that the script left running could otherwise open no file."""
+def _serve_stragglers(listener: int) -> None:
+    """Start a server for any program that is left running, which could else open no file."""
     (waiting := select.poll()).register(listener, select.POLLHUP)
     if not waiting.poll(100):
         code = f"from samebits.run.tracer import serve; serve({listener}, None)"

@@ -40,23 +40,12 @@ _LIVE = (
     *("httpx", "httpx2", "httpcore", "httpcore2", "huggingface_hub", "anyio"),
     *("aiohttp", "botocore", "google.auth", "azure", "filelock", "flufl"),
     *("zc.lockfile", "diskcache", "psutil", "joblib.parallel", "joblib.externals"),
-    *(
-        "joblib._parallel_backends",
-        "joblib._memmapping_reducer",
-        "torch.distributed",
-        "torch.multiprocessing",
-    ),
+    *("joblib._parallel_backends", "joblib._memmapping_reducer"),
+    *("torch.distributed", "torch.multiprocessing"),
     *("torch.utils.data", "torch._dynamo", "torch._inductor", "torch._C", "torch.cuda"),
 )
-_HELPERS = (
-    __name__,
-    Builtin.__module__,
-    "logging",
-    "tempfile",
-    "uuid",
-    "datetime",
-    "contextlib",
-)  # read for another
+# These read for another, so their caller counts.
+_HELPERS = (__name__, Builtin.__module__, "logging", "tempfile", "uuid", "datetime", "contextlib")
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _FACTS = (
     *((socket, "gethostname"), (socket, "getfqdn"), (platform, "node"), (platform, "platform")),
@@ -73,8 +62,11 @@ Recording = dict[str, dict[str, Any]]  # by process: its "facts" and its "clock"
 
 
 class Tape:
-    """One process's. Each thread and function has its own track, so that one library's extra
-    reading moves no other's. In a check, a track that has run out goes on at the true pace."""
+    """Records one process's readings, or plays them back.
+
+    Each thread and function has its own track, so that one library's extra reading moves no
+    other's. In a check, a track that has run out goes on at the true pace.
+    """
 
     def __init__(self, folder: str, process: str) -> None:
         self.folder, self.process, self._children = folder, process, itertools.count()
@@ -94,7 +86,7 @@ class Tape:
         return f"{self.process}.{next(self._children)}"
 
     def read(self, clock: str) -> int:
-        """In nanoseconds."""
+        """Return a clock's reading, in nanoseconds."""
         if not (caller := _caller()):
             return _REAL[clock]()
         name, now = f"{clock} {caller}", _REAL[clock]() // 1000
@@ -115,7 +107,7 @@ class Tape:
         return self._facts[name]
 
     def answer(self, question: str, real: Callable[[], Any]) -> Any:
-        """JSON that may change from one asking to the next. Each distinct value is one fact."""
+        """Return JSON that may change from one asking to the next. Each value is one fact."""
         name = f"{question} in {_thread_name()}"
         if name not in self._tracks:
             self._tracks[name] = self._open_track(name)
@@ -127,12 +119,12 @@ class Tape:
         self._append("readings", _READING.pack(self._tracks[name], number))
         return self.fact(f"answer {number}", lambda: value)
 
-    def own_pid(self, pid: Any) -> Any:
-        """So that a process which looks for itself by a recorded id finds no stranger."""
+    def true_pid(self, pid: Any) -> Any:
+        """Return the true id for the recorded one, so that a process finds itself by it."""
         return _real_pid() if pid == self._facts.get("getpid") else pid
 
     def random_bytes(self) -> bytes:
-        """Sixteen, for a name that must be unique to a run, and the same in its check."""
+        """Return 16 bytes, for a name that must be unique to a run and the same in its check."""
         if not (caller := _caller()):
             return os.urandom(16)
         self._draws[caller] += 1
@@ -151,7 +143,7 @@ class Tape:
         return number
 
     def _append(self, kind: str, record: bytes) -> None:
-        """At once, since a forked process ends with no warning."""
+        """Write it at once, since a forked process ends with no warning."""
         if kind not in self._files:
             path = f"{self.folder}/{self.process}.{kind}"
             self._files[kind] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -202,7 +194,7 @@ def _is_among(module: str, packages: tuple[str, ...]) -> bool:
 
 
 def _caller() -> str | None:
-    """The thread and the function that asks. None if it must have the truth."""
+    """Return the function and thread that ask, or None if they must have the truth."""
     frame = sys._getframe(2)
     while frame.f_back and _is_among(frame.f_globals.get("__name__") or "", _HELPERS):
         frame = frame.f_back
@@ -218,7 +210,7 @@ def _thread_name() -> str:
 
 
 def pack(readings: list[int]) -> str:
-    """Their differences, byte plane by byte plane, deflated."""
+    """Return their differences as text: byte plane by byte plane, deflated."""
     steps = (b - a for a, b in itertools.pairwise([0, *readings]))
     data = array.array("q", steps).tobytes()
     return base64.b64encode(zlib.compress(b"".join(data[n::8] for n in range(8)))).decode()
@@ -233,7 +225,7 @@ def unpack(text: str) -> Iterator[int]:
 
 
 def collect(folder: str) -> Recording:
-    """What the processes of a finished run have recorded there."""
+    """Return what the processes of a finished run have recorded there."""
     found: Recording = {}
     for notes in sorted(Path(folder).glob("*.notes")):
         tracks = defaultdict[int, list[int]](list)
@@ -254,8 +246,8 @@ current: Tape
 
 
 @contextmanager
-def of_threads_task(seed: int) -> Iterator[None]:
-    """Whichever of a pool's threads takes it, it has the same tracks."""
+def thread_task(seed: int) -> Iterator[None]:
+    """Give a task the same tracks, whichever of a pool's threads takes it."""
     outer, _THREAD.task = vars(_THREAD).get("task"), f"task{seed:x}"
     try:
         yield
@@ -264,8 +256,8 @@ def of_threads_task(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def of_task(seed: int) -> Iterator[None]:
-    """Whichever worker takes a pool's task, it has one tape."""
+def process_task(seed: int) -> Iterator[None]:
+    """Give a task its own tape, whichever of a pool's processes takes it."""
     global current
     outer, current = current, type(current)(current.folder, f"task{seed:x}")
     try:
@@ -276,7 +268,7 @@ def of_task(seed: int) -> Iterator[None]:
 
 
 def install(folder: str, process: str, kind: type[Tape]) -> None:
-    """Before the libraries are imported, since they keep their own names for the clocks."""
+    """Patch the clocks and facts. Call it before libraries take their own names for them."""
     global current
     current, child = kind(folder, process), [""]
 
@@ -288,11 +280,11 @@ def install(folder: str, process: str, kind: type[Tape]) -> None:
         current = kind(folder, child[0])
 
     os.register_at_fork(before=before_fork, after_in_child=in_child)
-    _take_clocks()
-    _take_facts()
+    _patch_clocks()
+    _patch_facts()
     # The kernels ask torch._C, which is quicker, and tells the truth.
-    when_imported("torch", lambda torch: take_fact(torch, "get_num_threads"))
-    when_imported("psutil", _take_from_psutil)
+    when_imported("torch", lambda torch: _patch_fact(torch, "get_num_threads"))
+    when_imported("psutil", _patch_psutil)
     # Its monitor would redraw a slow bar by the true clock.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
     _replace(uuid, "uuid4", lambda: uuid.UUID(bytes=current.random_bytes(), version=4))
@@ -302,7 +294,7 @@ def install(folder: str, process: str, kind: type[Tape]) -> None:
     vars(logging)["_startTime"] = start if sys.version_info >= (3, 13) else start / 1e9
 
 
-def _take_clocks() -> None:
+def _patch_clocks() -> None:
     for clock in _CLOCKS:
         _replace(time, f"{clock}_ns", partial(lambda name: current.read(name), clock))
         _replace(time, clock, partial(lambda name: current.read(name) // 1000 / 1e6, clock))
@@ -325,14 +317,15 @@ def _take_clocks() -> None:
     def today(kind: Any) -> Any:
         return kind.fromtimestamp(time.time())
 
-    methods: list[Any] = [now, utcnow, today]
-    for method in methods:
-        kind = datetime.date if method is today else datetime.datetime
-        set_method(kind, method.__name__, classmethod(method))
+    set_method(datetime.datetime, "now", classmethod(now))
+    set_method(datetime.datetime, "utcnow", classmethod(utcnow))
+    set_method(datetime.date, "today", classmethod(today))
 
 
-def take_fact(module: Any, name: str, restore: Callable[[Any], Any] = lambda value: value) -> None:
-    """`restore` makes the function's result of JSON's form of it."""
+def _patch_fact(
+    module: Any, name: str, restore: Callable[[Any], Any] = lambda value: value
+) -> None:
+    """Record or play back a function's result. `restore` makes that of its form in JSON."""
     real = getattr(module, name)
 
     def ask(*args: Any, **kwargs: Any) -> Any:
@@ -349,12 +342,12 @@ def take_fact(module: Any, name: str, restore: Callable[[Any], Any] = lambda val
     _replace(module, name, ask)
 
 
-def _take_facts() -> None:
+def _patch_facts() -> None:
     for module, name in _FACTS:
         if hasattr(module, name):
-            take_fact(module, name)
+            _patch_fact(module, name)
     if hasattr(os, "sched_getaffinity"):
-        take_fact(os, "sched_getaffinity", set)
+        _patch_fact(os, "sched_getaffinity", set)
     uname, described = os.uname, platform.uname
 
     def with_host() -> os.uname_result:
@@ -374,12 +367,12 @@ def _take_facts() -> None:
     _replace(os, "uname", with_host)
     _replace(platform, "uname", described_with_host)
     _replace(os, "get_terminal_size", no_terminal)
-    wrap(os, "kill", lambda kill, pid, number: kill(current.own_pid(pid), number))
+    wrap(os, "kill", lambda kill, pid, number: kill(current.true_pid(pid), number))
 
 
-def _take_from_psutil(psutil: Any) -> None:
+def _patch_psutil(psutil: Any) -> None:
     def start(original: Any, process: Any, pid: int | None = None) -> None:
-        original(process, pid and current.own_pid(pid))
+        original(process, pid and current.true_pid(pid))
 
-    take_fact(psutil, "cpu_count")
+    _patch_fact(psutil, "cpu_count")
     wrap(psutil.Process, "__init__", start)

@@ -16,11 +16,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from samebits.dvc_tools.watching import Use, use_of
+from samebits.dvc_tools.watching import Use, use_of_mode
 
 
 class _Path(NamedTuple):
-    """Places among a call's arguments. With no use, the flags that follow the path say."""
+    """A path's places among a call's arguments. With no `use`, the flags after it give that."""
 
     folder: int | None
     path: int
@@ -102,7 +102,7 @@ def attach() -> int | None:
 
 
 def serve(listener: int, note: Callable[[Use, str], bool] | None) -> None:
-    """Until the last process has ended. A call fails if `note` returns False."""
+    """Note each call until the last process has ended. A call fails if `note` returns False."""
     with suppress(OSError):  # Linux 6.6 can switch between the two processes faster
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE)
     waiting = select.poll()
@@ -114,13 +114,13 @@ def serve(listener: int, note: Callable[[Use, str], bool] | None) -> None:
             key, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             try:
                 if note:
-                    is_allowed = all(note(*use) for use in _uses(thread, number, arguments))
+                    is_allowed = all(note(*use) for use in _read_paths(thread, number, arguments))
             finally:
                 answer = (0, _CONTINUE) if is_allowed else (-errno.EACCES, 0)
                 fcntl.ioctl(listener, _SEND, _ANSWER.pack(key, 0, *answer))
 
 
-def _uses(thread: int, number: int, arguments: list[int]) -> list[tuple[Use, str]]:
+def _read_paths(thread: int, number: int, arguments: list[int]) -> list[tuple[Use, str]]:
     found, memory = list[tuple[Use, str]](), os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         for folder, place, use in _PATHS[number]:
@@ -134,7 +134,7 @@ def _uses(thread: int, number: int, arguments: list[int]) -> list[tuple[Use, str
             flags = arguments[place + 1]
             if number == _CALLS["openat2"][0]:
                 flags = int.from_bytes(os.pread(memory, 8, flags), sys.byteorder)
-            use = use or use_of(flags)
+            use = use or use_of_mode(flags)
             # Python reports its own listings. Those left are of its search for modules.
             if use == "look" and flags & os.O_DIRECTORY and not _is_python(thread):
                 use = "list"

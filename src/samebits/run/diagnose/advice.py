@@ -18,8 +18,8 @@ _FIXES = {
 _OTHERWISE = "compute it in torch, or save it once and share that file as an input"
 
 
-def fix_for(expression: str, line: str, source: str) -> str:
-    """The object whose method is called counts too, as `pca` does in `pca.fit(x)`."""
+def suggest_fix(expression: str, line: str, source: str) -> str:
+    """Return the fix. The object whose method is called counts too, as in `pca.fit(x)`."""
     owner = re.match(r"(\w+)\.", expression)
     made = re.findall(rf"^\s*{owner[1]} = (.*)", source, re.MULTILINE) if owner else []
     for text in (" ".join([expression, *made]), line):

@@ -1,4 +1,4 @@
-"""Rewrites the user's modules as they are loaded, so that each line tells the values that it makes.
+"""Rewrites the user's modules as they are loaded, so that each line reports the values it makes.
 
 Libraries are left as they are, and run at full speed.
 """
@@ -22,20 +22,20 @@ import numpy as np
 
 from samebits.base.patching import when_imported, wrap
 from samebits.run import children, tape
-from samebits.run.diagnose.values import leaves, told
+from samebits.run.diagnose.values import leaves, sample_array
 from samebits.run.entries import watch_entries
 from samebits.run.job import Job
 from samebits.run.places import Places
 
-TOLD = "told"  # in the shared folder: batches, each after its length
+SAMPLES = "samples"  # in the shared folder: batches, each after its length
 SEPARATOR = "\0"  # between a site's file, line and text
 
 _SEEN, _CLEARED = "__samebits_seen__", "__samebits_cleared__"
-_UNTOLD = {"len", "range", "enumerate", "zip", "isinstance", "super", "id", "hash", "int", "str"}
-_UNTOLD |= {"locals", "globals", "vars", "min", "max", "abs", "float", "open", "print"}
+_UNPROBED = {"len", "range", "enumerate", "zip", "isinstance", "super", "id", "hash", "int", "str"}
+_UNPROBED |= {"locals", "globals", "vars", "min", "max", "abs", "float", "open", "print"}
 _ROUNDING = ast.Pow | ast.MatMult  # IEEE 754 fixes the other operators' results
 _BATCH, _SMALL = 2048, 1024
-# In bytes. A site that has used up its allowance tells only its 2**n-th values.
+# In bytes. A site that has used up its allowance reports only its 2**n-th values.
 _ALLOWANCE, _ALLOWANCE_A_VISIT, _COST_A_LEAF = 1 << 24, 256, 1 << 14
 
 
@@ -43,66 +43,66 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _seen(self, node: ast.expr, text: str, line: int, function: str = _SEEN) -> ast.expr:
+    def _probe(self, node: ast.expr, text: str, line: int, function: str = _SEEN) -> ast.expr:
         site = ast.Constant(SEPARATOR.join([self._name, str(line), text]))
         return ast.copy_location(ast.Call(ast.Name(function, ast.Load()), [site, node], []), node)
 
-    def _changed(self, statement: ast.stmt, nodes: list[Any]) -> list[ast.stmt]:
-        """Statements that tell the variables which `nodes` name, or are a part of."""
-        names = []
+    def _probe_variables(self, statement: ast.stmt, nodes: list[Any]) -> list[ast.stmt]:
+        """Return statements that report the variables which `nodes` name, or are a part of."""
+        names = {}
         for node in nodes:
             while isinstance(node, ast.Subscript | ast.Attribute | ast.Starred):
                 node = node.value
-            nodes += node.elts if isinstance(node, ast.Tuple | ast.List) else []
-            names += [node.id] if isinstance(node, ast.Name) else []
-        told = (
-            self._seen(ast.Name(x, ast.Load()), x, statement.lineno) for x in dict.fromkeys(names)
-        )
-        return [ast.copy_location(ast.Expr(call), statement) for call in told]
+            if isinstance(node, ast.Tuple | ast.List):
+                nodes += node.elts
+            elif isinstance(node, ast.Name):
+                names[node.id] = ast.Name(node.id, ast.Load())
+        calls = (self._probe(name, text, statement.lineno) for text, name in names.items())
+        return [ast.copy_location(ast.Expr(call), statement) for call in calls]
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         text, called = ast.unparse(node), node.func
         self.generic_visit(node)
-        if isinstance(called, ast.Name) and called.id in _UNTOLD:
+        if isinstance(called, ast.Name) and called.id in _UNPROBED:
             return node
         is_empty = re.fullmatch(r"(\w+\.)?(empty|empty_like|ndarray)", ast.unparse(called))
         line = called.end_lineno or node.lineno
-        return self._seen(node, text, line, _CLEARED if is_empty else _SEEN)
+        return self._probe(node, text, line, _CLEARED if is_empty else _SEEN)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         text = ast.unparse(node) if isinstance(node.op, _ROUNDING) else ""
         self.generic_visit(node)
-        return self._seen(node, text, node.lineno) if text else node
+        return self._probe(node, text, node.lineno) if text else node
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         is_new = isinstance(node.value, ast.BinOp | ast.Attribute | ast.Subscript)
         text = ast.unparse(node.value)
         self.generic_visit(node)
-        node.value = self._seen(node.value, text, node.lineno) if is_new else node.value
+        node.value = self._probe(node.value, text, node.lineno) if is_new else node.value
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
         target, text = copy.deepcopy(node.target), ast.unparse(node.target)
-        after = self._changed(node, [target])
+        after = self._probe_variables(node, [target])
         if all(
             isinstance(x, ast.Name | ast.Attribute | ast.expr_context) for x in ast.walk(target)
         ):
             target.ctx = ast.Load()
-            after = [ast.copy_location(ast.Expr(self._seen(target, text, node.lineno)), node)]
+            after = [ast.copy_location(ast.Expr(self._probe(target, text, node.lineno)), node)]
         return [self.generic_visit(node), *after]  # type: ignore[list-item]
 
     def visit_Expr(self, node: ast.Expr) -> list[ast.stmt]:
         """A call whose result is dropped changes its object or its arguments."""
         call, after = node.value, []
-        if isinstance(call, ast.Call) and getattr(call.func, "id", "") not in _UNTOLD:
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") not in _UNPROBED:
             is_added = getattr(call.func, "attr", "") in ("append", "add", "extend")
             given = [*call.args, *(keyword.value for keyword in call.keywords)]
             named = [x for x in given if isinstance(x, ast.Name | ast.Subscript | ast.Attribute)]
-            after = self._changed(node, named if is_added else [call.func, *named])
+            after = self._probe_variables(node, named if is_added else [call.func, *named])
         return [self.generic_visit(node), *after]  # type: ignore[list-item]
 
     def visit_For(self, node: ast.For) -> ast.stmt:
-        first = self._changed(node, [node.target])
+        first = self._probe_variables(node, [node.target])
         self.generic_visit(node)
         node.body[:0] = first
         return node
@@ -123,18 +123,18 @@ class _Rewriter(ast.NodeTransformer):
 
 
 class Probes:
-    """One process's. Other threads than its first come in no fixed order, and are not heard."""
+    """Reports the values of a process's first thread. The others come in no fixed order."""
 
     def __init__(self, job: Job, places: Places, *, is_main: bool) -> None:
         self._places, self._thread = places, threading.get_ident()
-        self._file = os.open(job.path(TOLD), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file = os.open(job.path(SAMPLES), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._batch = _BATCH if is_main else 1  # a worker may be ended with no warning
         self._pending: list[tuple[str, str, Any]] = []
         self._visits, self._spent = Counter[str](), Counter[str]()
         self._plain: dict[tuple[Any, ...], CodeType] = {}
         vars(builtins).update({_SEEN: self.seen, _CLEARED: self._cleared})
         wrap(SourceFileLoader, "get_code", self._get_code)
-        wrap(SourceFileLoader, "source_to_code", self._compiled)
+        wrap(SourceFileLoader, "source_to_code", self._compile)
         when_imported("numba.core.bytecode", self._spare_numba)
         os.register_at_fork(before=self.flush, after_in_child=self._forked)
         children.AROUND_TASKS.append(self._task)
@@ -160,7 +160,7 @@ class Probes:
         return value
 
     def _cleared(self, site: str, value: Any) -> Any:
-        """What `np.empty` holds differs in every run."""
+        """Zero what `np.empty` made, which differs in every run."""
         if type(value) is np.ndarray and value.flags.owndata and value.dtype.kind in "biufc":
             value.fill(0)
         return value
@@ -168,14 +168,14 @@ class Probes:
     def _inspect(self, site: str, value: Any, *, is_new: bool) -> None:
         count = self._visits[site] = self._visits[site] + 1
         is_spent = self._spent[site] > _ALLOWANCE + _ALLOWANCE_A_VISIT * count
-        if is_spent and not is_new and count & count - 1:
+        if is_spent and not is_new and count.bit_count() > 1:
             return
         thread, self._thread, cost = self._thread, 0, 0  # looking may run the user's code
         with suppress(Exception):  # as at a tensor that has no values
             for at, leaf in leaves(value):
                 if isinstance(leaf, np.ndarray):
                     cost += leaf.nbytes + _COST_A_LEAF
-                    leaf = told(leaf, 1 << 16 if count == 1 and cost < _ALLOWANCE else 256)
+                    leaf = sample_array(leaf, 1 << 16 if count == 1 and cost < _ALLOWANCE else 256)
                 elif isinstance(leaf, str | bytes):
                     text = leaf if isinstance(leaf, str) else leaf.decode("latin-1")
                     leaf = text[:_SMALL].replace(self._places.root, "")[:200]
@@ -198,7 +198,7 @@ class Probes:
 
     @contextmanager
     def _task(self, seed: int) -> Iterator[None]:
-        """What it tells must not depend on the worker's earlier tasks."""
+        """Start afresh, so that a task's reports do not depend on the worker's earlier tasks."""
         self._visits, self._spent, self._batch = Counter(), Counter(), _BATCH
         try:
             yield
@@ -207,12 +207,12 @@ class Probes:
             self._batch = 1
 
     def _get_code(self, get_code: Any, loader: SourceFileLoader, name: str) -> Any:
-        """With no cached bytecode for the user's modules."""
+        """Load the user's modules from their source, and never from cached bytecode."""
         if self._places.kind(os.path.abspath(loader.path)) != "data":
             return get_code(loader, name)
         return loader.source_to_code(loader.get_data(loader.path), loader.path)
 
-    def _compiled(
+    def _compile(
         self, plainly: Any, loader: Any, source: Any, path: str, *rest: Any, **options: Any
     ) -> Any:
         if self._places.kind(path := os.path.abspath(path)) != "data":
@@ -225,7 +225,7 @@ class Probes:
         return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
 
     def _spare_numba(self, bytecode: Any) -> None:
-        """It compiles a function's bytecode, which must be the user's own."""
+        """Give numba, which compiles a function's bytecode, that of the user's own source."""
 
         def restored(get_code: Any, function: Any) -> Any:
             if (code := get_code(function)) and (plain := self._plain.get(_identity(code))):
@@ -237,9 +237,5 @@ class Probes:
 
 def _identity(code: CodeType) -> tuple[Any, ...]:
     spans = {x for x in code.co_positions() if x[2] or x[3]}
-    return (
-        code.co_filename,
-        code.co_firstlineno,
-        code.co_qualname,
-        code.co_name == "<lambda>" and min(spans),
-    )
+    first_span = min(spans) if code.co_name == "<lambda>" else None
+    return code.co_filename, code.co_firstlineno, code.co_qualname, first_span

@@ -1,4 +1,4 @@
-"""What a run tells of a value: its arrays, frames, sparse matrices, tensors and numbers."""
+"""Samples of a value, to compare: its arrays, frames, sparse matrices, tensors and numbers."""
 
 import dataclasses
 import itertools
@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 # A number, a text, or an array's type, shape, checksum and the bytes of some of its values
-Told = Any
+Sample = Any
 
-ATOMS = (float, int, bool, str, bytes, complex)
+_ATOMS = (float, int, bool, str, bytes, complex)
 _DEEPEST, _MOST_ITEMS, _MOST_BYTES = 6, 2000, 1 << 28
 _OPENED = ("sklearn", "scipy", "types")  # other libraries' objects hold queues, ids and clocks
 _FRAMES = ("pandas", "polars", "pyarrow")
 
 
 def leaves(value: Any, at: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Arrays and atoms, with their paths within `value`."""
+    """Yield arrays and atoms, with their paths within `value`."""
     kind = type(value)
     library = str(kind.__module__).partition(".")[0]
-    if kind in ATOMS:
+    if kind in _ATOMS:
         yield at, value
     elif depth == _DEEPEST or isinstance(value, np.memmap | type):
         return
@@ -31,7 +31,7 @@ def leaves(value: Any, at: str = "", depth: int = 0) -> Iterator[tuple[str, Any]
         else:
             yield at, np.asarray(value)
     elif library == "torch" and kind.__name__ in ("Tensor", "Parameter"):
-        yield at, _of_tensor(value)
+        yield at, _tensor_to_array(value)
     elif library == "PIL" and kind.__name__ == "Image":  # and not one that has yet to be read
         yield at, np.asarray(value)
     elif isinstance(value, list | tuple) and value and {*map(type, value)} in ({float}, {int}):
@@ -60,34 +60,34 @@ def _items(value: Any, library: str) -> Iterator[tuple[str, Any]]:
         yield from ((f".{key}", item) for key, item in getattr(value, "__dict__", {}).items())
 
 
-def _of_tensor(x: Any) -> np.ndarray:
+def _tensor_to_array(x: Any) -> np.ndarray:
     import torch
 
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         x = x.detach() if x.layout is torch.strided else x.detach().to_sparse_coo()._values()
-        x = _thinned(x).to("cpu", copy=True)  # `numpy` would forbid the original to grow
+        x = _thin_out(x).to("cpu", copy=True)  # `numpy` would forbid the original to grow
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
 
-def _thinned(x: Any) -> Any:
+def _thin_out(x: Any) -> Any:
     return x[:: -(-x.nbytes // _MOST_BYTES)] if x.nbytes > _MOST_BYTES else x
 
 
-def told(array: np.ndarray, most: int) -> Told:
-    """With up to `most` of its values, evenly spaced."""
-    flat = np.ascontiguousarray(_thinned(array)).reshape(-1)
+def sample_array(array: np.ndarray, most: int) -> Sample:
+    """Return an array's type, shape, checksum and up to `most` of its values, evenly spaced."""
+    flat = np.ascontiguousarray(_thin_out(array)).reshape(-1)
     if flat.dtype.kind == "f" and (is_nan := np.isnan(flat)).any():
         flat = np.where(is_nan, flat.dtype.type("nan"), flat)
     sample = flat[:: -(-len(flat) // most) | 1]
     return array.dtype.str, array.shape, zlib.crc32(flat.view("u1").data), sample.tobytes()
 
 
-def is_telling(value: Told) -> bool:
-    """A lone whole number or text may be a port, an id or a name, which reaches no result."""
+def is_significant(value: Sample) -> bool:
+    """Whether it counts. A lone whole number or text may be a port, an id or a name."""
     return isinstance(value, float | complex | tuple)
 
 
-def size_of_difference(here: Told, there: Told) -> str:
+def describe_gap(here: Sample, there: Sample) -> str:
     if type(here) is not tuple or type(there) is not tuple:
         by = f", by {abs(here - there):.2g}" if type(here) is type(there) is float else ""
         return f"it is {here!r:.60} here, and {there!r:.60} there{by}"
@@ -97,9 +97,8 @@ def size_of_difference(here: Told, there: Told) -> str:
     count, is_other = int(np.prod(here[1])), (a != b) & ((a == a) | (b == b))
     if not is_other.any():
         return f"a few of its {count:,} values differ, if only in a zero's sign"
-    share = f"{is_other.sum():,} of {len(a):,} " + (
-        "values" if len(a) == count else "sampled values"
-    )
+    noun = "values" if len(a) == count else "sampled values"
+    share = f"{is_other.sum():,} of {len(a):,} {noun}"
     if a.dtype.kind not in "biufc":
         return f"{share} differ"
     gap = np.abs(a[is_other].astype(complex) - b[is_other]).max()

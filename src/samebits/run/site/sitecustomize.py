@@ -13,7 +13,7 @@ sys.modules.setdefault(__name__, _own)
 
 if (_entry := os.environ.pop("SAMEBITS_RUN", None)) and find_spec("torch"):
     try:
-        import_module("samebits.run.process").enter_started(_entry)
+        import_module("samebits.run.process").enter_child(_entry)
     except Exception as error:  # Python would print it, and run on outside the mode
         print(f"error: {sys.executable} cannot enter the exact mode: {error}", file=sys.stderr)
         os._exit(1)

@@ -8,30 +8,30 @@ _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 def edited_records(file: IO[bytes], edit: Edit) -> Iterator[bytes]:
-    """The file, as it would be had its texts been written as `edit` leaves them."""
+    """Yield the records, as they would be had their texts been written as `edit` leaves them."""
     while header := file.read(12):
         data, end = file.read(int.from_bytes(header[:8], "little")), file.read(4)
         if edit(data) != data:
-            data = _edited(data, edit)
+            data = _edit_message(data, edit)
             length = len(data).to_bytes(8, "little")
             header, end = length + _checksum(length), _checksum(data)
         yield header + data + end
 
 
-def _edited(message: bytes, edit: Edit) -> bytes:
-    """What does not parse as a message is a text."""
+def _edit_message(message: bytes, edit: Edit) -> bytes:
+    """Edit the texts in a message. What does not parse as a message is a text."""
     fields, at = [], 0
     try:
         while (start := at) < len(message):
-            key, at = _read_number(message, at)
+            key, at = _read_varint(message, at)
             if key & 7 == 2:
-                size, first = _read_number(message, at)
+                size, first = _read_varint(message, at)
                 value = message[first : first + size]
-                value = value if edit(value) == value else _edited(value, edit)
-                fields.append(message[start:at] + _number(len(value)) + value)
+                value = value if edit(value) == value else _edit_message(value, edit)
+                fields.append(message[start:at] + _varint(len(value)) + value)
                 at = first + size
             else:
-                at = at + _FIXED_SIZES[key & 7] if key & 7 else _read_number(message, at)[1]
+                at = at + _FIXED_SIZES[key & 7] if key & 7 else _read_varint(message, at)[1]
                 fields.append(message[start:at])
     except LookupError:
         return edit(message)
@@ -39,13 +39,13 @@ def _edited(message: bytes, edit: Edit) -> bytes:
     return found if at == len(message) and edit(found) == found else edit(message)
 
 
-def _read_number(data: bytes, at: int) -> tuple[int, int]:
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     end = next((n for n in range(at, at + 10) if data[n] < 128), len(data)) + 1
     return sum((data[n] & 127) << 7 * (n - at) for n in range(at, end)), end
 
 
-def _number(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""`random`, numpy and torch's own generators, where they would ask the system for a seed."""
+"""Seed `random`, numpy and torch's own generators, where they would ask the system for a seed."""
 
 import itertools
 import os
@@ -30,7 +30,7 @@ class _Seeds:
 _current = _Seeds(0)
 
 
-def derived(seed: int, *purpose: str | int) -> int:
+def derive_seed(seed: int, *purpose: str | int) -> int:
     return streams.key(seed, *purpose) % 2**63
 
 
@@ -44,10 +44,10 @@ def _asker() -> str:
 
 def next_seed(*purpose: str) -> int:
     _current.asked[asker := " ".join([_asker(), *purpose])] += 1
-    return derived(_current.seed, asker, _current.asked[asker])
+    return derive_seed(_current.seed, asker, _current.asked[asker])
 
 
-def _start(seed: int) -> None:
+def _reseed(seed: int) -> None:
     global _current
     _current = _Seeds(seed)
     random.seed(seed)
@@ -55,44 +55,44 @@ def _start(seed: int) -> None:
 
 
 def _seed_numba(seed: int, helpers: Any) -> None:
-    """It has a generator for `np.random` and one for `random`, in compiled functions."""
+    """Seed its generators for `np.random` and for `random`, in compiled functions."""
     for name in ("np", "py"):
         state = getattr(helpers, f"rnd_get_{name}_state_ptr")()
-        helpers.rnd_seed(state, derived(seed, "numba", name) % 2**32)
+        helpers.rnd_seed(state, derive_seed(seed, "numba", name) % 2**32)
 
 
-_OTHERS: dict[str, Callable[[int, Any], None]] = {
+_LIBRARIES: dict[str, Callable[[int, Any], None]] = {
     "numba._helperlib": _seed_numba,
-    "polars": lambda seed, polars: polars.set_random_seed(derived(seed, "polars")),
+    "polars": lambda seed, polars: polars.set_random_seed(derive_seed(seed, "polars")),
 }
 
 
-def _seed_others(seed: int) -> None:
-    for name, start in _OTHERS.items():
+def _seed_libraries(seed: int) -> None:
+    for name, start in _LIBRARIES.items():
         if module := sys.modules.get(name):
             start(seed, module)
 
 
 def tasks_seed() -> int:
-    """For a pool's next tasks. It follows the seeds that the script has set, too."""
+    """Return a seed for a pool's next tasks. It follows the seeds that the script has set, too."""
     import torch
 
     of_numpy = vars(np.random.mtrand)["_rand"].get_state(legacy=False)["state"].get("key", [0, 0])
-    return derived(
+    return derive_seed(
         next_seed("tasks"), torch.initial_seed(), int(of_numpy[1]), random.getstate()[1][1]
     )
 
 
-def start_task(seed: int) -> None:
+def seed_task(seed: int) -> None:
     import torch
 
-    _start(seed)
-    _seed_others(seed)
+    _reseed(seed)
+    _seed_libraries(seed)
     vars(torch.random)["default_generator"].manual_seed(seed)
 
 
-def source(seed: int) -> Callable[[], AbstractContextManager[None]]:
-    """Within each use of the context, draws follow from `seed`, and carry on from the last use."""
+def seeded_context(seed: int) -> Callable[[], AbstractContextManager[None]]:
+    """Return a context whose draws follow from `seed`, and carry on from its last use."""
     own: list[Any] = []
 
     def state() -> list[Any]:
@@ -107,7 +107,10 @@ def source(seed: int) -> Callable[[], AbstractContextManager[None]]:
     @contextmanager
     def active() -> Iterator[None]:
         outer = state()
-        restore(*own) if own else _start(seed)
+        if own:
+            restore(*own)
+        else:
+            _reseed(seed)
         try:
             yield
         finally:
@@ -117,7 +120,7 @@ def source(seed: int) -> Callable[[], AbstractContextManager[None]]:
     return active
 
 
-def take_over(seed: int) -> None:
+def seed_everything(seed: int) -> None:
     def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
         # Two runs at once must not choose the same names for their temporary files.
         is_ours = a is None and not _asker().startswith("tempfile ")
@@ -130,17 +133,17 @@ def take_over(seed: int) -> None:
     forks, latest = itertools.count(), [0]
 
     def before_fork() -> None:
-        latest[0] = derived(_current.seed, "fork", next(forks))
+        latest[0] = derive_seed(_current.seed, "fork", next(forks))
 
     def in_child() -> None:  # where Python has just seeded `random` from the system
         global _current
         _current = _Seeds(latest[0])
         random.seed(latest[0])
-        _seed_others(latest[0])
+        _seed_libraries(latest[0])
 
     os.register_at_fork(before=before_fork, after_in_child=in_child)
-    _start(seed)
-    for name, start in _OTHERS.items():
+    _reseed(seed)
+    for name, start in _LIBRARIES.items():
         when_imported(name, partial(lambda start, module: start(_current.seed, module), start))
 
 

@@ -12,12 +12,12 @@ _MOST_MARKS = 200
 Printed = dict[str, int | str]
 
 
-def describe_printed(path: Path, content: Content, lines_a_mark: int = 0) -> Printed:
-    """Its `marks` are short digests of stretches of lines, which tell where it first differs."""
+def describe_printed(path: Path, content: Content, lines_per_mark: int = 0) -> Printed:
+    """Return its digest, and `marks`: short digests of stretches, to find where it differs."""
     with path.open("rb") as file:
         count = sum(1 for _ in file)
         file.seek(0)
-        size, whole, marks = lines_a_mark or _stretch(count), hashlib.sha256(), []
+        size, whole, marks = lines_per_mark or _lines_per_mark(count), hashlib.sha256(), []
         while text := content.clean(b"".join(islice(file, size))):
             whole.update(text)
             marks.append(hashlib.sha256(text).hexdigest()[:4])
@@ -35,7 +35,7 @@ def has_grown(claimed: Printed, path: Path) -> bool:
 
 def printed_difference(claimed: Printed, path: Path, content: Content) -> str | None:
     lines = claimed.get("lines")
-    size = _stretch(lines if isinstance(lines, int) else 0)
+    size = _lines_per_mark(lines if isinstance(lines, int) else 0)
     found = describe_printed(path, content, size)
     if found == claimed:
         return None
@@ -51,5 +51,5 @@ def printed_difference(claimed: Printed, path: Path, content: Content) -> str | 
     return f"line {place + 1} differs, and is now {shown_line(line[:200])}.{counts}"
 
 
-def _stretch(lines: int) -> int:
+def _lines_per_mark(lines: int) -> int:
     return max(1, -(-min(lines, 2**60) // _MOST_MARKS))

@@ -39,8 +39,8 @@ def _on_cpu(device: Any) -> Any:
     return "cpu" if type(device) is int or str(device).startswith("cuda") else device
 
 
-def call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """`func`, with the CPU wherever its arguments name a card or pinned memory."""
+def call_on_cpu(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call `func`, with the CPU wherever its arguments name a card or pinned memory."""
     if func is Tensor.pin_memory:
         return args[0]
     if func is Tensor.cuda:
@@ -57,8 +57,8 @@ def call(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     return func(*args, **options)
 
 
-def stand_in(cards: int) -> None:
-    """For all that no function mode sees."""
+def patch_cuda(cards: int) -> None:
+    """Patch all of CUDA that no function mode sees."""
     for module in (torch.cuda, torch.cuda.random, torch.accelerator):
         for name in filter(vars(module).__contains__, _IDLE.split()):
             setattr(module, name, lambda *args, **kwargs: None)
