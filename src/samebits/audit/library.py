@@ -9,6 +9,7 @@ from samebits.project.catalog import PACKAGE
 from samebits.scaffold.project_files import RECORD, blob_id, project_files, record
 
 _LIBRARY = ("src/samebits/", "stages/", "dvc.yaml")
+_HARMLESS = ("tests/", "benchmarks/")  # packages of a clone that no stage imports
 _RELEASES = PACKAGE / "scaffold/releases"
 _IMPORTABLE = ("*.py", "*.pyc", "*.so", "*/__init__.*")
 
@@ -36,12 +37,7 @@ def judge_library(project: Path, copy: Path) -> Library:
         content = json.loads(known)
         ids = {path: id for path, id in content["files"].items() if path.startswith(_LIBRARY)}
         differing = [path for path in sorted({*ids, *found}) if ids.get(path) != found.get(path)]
-        differing = [path for path in differing if not _is_harmless(path)]
+        differing = [path for path in differing if not path.startswith(_HARMLESS)]
         return Library(content["release"], differing, is_independent)
 
     return min(map(compare_with, records), key=lambda library: len(library.differing))
-
-
-def _is_harmless(path: str) -> bool:
-    """Whether no stage imports it, as none imports the tests in a clone."""
-    return path.split("/")[0] in ("tests", "benchmarks")

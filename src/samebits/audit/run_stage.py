@@ -44,11 +44,9 @@ class _EpochChecker:
         file.write_bytes(b"")
 
     def poll(self, bar: "tqdm[NoReturn]") -> None:
-        with self._file.open("rb") as file:
-            file.seek(self._read)
-            whole_lines = file.read().rpartition(b"\n")[0]
-        self._read += len(whole_lines) + bool(whole_lines)
-        for column, epoch, digest in map(str.split, whole_lines.decode().splitlines()):
+        lines = self._file.read_text().split("\n")[self._read : -1]  # the last is unfinished
+        self._read += len(lines)
+        for column, epoch, digest in map(str.split, lines):
             bar.set_postfix_str(f"epoch {epoch}", refresh=False)
             row = self._claimed[int(epoch) - 1 : int(epoch)]
             if row and row[0].get(column, int(digest)) != int(digest):

@@ -84,9 +84,7 @@ def _load_on_cpu(storage: Any, location: str) -> Any:
     return storage if location.startswith("cuda") else None
 
 
-def _with_gloo(
-    start: Callable[..., None], backend: object = None, *args: Any, **kwargs: Any
-) -> None:
+def _with_gloo(start: Any, backend: object = None, *args: Any, **kwargs: Any) -> None:
     _without_cards(start, "gloo", *args, **kwargs)
 
 

@@ -106,7 +106,7 @@ class FileCalls(Watcher):
         if self.is_traced and use not in ("look", "list"):
             return given
         if (use, path) not in self._sent:
-            if not self._is_irrelevant(path):
+            if "/site-packages/" not in path and not within(path, self.places.shared, *DEVICES):
                 self._ask_supervisor(use, path)
             if use in READING:
                 self._sent.add((use, path))
@@ -118,9 +118,6 @@ class FileCalls(Watcher):
     def observe(self, given: str, use: Use) -> None:
         if not self.is_traced and self._ask_supervisor(use, os.path.abspath(given)) is False:
             raise PermissionError(f"a check forbids writing {given}")
-
-    def _is_irrelevant(self, path: str) -> bool:
-        return "/site-packages/" in path or within(path, self.places.shared, *DEVICES)
 
     def relocate(self, path: str, use: Use = "look") -> str:
         """Return where a check keeps what an absolute path names."""

@@ -10,9 +10,8 @@ import runpy
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import TracebackType
@@ -36,11 +35,7 @@ def main() -> None:
     logging.getLogger("samebits").addHandler(notices)
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
     with explained():
-        entered = _enter_mode(job, job.seed, str(job.rank), is_main=True)
-        entered.closing.callback(shutil.rmtree, claims, ignore_errors=True)
-        if calls := entered.calls:
-            calls.trace()
-            entered.closing.callback(StepDigests(job, calls.places, entered.flush).finish)
+        if calls := _enter_mode(job, job.seed, str(job.rank), is_main=True):
             command = list(map(calls.relocate_paths_in, command))
             sys.path[:0] = [x for x in map(calls.relocate_paths_in, sys.path) if x not in sys.path]
     sys.argv = ["-m", *command[2:]] if is_module else list(command)
@@ -72,23 +67,18 @@ def _print_error(
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
-@dataclass
-class _Entered:
-    closing: ExitStack  # at exit, after the script's own threads and exit handlers
-    calls: FileCalls | None = None
-    flush: Callable[[], None] = lambda: None  # what the process has yet to tell of its values
-
-
-def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> _Entered:
-    entered, owner = _Entered(ExitStack()), os.getpid()
-    atexit.register(lambda: entered.closing.close() if os.getpid() == owner else None)
+def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> FileCalls | None:
+    """Set this process up. With a receipt, returns what watches its use of files."""
+    closing, owner, calls = ExitStack(), os.getpid(), None
+    # After the script's own threads and exit handlers
+    atexit.register(lambda: closing.close() if os.getpid() == owner else None)
     # Before numpy and torch are imported, since they keep their own names for `open`.
     if job.shared:
         tape.install(job.twins or job.shared, process, tape.SharedTape if job.twins else tape.Tape)
-        entered.calls = FileCalls(os.getcwd(), job, Places(**job.places))
-        entered.calls.install()
+        calls = FileCalls(os.getcwd(), job, Places(**job.places))
+        calls.install()
         if not is_main:
-            entered.calls.follow_parent()
+            calls.follow_parent()
     listings.sort_listings()
     pins.pin_libraries(job.blas_threads)
     from samebits.mode import exact, loading, scope, workers
@@ -97,7 +87,7 @@ def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> 
     devices.hide_unusable_devices()
     if job.shared and not job.twins:
         devices.record_or_play_cards()
-    entered.closing.enter_context(exact(seed))
+    closing.enter_context(exact(seed))
     if block := scope.own_block():
         workers.SPAWNED_IN.append(block)
     loading.OTHER_SOURCES.append(seeding.seeded_context)
@@ -105,15 +95,21 @@ def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> 
     stable_sorts.make_sorts_stable()
     children.follow_tasks()
     children.follow_processes(job, seed, _enter_mode)
-    if entered.calls:
-        children.AROUND_TASKS.append(tape.process_task)
-        if job.twins:
-            from samebits.run.diagnose.probes import Probes
+    if is_main:
+        closing.callback(shutil.rmtree, job.claims, ignore_errors=True)
+    if not calls:
+        return None
+    children.AROUND_TASKS.append(tape.process_task)
+    if job.twins:
+        from samebits.run.diagnose.probes import Probes
 
-            entered.flush = Probes(job, entered.calls.places, is_main=is_main).flush
-        else:
-            entered.flush = EntryChecksums(job, entered.calls.places).report
-    return entered
+        flush = Probes(job, calls.places, is_main=is_main).flush
+    else:
+        flush = EntryChecksums(job, calls.places).report
+    if is_main:
+        calls.trace()
+        closing.callback(StepDigests(job, calls.places, flush).finish)
+    return calls
 
 
 def enter_child(entry: str) -> None:

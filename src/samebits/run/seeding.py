@@ -121,6 +121,11 @@ def seeded_context(seed: int) -> Callable[[], AbstractContextManager[None]]:
 
 
 def seed_everything(seed: int) -> None:
+    import torch
+
+    def seed_torch(generator: torch.Generator) -> int:
+        return generator.manual_seed(next_seed()).initial_seed()
+
     def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
         # Two runs at once must not choose the same names for their temporary files.
         is_ours = a is None and not _asker().startswith("tempfile ")
@@ -129,7 +134,8 @@ def seed_everything(seed: int) -> None:
     wrap(random.Random, "seed", seed_python)
     random.seed = vars(random)["_inst"].seed
     vars(np.random.bit_generator)["randbits"] = lambda bits: next_seed()
-    _seed_torch_generators()
+    torch.Generator.seed = seed_torch  # type: ignore[assignment,method-assign]
+    torch.seed = torch.random.seed = lambda: torch.manual_seed(next_seed()).initial_seed()
     forks, latest = itertools.count(), [0]
 
     def before_fork() -> None:
@@ -145,13 +151,3 @@ def seed_everything(seed: int) -> None:
     _reseed(seed)
     for name, start in _LIBRARIES.items():
         when_imported(name, partial(lambda start, module: start(_current.seed, module), start))
-
-
-def _seed_torch_generators() -> None:
-    import torch
-
-    def seed(generator: torch.Generator) -> int:
-        return generator.manual_seed(next_seed()).initial_seed()
-
-    torch.Generator.seed = seed  # type: ignore[assignment,method-assign]
-    torch.seed = torch.random.seed = lambda: torch.manual_seed(next_seed()).initial_seed()

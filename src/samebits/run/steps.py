@@ -15,11 +15,6 @@ from samebits.run.places import Places
 CLAIMED_STEPS = "steps.json"  # in a check's shared folder
 
 
-def _is_recorded(step: int) -> bool:
-    """Whether this step gets a digest. One can cost as much as a step, so they thin out."""
-    return step in (1, 4, 16, 64) or step % 256 == 0
-
-
 def report(job: Job, key: str, value: object) -> None:
     """Leave a report for the supervisor, which reads it when the run has ended."""
     with open(job.path("reports"), "ab", buffering=0) as file:
@@ -44,7 +39,9 @@ class StepDigests:
             return
         self._count += 1
         self._recent = [*(x for x in self._recent[-3:] if x is not optimizer), optimizer]
-        if _is_recorded(self._count) and not self._record(str(self._count)):
+        # A digest can cost as much as a step, so they thin out quickly.
+        is_recorded = self._count in (1, 4, 16, 64) or self._count % 256 == 0
+        if is_recorded and not self._record(str(self._count)):
             report(self._job, "stopped", {"at": self._count})
             self._report_machine()
             os._exit(1)  # the script could catch an exception, and train on
