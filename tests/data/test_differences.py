@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from samebits.audit import differences
 from samebits.audit.finding import Difference, Finding
 from samebits.data.history import read_history, write_history
+from samebits.run import differences
 
 VALUES = arrays.arrays(np.float32, (3, 5), elements=st.sampled_from([0, 1.5, -8, np.nan]))
 

@@ -51,6 +51,8 @@ def test_a_bound_is_the_number_given_in_training_and_in_prediction(tmp_path):
     rows = [{"day": "1.2.2020", "tsh": x, "t3": "1,5"} for x in ("<0,02", "0,01", "<0,5", "3")]
     said = model.predict_proba(rows, replacements={"<0,5": 3})
     assert np.array_equal(said[::2], said[1::2]) and not np.array_equal(said[0], said[2])
+    bound, empty = model.predict_proba([rows[0], rows[0] | {"tsh": ""}], missing=["<0,02"])
+    assert np.array_equal(bound, empty) and not np.array_equal(bound, said[0])
 
 
 def test_a_label_with_a_full_stop_gets_a_notice(tmp_path, caplog):

@@ -148,3 +148,19 @@ def test_the_heap_does_not_follow_the_rows(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 24_000 * 200  # a row has 8,192 bytes
+
+
+def test_train_and_test_arrays_are_not_taken_for_columns(tmp_path):
+    x, y = RANDOM.normal(size=(2, 40, 3)), np.arange(40) % 2
+    np.savez(tmp_path / "both.npz", X_train=x[0], X_test=x[1], y=y)
+    with pytest.raises(SamebitsError, match="X_train and X_test, which seem to be different rows"):
+        added(tmp_path / "both.npz", tmp_path / "a", task="reconstruct")
+
+
+def test_hdf5s_enums_and_fill_values_keep_their_meaning(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("pet", data=[7, 2, 7], dtype=h5py.enum_dtype({"cat": 7, "dog": 2}))
+        file.create_dataset("age", data=[3, -99, 5]).attrs["_FillValue"] = -99
+    arrays = array_files.read_arrays(tmp_path / "a.h5")
+    assert arrays["pet"].tolist() == ["cat", "dog", "cat"]
+    np.testing.assert_array_equal(arrays["age"], [3, np.nan, 5])

@@ -58,3 +58,10 @@ def test_the_loss_gets_each_step_and_validation_the_last(shop):
 def test_mistakes(shop, returned, parameters, words):
     with pytest.raises(SamebitsError, match=words):
         history(shop, returned, parameters)
+
+
+def test_members_of_unequal_size_each_validate_with_their_own_steps(shop):
+    terms = '{"loss": fit, "steps": steps}'
+    rows = history(shop, terms, ", steps", members=7, batch_size=2, epochs=5)
+    assert len({row["train_steps"] for row in rows}) == 2
+    assert all(row["val_steps"] == row["train_steps"] for row in rows)

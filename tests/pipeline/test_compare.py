@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from samebits.reports.compare.groups import group_runs
-from samebits.reports.compare.runs import Run
+from samebits.reports.compare.runs import Run, _other_runs
 from samebits.reports.compare.styles import as_text
 from samebits.reports.compare.tables import Display, long_table, wide_table
 from tests.support.projects import Project, run
@@ -80,6 +80,40 @@ def test_the_best_of_each_column_is_bold_with_the_digits_asked_for(study, tmp_pa
     run(tmp_path, "pdflatex", "-halt-on-error", "paper.tex")
 
 
+@pytest.mark.parametrize(
+    ("name", "minimize", "sign", "is_guess"),
+    [
+        ("neg_log_loss", False, 1, False),
+        ("time_accuracy", False, 1, False),
+        ("trainLoss", False, -1, False),
+        ("test.wer", False, -1, False),
+        ("acc", True, 1, False),
+        ("cost", True, -1, False),
+        ("cost", False, 1, True),
+        ("error_reduction", False, -1, True),
+    ],
+)
+def test_a_name_says_which_way_is_better(name, minimize, sign, is_guess, caplog):
+    (group,) = group_runs([a_run(0, {}, {name: 1, "rmse": 1})], [], [name], minimize)
+    assert (group.sign, "ranks first" in caplog.text) == (sign, is_guess)
+
+
+def test_splits_pair_across_files_and_runs():
+    def revision(number, files):
+        metrics = {name: {"data": content} for name, content in files.items()}
+        return {"rev": number, "data": {"metrics": metrics, "params": {}, "deps": {}, "outs": {}}}
+
+    files = {"eval/val.json": {"acc": 1}, "eval/test.json": {"acc": 2}}
+    whole, partial = _other_runs(
+        [
+            revision("a", files | {"m.json": {"val_f1": 3, "test_f1": 4, "val_loss": 5}}),
+            revision("b", files | {"m.json": {"val_f1": 6}}),
+        ]
+    )
+    assert whole.scores["test"] == {"acc": 2, "f1": 4, "val_loss": 5}
+    assert (partial.scores["val"], whole.unsplit) == ({"acc": 1, "f1": 6}, {"val_loss"})
+
+
 FOREIGN = {
     "params.yaml": "scale: 1\nfit: {seed: 0, rate: 0.1}\n",
     "prepare.py": "open('data.txt', 'w').write('4')",
@@ -121,12 +155,12 @@ def test_a_project_that_knows_nothing_of_samebits(tmp_path, monkeypatch):
         project.dvc("exp", "run", "--temp", "-S", f"fit.rate={rate}", "-S", f"fit.seed={seed}")
     table = project.samebits("compare", "--format", "csv", "--curves", "curves.pdf")
     found = [
-        (x["fit.rate"], x["metric"], x["runs"], x["test_mean"])
+        (x["fit.rate"], x["metric"], x["runs"], x["test_mean"], x["value_mean"])
         for x in csv.DictReader(table.splitlines())
     ]
     assert found == [
-        *(("0.5", "loss", "2", "1.5"), ("0.25", "loss", "2", "2.75")),
-        *(("0.5", "f1", "2", "0.5"), ("0.25", "f1", "2", "0.25")),
+        *(("0.5", "loss", "2", "1.5", ""), ("0.25", "loss", "2", "2.75", "")),
+        *(("0.5", "f1", "2", "", "0.5"), ("0.25", "f1", "2", "", "0.25")),
     ]
     assert (project / "curves.pdf").read_bytes().startswith(b"%PDF")
     runs = read_runs(tmp_path, False)

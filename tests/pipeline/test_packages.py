@@ -88,6 +88,8 @@ def test_a_new_project_holds_the_pipeline_and_the_library_alone(tmp_path):
         "stages",
     }
     assert (made / "README.md").read_text().startswith("# My-Study\n")
+    marked = made.git("ls-files", ":(attr:linguist-generated)").split()
+    assert marked and marked == made.git("ls-files", "src/samebits").split()
     declared, ours = (tomllib.loads((p / "pyproject.toml").read_text()) for p in (made, CHECKOUT))
     assert declared["project"]["name"] == "My-Study"
     assert declared["project"]["dependencies"] == ours["project"]["dependencies"]

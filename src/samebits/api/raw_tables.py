@@ -104,6 +104,9 @@ def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     )
     if given.header_rows is not None:
         stated["subheaders"] = []
+    now_missing = {spelling.lower() for spelling in given.missing}
+    kept = {k: x for k, x in stored.replacements.items() if k.lower() not in now_missing}
+    stored = stored.model_copy(update={"replacements": kept})
     added = {"missing": given.missing, "replacements": given.replacements}
     return stored.merged(stated | added | {"columns": columns, "formats": formats})
 

@@ -5,5 +5,3 @@ revision.py   checks the revision out; pipeline.py reads its stages, and library
 recompute.py  runs one stage, through run_stage.py and site.py; spot.py picks parts of training
 outputs.py    says how an output differs from the claimed one, which stores.py fetches
 """
-
-from samebits.run import differences as differences  # tests/data/test_differences.py asks here

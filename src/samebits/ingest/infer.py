@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,7 @@ def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
 def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any], bool]:
     """An .npz file's columns if it has any, source.yaml's options, and whether it is a table."""
     arrays = read_arrays(path)
+    _require_one_set_of_rows(path.name, arrays)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
     tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
     x = npz.take_inputs(path.name, arrays, tokens)
@@ -81,6 +82,19 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
             )
     cells = npz.array_cells(path.name, arrays) if arrays else None
     return cells, {"tokens": tokens} if tokens else {}, x is None
+
+
+def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
+    """`X_train` and `X_test` of one length would pass for columns of the same rows."""
+    lowered = {name.lower(): name for name in names}
+    for lower, name in lowered.items():
+        for split in ("test", "val", "valid", "validation") if "train" in lower else ():
+            if other := lowered.get(lower.replace("train", split)):
+                raise SamebitsError(
+                    f"{origin} holds {name} and {other}, which seem to be different rows. Join "
+                    "them with np.concatenate, and give --split-column an array that says train "
+                    "or test for each row. If they are columns of the same rows, rename one."
+                )
 
 
 def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:

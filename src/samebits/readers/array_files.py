@@ -170,6 +170,17 @@ def _hdf5_array(path: Path, dataset: Any) -> np.ndarray:
             f"{path.name}: {dataset.name} holds records, or rows of several lengths. Save plain "
             "arrays, or for a table of pandas', use to_parquet."
         )
+    if dataset.ndim == 1 and (labels := h5py.check_enum_dtype(dataset.dtype)):
+        names = {code: label for label, code in labels.items()}
+        return np.array([names[code] for code in dataset[()].tolist()], str)
+    array = _hdf5_numbers(path, dataset)
+    if array.ndim <= 2 and "_FillValue" in dataset.attrs:  # netCDF's mark of a missing value
+        is_missing = array == dataset.attrs["_FillValue"]
+        return np.where(is_missing, np.nan, array) if is_missing.any() else array
+    return array
+
+
+def _hdf5_numbers(path: Path, dataset: Any) -> np.ndarray:
     if dataset.nbytes > largest_resident() and (offset := dataset.id.get_offset()) is not None:
         return _mapped(path, offset, dataset.shape, False, dataset.dtype)
     array = scratch_array(dataset.shape, dataset.dtype)

@@ -19,6 +19,7 @@ COPIED = (
     *("data/catalog", "dvc.lock", "dvc.yaml", "params.yaml", "pyproject.toml"),
     *("data/pretrained/.gitignore", "requirements.lock", "src/models", "stages"),
 )
+_GENERATED = b"/src/samebits/** linguist-generated gitlab-generated\n"  # reviews fold these away
 
 
 def project_files(name: str) -> dict[str, bytes]:
@@ -36,6 +37,11 @@ def project_files(name: str) -> dict[str, bytes]:
         name += "-project"  # or pip would take it for that package
     readme = Path(__file__).with_name("project_readme.md").read_text("utf-8")
     files["README.md"] = readme.format(name=name).encode()
+    if _GENERATED not in files[".gitattributes"]:  # a project's own template has it already
+        files[".gitattributes"] += _GENERATED
+    files[".ignore"] = (
+        b"# For ripgrep and editors' searches. Git still tracks it.\n/src/samebits/\n"
+    )
     files["pyproject.toml"] = _pyproject(name, files["pyproject.toml"].decode()).encode()
     # A project's own copy of the library may have been edited, and its record still tells how.
     inherited = template() / RECORD

@@ -47,6 +47,6 @@ def verdict(ours: Scored, baselines: Mapping[str, Scored], groups: np.ndarray | 
     if measure == "roc_auc" and ours.scores["accuracy"] <= baselines[CONSTANT].scores["accuracy"]:
         text += (
             " Its accuracy is no better than a constant's. To call the rarer classes more often, "
-            "set train.class_weight=balanced."
+            "weight them more, as train.class_weight=balanced does in the usual loss."
         )
     return Verdict(text, high < 0 or (low <= 0 and name == CONSTANT))

@@ -39,6 +39,11 @@ class Objective:
     def follows_step(self) -> bool:
         return "step" in self._counts
 
+    @property
+    def constants(self) -> tuple[Tensor, int | None]:
+        """What a recording of the loss holds fixed. An ensemble's members differ in steps."""
+        return self.class_weights, self._steps if self._counts else None
+
     def _named_counts(self, loss: partial[Any]) -> list[str]:
         named: list[str] = [
             name for name in ("step", "steps") if name in parameters("loss", loss.func)

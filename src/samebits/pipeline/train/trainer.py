@@ -73,7 +73,7 @@ class Trainer:
         shards = architecture.settings.get("shards", 1)
         is_whole = shards == 1 and "optimizer" not in self._hooks
         used = [self._hooks.get(name) for name in ("loss", "augment")]
-        roots = self.model, used, self.optimizer.tensors, self._objective.class_weights
+        roots = self.model, used, self.optimizer.tensors, self._objective.constants
         replay = partial(Replay, roots=roots, recordings=recordings or Recordings())
         is_exact = recipe.arithmetic == "exact"
         step = self._step if is_whole else self._gradients

@@ -19,6 +19,7 @@ _PROBLEM = ("dataset", "target", "train.task")
 _CHOOSE_ROWS = ("split.", "filter.classes", "filter.factors", "filter.n_val", "filter.n_test", DATA)
 _SEED = re.compile(r"(.*[._:])?(seed|random_state)", re.IGNORECASE)
 _LESS_IS_BETTER = {"loss", "error", "err", "rmse", "mse", "mae", "nll", "perplexity", "ppl", "time"}
+_LESS_IS_BETTER |= {"wer", "cer", "fid"}
 _MORE_IS_BETTER = {"accuracy", "acc", "auc", "f1", "r2", "precision", "recall", "linear"}
 
 
@@ -106,18 +107,28 @@ def _signs(runs: list[Run], metrics: Sequence[str], minimize: bool) -> dict[str,
         )
         if name not in known:
             raise SamebitsError(f"--metric {name}: {choices(sorted(known), name)}")
-        words = set(re.split(r"[\W_]+", name.lower()))
         if way:
             signs[name] = 1 if way == "max" else -1
         elif name in MEASURES or (name.removeprefix("own_") in MEASURES and not minimize):
             signs[name] = MEASURES[name.removeprefix("own_")].sign
         else:
-            signs[name] = -1 if minimize or words & _LESS_IS_BETTER else 1
-            if signs[name] > 0 and not words & _MORE_IS_BETTER:
-                log.warning(
-                    "the highest %s ranks first. If less is better, write %s:min", name, name
-                )
+            signs[name] = _sign_by_name(name, minimize)
     return signs
+
+
+def _sign_by_name(name: str, minimize: bool) -> int:
+    """The last word decides. If it is unknown, `minimize` does, or a guess with a notice."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", name)]
+    is_negated = "neg" in words  # as in scikit-learn's neg_log_loss
+    last = set(words[-1:])
+    if last & (_LESS_IS_BETTER if is_negated else _MORE_IS_BETTER):
+        return 1
+    if minimize or last & _LESS_IS_BETTER:
+        return -1
+    sign = -1 if _LESS_IS_BETTER & set(words) else 1
+    first, other = ("highest", "min") if sign > 0 else ("lowest", "max")
+    log.warning("the %s %s ranks first. To reverse that, write %s:%s", first, name, name, other)
+    return sign
 
 
 def _groups(settings: dict[str, str], runs: dict[str, Run], signs: dict[str, int]) -> list[Group]:

@@ -44,7 +44,7 @@ def read_curves(project: Path, runs: Sequence[Run]) -> dict[str, dict[str, Curve
         raise SamebitsError(
             f"--curves: {len(lacking)} experiments have none here, such as {lacking[0]}. Get them "
             "with `dvc exp pull`. A curve is a CSV, TSV or JSON file under `plots` in dvc.yaml, "
-            "with a column named epoch, step or iteration."
+            "with a column named epoch, step or iteration that has each value once."
         )
     return found
 

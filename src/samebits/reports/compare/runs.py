@@ -19,7 +19,8 @@ from samebits.dvc_tools.overrides import flatten, override_text
 log = logging.getLogger(__name__)
 
 CODE, DATA = "code", "data"  # among a run's settings, digests of those
-_OF_A_SPLIT = re.compile(r"(val|valid|validation|test)[./_](.+)")
+# As `val_loss`, `val.loss`, or `loss` in the file `eval/val.json`
+_OF_A_SPLIT = re.compile(r"(?:.*/(?=\w+\.\w+:))?(val|valid|validation|test)(?:\.\w+:|[./_])(.+)")
 _SETTINGS, _METRICS = "results/settings.json", "results/metrics.json"
 
 Scores = dict[str, float]
@@ -30,11 +31,10 @@ class Run:
     revision: str
     settings: dict[str, str]  # those used
     given: dict[str, str]  # those of the params files, where "null" leaves one to the dataset
-    scores: dict[
-        str, Scores
-    ]  # by "val", "test" and "constant". A score of no split is a test score
+    scores: dict[str, Scores]  # by "val", "test" and "constant"
     train: dict[str, Any] = field(default_factory=dict)  # a samebits run's train settings
     rows: str = ""  # the same for samebits runs whose baselines are
+    unsplit: frozenset[str] = frozenset()  # scores of no known split, which are kept under "test"
 
 
 def read_runs(project: Path, all_commits: bool) -> list[Run]:
@@ -105,20 +105,23 @@ def _other_runs(revisions: list[dict[str, Any]]) -> Iterator[Run]:
     """Their `code` stands for the dependencies that no stage makes, and that were edited."""
     sources = [_sources(revision["data"]) for revision in revisions]
     versions = Counter(name for name, _ in {pair for own in sources for pair in own.items()})
-    for revision, own in zip(revisions, sources, strict=True):
+    metrics = [_merged(_files(revision, "metrics")) for revision in revisions]
+    keys = {key for values in metrics for key in values}
+    places = {key: _split_and_name(key, keys) for key in keys}
+    unsplit = frozenset(key for key, (_, name) in places.items() if name == key)
+    for revision, own, values in zip(revisions, sources, metrics, strict=True):
         edited = {name: digest for name, digest in own.items() if versions[name] > 1}
         settings = _as_text(_merged(_files(revision, "params")))
         settings[CODE if CODE not in settings else "deps"] = _digest(edited)
         scores = defaultdict[str, Scores](dict, val={}, test={}, constant={})
-        values = _merged(_files(revision, "metrics"))
         for key, value in values.items():
             if type(value) in (int, float) and math.isfinite(value):
-                split, name = _split_and_name(key, values)
+                split, name = places[key]
                 scores[split][name] = value
-        yield Run(revision["rev"], settings, settings, scores)
+        yield Run(revision["rev"], settings, settings, scores, unsplit=unsplit)
 
 
-def _split_and_name(key: str, keys: Mapping[str, Any]) -> tuple[str, str]:
+def _split_and_name(key: str, keys: set[str]) -> tuple[str, str]:
     """`val_acc` and `test_acc` are one score, on two splits. Any other key is a score's name."""
     if found := _OF_A_SPLIT.fullmatch(key):
         splits = [x[1] for x in map(_OF_A_SPLIT.fullmatch, keys) if x and x[2] == found[2]]

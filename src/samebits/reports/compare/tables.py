@@ -88,12 +88,16 @@ def long_table(groups: list[Group], display: Display) -> Table:
     rivals = _rivals(groups, display, lambda group: (group.problem, group.metric))
     others = [*["constant"] * is_samebits, *(name for group in groups for name in group.others)]
     has_val = is_samebits or any(group.val for group in groups)
+    unsplit = {name for group in groups for run in group.runs.values() for name in run.unsplit}
+    homes = {group.metric: "value" if group.metric in unsplit else "test" for group in groups}
     rows = []
     for group in groups:
         own = rivals[group.problem, group.metric]
         scores = {"metric": Cell(group.metric), "runs": Cell(len(group.runs))}
         scores |= own.cells("val", group.val, "val") if has_val else {}
-        scores |= own.cells("test" if has_val else "value", group.test, "test")
+        for heading in sorted(set(homes.values())):
+            is_home = heading == homes[group.metric]
+            scores |= own.cells(heading, group.test if is_home else None, "test")
         scores |= own.difference(group)
         for name in others:
             scores |= own.cells(name, group.others.get(name), "" if name == "constant" else "test")
