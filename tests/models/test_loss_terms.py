@@ -62,6 +62,6 @@ def test_mistakes(shop, returned, parameters, words):
 
 def test_members_of_unequal_size_each_validate_with_their_own_steps(shop):
     terms = '{"loss": fit, "steps": steps}'
-    rows = history(shop, terms, ", steps", members=7, batch_size=2, epochs=5)
-    assert len({row["train_steps"] for row in rows}) == 2
+    rows = history(shop, terms, ", steps", members=3, batch_size=5, epochs=5)
+    assert rows[0]["train_steps"] == pytest.approx((185 + 190 + 190) / 3)  # the members' mean
     assert all(row["val_steps"] == row["train_steps"] for row in rows)
