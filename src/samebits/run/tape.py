@@ -32,6 +32,7 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.base.patching import Builtin, set_method, when_imported, wrap
+from samebits.dvc_tools.watching import Watcher
 
 # These wait, lock, signal or sign requests. They get the truth, which reaches no result.
 _LIVE = (
@@ -45,7 +46,10 @@ _LIVE = (
     *("torch.utils.data", "torch._dynamo", "torch._inductor", "torch._C", "torch.cuda"),
 )
 # These read for another, so their caller counts.
-_HELPERS = (__name__, Builtin.__module__, "logging", "tempfile", "uuid", "datetime", "contextlib")
+_HELPERS = (
+    *(__name__, Builtin.__module__, Watcher.__module__),
+    *("logging", "tempfile", "uuid", "datetime", "contextlib"),
+)
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _FACTS = (
     *((socket, "gethostname"), (socket, "getfqdn"), (platform, "node"), (platform, "platform")),
