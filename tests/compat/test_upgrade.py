@@ -157,7 +157,7 @@ def test_edits_are_kept_and_named(old):
     [
         ("params.yaml", "digits", "liver", False, "params.yaml has uncommitted changes"),
         ("src/samebits/train/runner.py", "1 << 26", "1 << 20", True, "runner.py: you edited it"),
-        ("src/samebits/train/optimizers.py", "-80", "-70", True, "optimizers.py: you and the"),
+        ("src/samebits/train/optimizers.py", "-80", "-70", True, "see src/samebits/pipeline/"),
         ("src/samebits/nn/layers.py", "2**16", "2**15", True, "layers.py: you edited it"),
         (
             "src/samebits/nn/mlp.py",
@@ -167,7 +167,7 @@ def test_edits_are_kept_and_named(old):
             "is now src/models/mlp",
         ),
         ("stages/train.py", "spare.leave_for", "spare.x", True, "train.py: you and the release"),
-        ("src/samebits/train/run.py", None, "mine = 1", False, "a new file of this name"),
+        ("src/samebits/run/files.py", None, "mine = 1", False, "a new file of this name"),
         ("src/models/mlp.py", None, "mine = 1", True, "a new file of this name"),
         ("samebits.lock", None, '{"format_version": 1}', True, "damaged"),
         (
