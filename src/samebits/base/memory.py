@@ -1,20 +1,19 @@
 """Refuse, before it starts, work that this machine's memory cannot hold."""
 
+import os
+import resource
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from samebits.base.errors import SamebitsError
 
 
 def host_memory() -> int:
     """The bytes this process may use: the least of the machine's, its cgroup's and its ulimits."""
-    limits = [psutil.virtual_memory().total]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(AttributeError):  # only some systems have rlimits
-        limits += (psutil.Process().rlimit(x)[0] for x in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+    limits += (resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return min(limit for limit in limits if limit > 0)
 
 
