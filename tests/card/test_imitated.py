@@ -28,7 +28,8 @@ def test_the_tests_that_need_a_card():
 
 
 def test_check_gpu_passes_with_no_more_than_its_five_packages(tmp_path, monkeypatch):
-    monkeypatch.setenv("IMITATED_ABSENT", "pytest pydantic yaml ruamel sklearn scipy pandas dvc")
+    absent = "pytest pydantic yaml ruamel sklearn scipy pandas dvc psutil pyarrow typer h5py"
+    monkeypatch.setenv("IMITATED_ABSENT", absent)
     done = on_card("scripts/check-gpu", "--small")
     assert done.returncode == 0, done.stdout + done.stderr[-6000:]
     rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")][2:]
