@@ -17,14 +17,14 @@ from pathlib import Path
 
 from benchmarks import REPOSITORY
 from benchmarks.measuring import alternate, hardware, seconds
-from samebits.dvc_tools.calls import git, python_first
+from samebits.dvc_tools.git_and_dvc import git, path_with_this_python
 
 RELEASE, ROUNDS = "583f6a2", 3
 LIVER = "-S", "dataset=liver", "-S", "train.epochs=20"
 
 
 def run(folder: Path, *arguments: str) -> None:
-    variables = os.environ | python_first() | {"PYTHONPATH": str(folder / "src")}
+    variables = os.environ | path_with_this_python() | {"PYTHONPATH": str(folder / "src")}
     command = [sys.executable, "-m", *arguments]
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
     if done.returncode:

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import hardware, seconds
-from samebits.dvc_tools.calls import python_first
+from samebits.dvc_tools.git_and_dvc import path_with_this_python
 
 ONE_THREAD_EACH = {"1": {"OMP_NUM_THREADS": "1"}, "2": {"OMP_NUM_THREADS": "2"}}
 RESNET = "dataset=noise train.model=resnet train.shards=2 train.batch_size=256 train.epochs=3"
@@ -24,7 +24,10 @@ RESNET = "dataset=noise train.model=resnet train.shards=2 train.batch_size=256 t
 
 def run(folder: Path, *command: object, **variables: str) -> list[tuple[float, str]]:
     """Each line that `python -m ...` prints, with its time."""
-    arguments, env = [sys.executable, "-m", *map(str, command)], os.environ | python_first()
+    arguments, env = (
+        [sys.executable, "-m", *map(str, command)],
+        os.environ | path_with_this_python(),
+    )
     with subprocess.Popen(
         arguments,
         cwd=folder,

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.measuring import hardware, in_child
 from samebits.base.storage import file_digest
-from samebits.dvc_tools.calls import python_first
+from samebits.dvc_tools.git_and_dvc import path_with_this_python
 
 ROW, LIMIT = (4, 2048), 2 * 10**9
 ALL_RESIDENT = (
@@ -44,7 +44,7 @@ def measure(title: str, signals: Path, limit: int, prelude: str = "") -> float:
         run = partial(
             in_child,
             cwd=project,
-            env=os.environ | python_first(),
+            env=os.environ | path_with_this_python(),
             stdout=subprocess.DEVNULL,
             preexec_fn=partial(resource.setrlimit, resource.RLIMIT_DATA, (limit, limit)),
         )

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 import samebits
 from benchmarks.measuring import hardware
-from samebits.base.errors import SamebitsError, explained
+from samebits.base.errors import SamebitsError, report_errors
 
 Make = Callable[[bool, list[str], int], Any]  # from: does it classify, its categories, a seed
 
@@ -118,5 +118,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with explained():
+    with report_errors():
         main()

@@ -21,7 +21,7 @@ import samebits
 from benchmarks import contenders
 from benchmarks.contenders import Epoch, Workload
 from benchmarks.measuring import alternate, hardware, in_child, seconds
-from samebits.base.errors import explained
+from samebits.base.errors import report_errors
 from samebits.nn.batches import example_loader
 from samebits.pipeline.train.devices import describe_device
 
@@ -196,5 +196,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with explained():
+    with report_errors():
         main()

@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
+from samebits.dvc_tools.git_and_dvc import REPOSITORY_VARIABLES
 from tests.support.projects import Project
 from tests.support.server import Server
 

@@ -8,7 +8,7 @@ from sklearn.metrics import balanced_accuracy_score, mutual_info_score
 from samebits.pipeline.evaluate.disentanglement import (
     Labels,
     dci,
-    explained,
+    explained_variance,
     information,
     linear_score,
     mean_gap,
@@ -31,7 +31,7 @@ def scores(encode):
     (seen, of_seen), (true, factors) = drawn(0), drawn(1)
     seen, codes = (encode(x, np.random.default_rng(k)) for k, x in enumerate((seen, true), 5))
     found = {name: linear_score(seen, of_seen[name], codes, f) for name, f in factors.items()}
-    for name, score in (("mig", information), ("sap", explained)):
+    for name, score in (("mig", information), ("sap", explained_variance)):
         found[name] = mean_gap({key: score(codes, factor) for key, factor in factors.items()})
     return found, seen, codes
 
@@ -70,7 +70,7 @@ def test_noise_scores_near_0():
 def test_rows_without_a_value_do_not_count():
     codes, factors = drawn(0)
     levels = np.where(np.arange(ROWS) % 2, -1, factors["kind"].levels)
-    for score in (information, explained):
+    for score in (information, explained_variance):
         assert score(codes, Labels(levels)) == score(codes[::2], Labels(levels[::2]))
 
 

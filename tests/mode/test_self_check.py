@@ -9,8 +9,8 @@ from torch.autograd.profiler import record_function
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samebits import SamebitsError, exact
-from samebits.mode import backward, block, generator, loading, optimizers, workers
-from samebits.mode.calls.table import REPLACEMENTS
+from samebits.mode import backward, block, dataloader, generator, optimizers, workers
+from samebits.mode.calls.registry import REPLACEMENTS
 from tests.support.projects import CHECKOUT, run
 
 
@@ -65,7 +65,7 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
 @pytest.mark.parametrize(
     ("owner", "name", "dead", "named"),
     [
-        (generator, "own_block", lambda: lambda: None, "generators"),
+        (generator, "innermost_own_block", lambda: lambda: None, "generators"),
         (
             torch.nn.init,
             "_no_grad_trunc_normal_",
@@ -77,12 +77,12 @@ def test_the_checking_process_is_heard(monkeypatch, tmp_path, start, named):
         (optimizers, "_step_settings", lambda: lambda group: {}, "training steps"),
         (record_function, "__exit__", lambda: record_function.__exit__.__wrapped__, "failed step"),
         (
-            loading,
+            dataloader,
             "_PASSES",
             lambda: type("Forgetful", (dict,), {"get": lambda *_: None})(),
             "DataLoader",
         ),
-        (workers, "callers", lambda: lambda frame: (), "DataLoader"),
+        (workers, "walk_frames", lambda: lambda frame: (), "DataLoader"),
         (workers, "open_block", lambda: lambda: None, "DataLoader"),
     ],
 )

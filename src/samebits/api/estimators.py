@@ -18,12 +18,13 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from samebits.api.arguments import to_plain
 from samebits.api.fitting import fit_cells
 from samebits.api.frames import frame_cells, require_aligned
 from samebits.api.model import TrainedModel
 from samebits.api.weights import refusing_weights_as_groups, row_weights
-from samebits.api.wording import in_python_terms, plain
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import in_python_terms
 from samebits.base.validation import validate
 from samebits.data.tasks import CLASSIFY, REGRESS
 from samebits.ingest.infer import Roles
@@ -50,7 +51,7 @@ class _Rows(NamedTuple):
 @contextmanager
 def _value_errors() -> Iterator[None]:
     try:
-        with in_python_terms(trains=True):
+        with in_python_terms():
             yield
     except SamebitsError as error:
         raise InputError(*error.args) from None
@@ -172,7 +173,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return frame_cells(x, []).without(np.flatnonzero(~kept).tolist()), y[kept], rows
 
     def _fit(self, cells: Cells, target: Source, rows: _Rows, task: str, **changed: Any) -> None:
-        given = {key: plain(value) for key, value in (self.get_params() | changed).items()}
+        given = {key: to_plain(value) for key, value in (self.get_params() | changed).items()}
         reading = {name: given.pop(key) for key, name in _READING.items()}
         params: dict[str, dict[str, Any]] = {"split": {}, "filter": {}, "train": {}}
         for key, value in given.items():
@@ -230,7 +231,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class, and a classifier needs two.")
-        missing = validate(TableSettings, {"missing": plain(self.missing)}, "").missing
+        missing = validate(TableSettings, {"missing": to_plain(self.missing)}, "").missing
         reader = ColumnReader(Cells("y", [target]), missing)
         names, places = categorise(reader.levels(0, cased=True), cased=True)
         # The network's outputs are in the pipeline's order of classes, which is not numpy's.

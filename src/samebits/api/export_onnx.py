@@ -124,7 +124,7 @@ def export_onnx(model_folder: Path, output: Path, trust_code: bool = False) -> s
     dtype = getattr(graph.encode, "dtype", torch.float32)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The warnings are the exporter's own deprecations.
-    with warnings.catch_warnings(action="ignore"), saved.architecture.code.explained():
+    with warnings.catch_warnings(action="ignore"), saved.architecture.code.report_errors():
         program = torch.onnx.export(
             graph,
             (torch.zeros(2 * math.prod(shape), dtype=dtype).view(2, *shape),),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from samebits.api.wording import reworded
 from samebits.data.decoded import Decoded
 from samebits.ingest.infer import Roles, cell_settings
 from samebits.ingest.recipes import completed
@@ -51,7 +50,7 @@ def fit_cells(
         splits, used = partition(decoded, settings, to_test=False)
         found = select(decoded, splits, settings, used)
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
-            log.warning("%s", reworded(message))
+            log.warning("%s", message)
         return fit(
             TrainingData(decoded, found.preprocessing, found.rows, found.use, weights),
             settings,

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from samebits.api.arguments import to_plain
 from samebits.api.dataset import Split
 from samebits.api.transforms import Transform
-from samebits.api.wording import in_python_terms, plain
 from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import in_python_terms
 from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
@@ -64,7 +65,7 @@ def load(
             f"`name` is a {type(name).__name__}. Give a dataset's name or a file's path."
         )
     _check_split(split)
-    reading = {key: plain(settings.pop(key)) for key in READING & settings.keys()}
+    reading = {key: to_plain(settings.pop(key)) for key in READING & settings.keys()}
     params = _as_params(settings)
     if is_source(name):
         reading |= params.get("decode", {}).pop("table", {})
@@ -133,7 +134,7 @@ def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
             params["target"] = value
         elif keyword in _KEYWORDS:
             section, key = _KEYWORDS[keyword]
-            params.setdefault(section, {})[key] = plain(value)
+            params.setdefault(section, {})[key] = to_plain(value)
         else:
             known = choices(["target", *_KEYWORDS, *sorted(READING)], keyword)
             raise SamebitsError(f"there is no setting {keyword!r}. {known}")

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from samebits.api.raw_inputs import prepare
-from samebits.api.wording import in_python_terms
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import in_python_terms
 from samebits.base.storage import write_files
 from samebits.data.preprocessing import Preprocessing
 from samebits.nn import migration

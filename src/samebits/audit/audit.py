@@ -24,7 +24,7 @@ from samebits.audit.stores import Stores
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, read_json
 from samebits.data.history import FALSE_SNAPSHOTS
-from samebits.dvc_tools.calls import dvc_root, git
+from samebits.dvc_tools.git_and_dvc import find_dvc_root, git
 
 
 def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) -> Finding:
@@ -35,7 +35,7 @@ def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) ->
     logging.getLogger("dvc").setLevel(logging.CRITICAL)  # it prints to stdout
     finding = Finding(causes.this_machine())
     try:
-        project = dvc_root()
+        project = find_dvc_root()
         finding.commit = resolve_revision(project, revision or "HEAD")
         if not revision and git(project, "diff", "--name-only", "HEAD", "--", "*dvc.lock"):
             finding.notices.append(

@@ -7,8 +7,8 @@ from pathlib import Path
 from samebits.audit.stores import Stores
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import check_out, git_line, resolve_commit
-from samebits.dvc_tools.experiments import experiments
+from samebits.dvc_tools.experiments import list_experiments
+from samebits.dvc_tools.git_and_dvc import check_out, git_line, resolve_commit
 from samebits.project.catalog import CATALOG
 
 
@@ -29,7 +29,7 @@ def resolve_revision(project: Path, name: str) -> str:
     """Return the commit. Git's names come first, then HEAD's experiments, as in DVC."""
     with suppress(SamebitsError):
         return resolve_commit(project, name)
-    head, known = git_line(project, "rev-parse", "HEAD"), experiments(project)
+    head, known = git_line(project, "rev-parse", "HEAD"), list_experiments(project)
     named = [found for found in known if found.name == name]
     of_head = [found for found in named if found.baseline == head]
     commits = sorted({found.commit for found in of_head or named})

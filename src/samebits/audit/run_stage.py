@@ -18,7 +18,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import write_json
 from samebits.data.history import LIVE_DIGESTS, History
 from samebits.dvc_tools import watching
-from samebits.dvc_tools.calls import own_library_first, python_first
+from samebits.dvc_tools.git_and_dvc import path_with_this_python, pythonpath_with_copy
 from samebits.dvc_tools.inputs import AUDITS_OWN
 from samebits.dvc_tools.processes import kill_with_children
 from samebits.project.catalog import PACKAGE
@@ -81,10 +81,10 @@ def stage_environment(project: Path, copy: Path, scratch: Path) -> dict[str, str
         "reads": str(scratch / "reads"),
     }
     write_json(site / "audit.json", job)
-    first = own_library_first(copy) if (copy / "src/samebits").is_dir() else variables
+    first = pythonpath_with_copy(copy) if (copy / "src/samebits").is_dir() else variables
     path = os.pathsep.join(filter(None, [str(site), first.get("PYTHONPATH")]))
     variables[AUDITS_OWN] = os.pathsep.join([str(site), str(scratch / "spot")])
-    return variables | python_first() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
+    return variables | path_with_this_python() | {"PYTHONPATH": path, "DVC_ROOT": str(copy)}
 
 
 def _scratch_caches(variables: dict[str, str], scratch: Path) -> dict[str, str]:

@@ -34,7 +34,7 @@ def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> s
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def report_errors() -> Iterator[None]:
     """End the process with one message, and no traceback, on a failure that is not a bug."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text on an ASCII terminal

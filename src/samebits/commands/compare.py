@@ -8,7 +8,7 @@ from typer import Option
 
 from samebits.base.errors import SamebitsError
 from samebits.commands.options import flag
-from samebits.dvc_tools.calls import dvc_root
+from samebits.dvc_tools.git_and_dvc import find_dvc_root
 
 
 class Format(StrEnum):
@@ -56,7 +56,7 @@ def command(
             raise SamebitsError(f"{file}: a figure's name must end in .png, .svg or .pdf.")
     if curve and not curves:
         raise SamebitsError("--curve chooses among the curves of --curves FILE. Pass that too.")
-    project = dvc_root()
+    project = find_dvc_root()
     found = runs.read_runs(project, all_commits)
     grouped = groups.group_runs(found, over or [], metric or [], minimize)
     if best:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import NoReturn
 
-from samebits.base.errors import explained
+from samebits.base.errors import report_errors
 from samebits.commands.run import add_script_arguments, parse_job
 
 
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> NoReturn:
     )
     add_script_arguments(parser)
     given = parser.parse_args(arguments)
-    with explained():
+    with report_errors():
         job = parse_job(parser, given)
         from samebits.run.diagnose.diagnosis import diagnose
 

@@ -7,7 +7,7 @@ from typer import Argument
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove, write_files
-from samebits.dvc_tools.calls import git, require_git_identity
+from samebits.dvc_tools.git_and_dvc import git, require_git_identity
 
 
 def command(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:

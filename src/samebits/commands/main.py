@@ -8,8 +8,8 @@ import sys
 from importlib import import_module
 
 from samebits import __version__
-from samebits.base.errors import explained
-from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
+from samebits.base.errors import report_errors
+from samebits.dvc_tools.git_and_dvc import REPOSITORY_VARIABLES
 
 # In the order of --help. Each has `command`, and imports its work late, so that --help is quick.
 _COMMANDS = (
@@ -52,5 +52,5 @@ def main() -> None:
     notices = logging.StreamHandler()
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
-    with explained():
+    with report_errors():
         _dispatch()

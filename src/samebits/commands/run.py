@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from samebits.base.edition import EDITION, require_edition
-from samebits.base.errors import SamebitsError, explained
+from samebits.base.errors import SamebitsError, report_errors
 from samebits.run.job import Job, environment
 
 
@@ -70,13 +70,13 @@ def main(arguments: list[str]) -> NoReturn:
             parser.error("--check takes the command and its settings from the receipt")
         from samebits.run.check import check
 
-        with explained():
+        with report_errors():
             status, verdict = check(Path(given.check), given.ignore, unguarded=given.unguarded)
             print(verdict)
         sys.exit(status)
     if given.ignore or given.unguarded:
         parser.error("--ignore and --unguarded are for the person who runs --check")
-    with explained():
+    with report_errors():
         require_edition(EDITION if given.edition is None else given.edition)
         job = parse_job(parser, given)
         if given.receipt is None:  # signals and the exit status then need no help

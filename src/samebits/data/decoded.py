@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.base.storage import read_versioned
 from samebits.data.arrays import read_array
 
@@ -122,7 +123,7 @@ class Decoded:
         except ValueError:
             raise SamebitsError(
                 f"{name} holds names, not numbers, so it cannot be regressed. "
-                "Set train.task=classify, or choose another target."
+                f"Set {setting('train.task', 'classify')}, or choose another target."
             ) from None
         return np.asarray(values[self.stored(name)])
 

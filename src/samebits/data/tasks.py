@@ -3,6 +3,7 @@
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.data.decoded import Decoded, Level, level_codes
 
 
@@ -17,7 +18,9 @@ class Task:
         """Raise unless the data suits the task."""
         if self.has_target and target is None:
             names = choices([*decoded.factors, *decoded.columns])
-            raise SamebitsError(f"train.task={self.name} needs a target: set `target`. {names}")
+            raise SamebitsError(
+                f"{setting('train.task', self.name)} needs a target: set `target`. {names}"
+            )
 
     def targets(
         self, decoded: Decoded, rows: np.ndarray, target: str | None, classes: list[Level]
@@ -52,8 +55,8 @@ class Denoise(Task):
         if decoded.optional("clean") is None:
             others = choices(name for name in TASKS if name != self.name)
             raise SamebitsError(
-                f"train.task={self.name} cannot apply: only the generated shapes have clean "
-                f"points. {others}"
+                f"{setting('train.task', self.name)} cannot apply: only the generated shapes have "
+                f"clean points. {others}"
             )
 
     def targets(
@@ -73,7 +76,9 @@ TASKS = {task.name: task for task in (CLASSIFY, REGRESS, Denoise(), RECONSTRUCT)
 def task_named(name: object) -> Task:
     if not isinstance(name, str) or name not in TASKS:
         *others, last = TASKS
-        raise SamebitsError(f"train.task is {name!r}. It must be {', '.join(others)} or {last}.")
+        raise SamebitsError(
+            f"{setting('train.task')} is {name!r}. It must be {', '.join(others)} or {last}."
+        )
     return TASKS[name]
 
 

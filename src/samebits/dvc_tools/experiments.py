@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from samebits.dvc_tools.calls import git
+from samebits.dvc_tools.git_and_dvc import git
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ def experiment_ref(baseline: str, name: str) -> str:
     return f"refs/exps/{baseline[:2]}/{baseline[2:]}/{name}"
 
 
-def experiments(project: Path) -> list[ExperimentRef]:
+def list_experiments(project: Path) -> list[ExperimentRef]:
     """Return the project's experiments, newest first."""
     form = "--format=%(objectname)/%(refname:lstrip=2)"
     lines = git(project, "for-each-ref", "--sort=-committerdate", form, "refs/exps/??/*/*")

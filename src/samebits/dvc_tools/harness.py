@@ -14,9 +14,9 @@ from pathlib import Path
 from samebits.base.errors import LostProcessError, SamebitsError
 from samebits.base.storage import write_text
 from samebits.base.yaml12 import parse_yaml, read_yaml
-from samebits.dvc_tools.calls import git
-from samebits.dvc_tools.inputs import Inputs
-from samebits.dvc_tools.overrides import flatten, override_text
+from samebits.dvc_tools.git_and_dvc import git
+from samebits.dvc_tools.inputs import StageInputs
+from samebits.dvc_tools.overrides import flatten, format_override
 
 ROOT = Path(os.environ.get("DVC_ROOT", "."))  # the real project, also for an experiment in a copy
 LOCAL = ROOT / ".samebits"  # ignored by git and DVC
@@ -27,14 +27,14 @@ log = logging.getLogger("samebits")
 
 
 @contextmanager
-def supervised(stage: str, dataset: str) -> Iterator[None]:
+def supervise_stage(stage: str, dataset: str) -> Iterator[None]:
     _start_log()
     if WORKER in os.environ:
         with _as_worker(Path(os.environ[WORKER])):
             yield
         return
     log.info("%s %s", stage, dataset)
-    started, inputs = time.perf_counter(), Inputs(stage, dataset)
+    started, inputs = time.perf_counter(), StageInputs(stage, dataset)
     try:
         yield
     except SamebitsError as error:
@@ -72,8 +72,8 @@ def _advise_on_overrides(message: str) -> str:
     named = [key for key in changed if re.search(rf"(?<![\w.]){re.escape(key)}\b", message)]
     if not named:
         return ""
-    now = ", ".join(f"{key}={override_text(settings[key])}" for key in named)
-    resets = (f"{x}={override_text(before[x])}" if x in before else f"~{x}" for x in named)
+    now = ", ".join(f"{key}={format_override(settings[key])}" for key in named)
+    resets = (f"{x}={format_override(before[x])}" if x in before else f"~{x}" for x in named)
     undo = " ".join(f"-S {shlex.quote(reset)}" for reset in resets)
     return (
         f"\nparams.yaml has {now}: a value given with -S stays there for later runs. "

@@ -22,7 +22,7 @@ AUDITS_OWN = "SAMEBITS_AUDIT_FOLDERS"  # from which an audit gives a stage its o
 _MOST_NAMED, _MODELS = 5, "src/models"
 
 
-class Inputs:
+class StageInputs:
     """The files and settings that dvc.yaml declares for a stage, as they are now."""
 
     def __init__(self, stage: str, dataset: str) -> None:
@@ -40,7 +40,7 @@ class Inputs:
                 "was not meant for this run. To edit during a run, use `dvc exp run --temp`."
             )
 
-    def warn_of_others(self, model: str, *ignored: Path) -> None:
+    def warn_of_undeclared_reads(self, model: str, *ignored: Path) -> None:
         """From now on, warn of each file that is read and not declared."""
         params = (entry for entry in self._declared.get("params", []) if isinstance(entry, dict))
         deps = [name for name in self._declared.get("deps", []) if name != _MODELS]

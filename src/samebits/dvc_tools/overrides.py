@@ -16,10 +16,10 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def override_text(value: Any) -> str:
+def format_override(value: Any) -> str:
     """Return a value as `-S` reads it."""
     if isinstance(value, list):
-        return f"[{','.join(map(override_text, value))}]"
+        return f"[{','.join(map(format_override, value))}]"
     if not isinstance(value, str):
         return json.dumps(value)
     is_plain = re.fullmatch(r"(?!(?i:true|false|null|nan|inf)$)[A-Za-z][\w.:-]*", value, re.ASCII)

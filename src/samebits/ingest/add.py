@@ -8,7 +8,7 @@ from pathlib import Path
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import dvc, git
+from samebits.dvc_tools.git_and_dvc import dvc, git
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.summary import summary
 from samebits.pipeline.evaluate.pitfalls import pitfalls

@@ -11,6 +11,7 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.base.source import read_source
+from samebits.base.spelling import flag
 from samebits.base.storage import FORMAT_VERSION
 from samebits.base.yaml12 import write_yaml
 from samebits.data.decoded import Decoded
@@ -68,7 +69,7 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     if data.source["format"] == "image_folders" and decoded.factors:
         defaults["target"] = "class"
     if defaults["target"] is not None:
-        decoded.require(defaults["target"], "--target")
+        decoded.require(defaults["target"], flag("target"))
     defaults["task"] = asked.task or infer.likely_task(decoded, defaults["target"])
     defaults = completed(defaults, decoded)
     write_yaml(folder / "defaults.yaml", defaults)
@@ -106,11 +107,15 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
     """defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
     if asked.tokens and not holds_arrays(data.path):
-        raise SamebitsError("--tokens names an array of an .npz file. Save the ids with np.savez.")
+        raise SamebitsError(
+            f"{flag('tokens')} names an array of an .npz file. Save the ids with np.savez."
+        )
     needs_target = asked.task is None or task_named(asked.task).has_target
     if data.source["format"] == "image_folders":
         if roles.target not in (None, "class"):
-            raise SamebitsError("a folder of images has one target, `class`. Leave out --target.")
+            raise SamebitsError(
+                f"a folder of images has one target, `class`. Leave out {flag('target')}."
+            )
         decoding, rendering = infer.image_settings(data.path)
         options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
         options |= {} if needs_target else {"classes": False}

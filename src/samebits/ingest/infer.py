@@ -1,7 +1,6 @@
 """Work out a new dataset's defaults.yaml from its data."""
 
 import logging
-import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import column_flag, either, flag
 from samebits.data.decoded import Decoded
 from samebits.data.tasks import CLASSIFY, RECONSTRUCT, REGRESS
 from samebits.ingest.acquire import Acquired
@@ -78,7 +78,7 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
     for name in integers if x is None else ():
         if arrays[name].shape[1] > 1 and arrays[name].max(initial=0) > _LARGEST_PIXEL:
             log.warning(
-                "%s is read as amounts. If it holds token ids, pass --tokens %s", name, name
+                "%s is read as amounts. If it holds token ids, pass %s", name, flag("tokens", name)
             )
     cells = npz.array_cells(path.name, arrays) if arrays else None
     return cells, {"tokens": tokens} if tokens else {}, x is None
@@ -92,8 +92,8 @@ def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
             if other := lowered.get(lower.replace("train", split)):
                 raise SamebitsError(
                     f"{origin} holds {name} and {other}, which seem to be different rows. Join "
-                    "them with np.concatenate, and give --split-column an array that says train "
-                    "or test for each row. If they are columns of the same rows, rename one."
+                    f"them with np.concatenate, and give {flag('split-column')} an array that says "
+                    "train or test for each row. If they are columns of the same rows, rename one."
                 )
 
 
@@ -105,8 +105,8 @@ def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
     if header_is_guessed and names_are_data(cells, given.missing):
         raise SamebitsError(
             f"{cells.origin} seems to have no header: its first row is like the others. Pass "
-            f"--no-header, and the columns are column_1 to column_{len(cells.names)}. "
-            "If that row does name them, pass --header-rows 1."
+            f"{either('--no-header', 'header_rows=0')}, and the columns are column_1 to "
+            f"column_{len(cells.names)}. If that row does name them, pass {flag('header-rows', 1)}."
         )
     return data_rows(cells, given)
 
@@ -126,27 +126,28 @@ def cell_settings(
     `targets` and `not_inputs` are what the source says of its own columns.
     """
 
-    def spelled(name: str, flag: str) -> str:
+    def spelled(name: str, option: str) -> str:
         place = cells.find(name)
         if place is None and given.header_rows == 0:
             place = cells.find(f"column_{name}")
         if place is None:
             raise SamebitsError(
-                f"{flag}: {cells.origin} has no column {name!r}. {choices(cells.names, name)}"
+                f"{flag(option)}: {cells.origin} has no column {name!r}. "
+                f"{choices(cells.names, name)}"
             )
         return cells.names[place]
 
     listed = _listed(targets, cells)
     if not (target := roles.target or next(iter(listed), None)) and needs_target:
         raise SamebitsError(
-            "name the column to predict with --target, or pass --task reconstruct. "
-            + choices(cells.names)
+            f"name the column to predict with {flag('target')}, or pass "
+            f"{flag('task', 'reconstruct')}. " + choices(cells.names)
         )
-    target = target and spelled(target, "--target")
-    group = roles.group and spelled(roles.group, "--group")
-    split_column = roles.split_column and spelled(roles.split_column, "--split-column")
-    stated = {spelled(name, "--type"): kind for name, kind in given.columns.items()}
-    formats = {spelled(name, "--format"): text for name, text in given.formats.items()}
+    target = target and spelled(target, "target")
+    group = roles.group and spelled(roles.group, "group")
+    split_column = roles.split_column and spelled(roles.split_column, "split-column")
+    stated = {spelled(name, "type"): kind for name, kind in given.columns.items()}
+    formats = {spelled(name, "format"): text for name, text in given.formats.items()}
     cells.require_unrepeated([name for name in (target, group, split_column) if name], stated)
     for numbered, name in cells.renamed.items():
         log.warning("%s repeats the name %r; that column is now %r", cells.origin, name, numbered)
@@ -205,8 +206,8 @@ def _without_counters(
     for name in counters:
         log.warning(
             "%s counts the rows, and would leak their order, so it is left out. To keep it, pass "
-            "--type %s",
-            *(name, shlex.quote(f"{name}=number")),
+            "%s",
+            *(name, column_flag("type", name, "number")),
         )
     return dict.fromkeys(counters, "ignore")
 

@@ -20,11 +20,11 @@ from samebits.base.patching import wrap
 from samebits.mode.backward import order_backward_passes
 from samebits.mode.boundary import watch_parameters
 from samebits.mode.calls import ExactCalls
+from samebits.mode.dataloader import seed_loaders
 from samebits.mode.device_branches import patch_device_branches
 from samebits.mode.dispatch import ExactOperations, pushed
 from samebits.mode.generator import redirect_seeding
 from samebits.mode.initialisers import replace_initialisers
-from samebits.mode.loading import seed_loaders
 from samebits.mode.mixed_precision import overrule_mixed_precision, without_autocast
 from samebits.mode.optimizers import watch_optimizers
 from samebits.mode.refusal import refusal

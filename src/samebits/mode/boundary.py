@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from samebits.base.patching import wrap_result
-from samebits.mode.refusal import callers, users_frames
+from samebits.mode.refusal import users_frames, walk_frames
 from samebits.mode.safe import Args, Kwargs
 from samebits.mode.scope import THREAD, open_block
 
@@ -29,7 +29,7 @@ def note_entry(args: Args, kwargs: Kwargs) -> bool:
 
 def _warn(message: str) -> None:
     here = sys._getframe()
-    level = list(callers(here)).index(next(users_frames(here), here)) + 1
+    level = list(walk_frames(here)).index(next(users_frames(here), here)) + 1
     warnings.warn(message, stacklevel=level)
 
 

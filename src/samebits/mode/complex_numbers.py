@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 
 from samebits.mode.rules.foreach import map_lists, map_lists_in_place
 from samebits.mode.rules.random import register_draws
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.registry import rule
 
 aten = torch.ops.aten
 PREFIX = "complex "  # of these rules' names in the table

@@ -97,5 +97,5 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
 
 
 def patch_device_branches() -> None:
-    for name, level in _PATCHES.items():
-        when_imported(name, level)
+    for name, patch in _PATCHES.items():
+        when_imported(name, patch)

@@ -18,7 +18,7 @@ from torch import Tensor
 from samebits.base import streams
 from samebits.base.patching import wrap
 from samebits.mode.refusal import UnsupportedError, refusal
-from samebits.mode.scope import Block, open_block, own_block
+from samebits.mode.scope import Block, innermost_own_block, open_block
 
 _TORCHS_GENERATOR: Any = torch.Generator
 
@@ -27,7 +27,7 @@ class _Redirect:
     """Stands in for the default generator in the functions of `torch.random`."""
 
     def __getattr__(self, name: str) -> Any:
-        if (block := own_block()) is None:
+        if (block := innermost_own_block()) is None:
             return getattr(torch.default_generator, name)
         if name == "seed":
             raise refusal("torch.seed", "it asks for a seed that no other run will have")
@@ -67,7 +67,7 @@ class _Module(ModuleType):
 
     @property
     def default_generator(self) -> torch.Generator:
-        return block.generator if (block := own_block()) else torch.default_generator
+        return block.generator if (block := innermost_own_block()) else torch.default_generator
 
     def __reduce__(self) -> tuple[Any, ...]:  # for cloudpickle, which knows only plain modules
         return import_module, (self.__name__,)
@@ -99,7 +99,7 @@ def redirect_seeding() -> None:
 
 def _note_card_call(name: str, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     """Note a call that seeds a card: in a block it is harmless only beside the same for the CPU."""
-    if block := own_block():
+    if block := innermost_own_block():
         seed = args[0] if args else kwargs.get("seed")
         if block.has_drawn or ("seed" in name and seed != block.generator.initial_seed()):
             block.card_call = name
@@ -108,7 +108,7 @@ def _note_card_call(name: str, original: Callable[..., None], /, *args: Any, **k
 
 def next_stream(generator: torch.Generator | None) -> int:
     """Return the key of a new stream, and advance `generator`, or the block's, by one draw."""
-    block = own_block()
+    block = innermost_own_block()
     redirected: list[Any] = [torch.default_generator, *torch.cuda.default_generators]
     if block:
         redirected += block.replaced

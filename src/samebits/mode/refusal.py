@@ -51,11 +51,11 @@ def refusal(operation: str, reason: object) -> SamebitsError:
 
 
 def users_frames(frame: FrameType) -> Iterator[FrameType]:
-    """Yield the `callers` outside torch and samebits."""
-    return (f for f in callers(frame) if not f.f_code.co_filename.startswith(_MACHINERY))
+    """Yield the `walk_frames` outside torch and samebits."""
+    return (f for f in walk_frames(frame) if not f.f_code.co_filename.startswith(_MACHINERY))
 
 
-def callers(frame: FrameType | None) -> Iterator[FrameType]:
+def walk_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """Yield `frame`, and then the frames that led to it."""
     while frame is not None:
         yield frame

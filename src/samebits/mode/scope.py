@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 class Block:
     generator: torch.Generator
     is_open: bool = True
-    # For loading.py: users' generators for which the block's stands in, and for each kind of
+    # For dataloader.py: users' generators for which the block's stands in, and for each kind of
     # pass that draws nothing, how many there have been since the last draw.
     replaced: tuple[torch.Generator, ...] = ()
     passes: Counter[int] = field(default_factory=Counter)
@@ -69,7 +69,7 @@ def open_block() -> Block | None:
     return scope.outermost if (scope := THREAD.shared.scope) else None
 
 
-def own_block() -> Block | None:
+def innermost_own_block() -> Block | None:
     """Return the innermost block that this very thread has opened."""
     return scope.own[-1] if (scope := THREAD.shared.scope) and scope.own else None
 

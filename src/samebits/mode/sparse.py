@@ -17,7 +17,7 @@ from samebits.mode.numerics.products import sparse_product
 from samebits.mode.numerics.sums import axes, scattered_total, total
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.linear import check_factors, scale_and_add
-from samebits.mode.rules.table import rule, rule_for
+from samebits.mode.rules.registry import rule, rule_for
 from samebits.mode.safe import Args, Kwargs, is_defined_cast
 
 LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)

@@ -8,8 +8,8 @@ from weakref import WeakSet
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from samebits.base.patching import wrap
-from samebits.mode.refusal import UnsupportedError, callers, refusal
-from samebits.mode.scope import Block, open_block, own_block
+from samebits.mode.refusal import UnsupportedError, refusal, walk_frames
+from samebits.mode.scope import Block, innermost_own_block, open_block
 
 _STARTED_INSIDE: WeakSet[_BaseDataLoaderIter] = WeakSet()
 SPAWNED_IN: list[Block] = []  # a block that `samebits run` opens in every new process too
@@ -17,12 +17,12 @@ SPAWNED_IN: list[Block] = []  # a block that `samebits run` opens in every new p
 
 def note_new_workers() -> None:
     """Note or refuse a loader's new workers, whose seed it draws with `random_`."""
-    for frame in callers(sys._getframe()):
+    for frame in walk_frames(sys._getframe()):
         if frame.f_code is _BaseDataLoaderIter.__init__.__code__:
             loader = frame.f_locals["loader"]
             if loader.num_workers:
                 method = (loader.multiprocessing_context or multiprocessing).get_start_method()
-                if method != "fork" and own_block() not in SPAWNED_IN:
+                if method != "fork" and innermost_own_block() not in SPAWNED_IN:
                     frame.f_locals["self"]._shutdown = True  # which its __del__ will look for
                     raise UnsupportedError(
                         f"a DataLoader's workers would start by {method}, outside the block. "

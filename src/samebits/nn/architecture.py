@@ -14,11 +14,12 @@ from torch import Tensor, nn
 
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
-from samebits.mode.numerics.draws import AS_FIRST_RELEASED
+from samebits.base.spelling import setting
+from samebits.mode.numerics.draws import USE_EDITION_1_DRAWS
 from samebits.nn.ensemble import Ensemble
 from samebits.nn.hooks import Hooks, find_hooks, parameters, with_options
 from samebits.nn.model_file import ModelFile
-from samebits.nn.seeding import CPU, computing
+from samebits.nn.seeding import CPU, seeded_arithmetic
 from samebits.project.catalog import MLP
 
 _SAMPLE_ROWS = 4
@@ -104,7 +105,8 @@ class Architecture:
             if self.name == MLP and "**" not in taken and not {"hidden", "dropout"} <= taken:
                 raise SamebitsError(
                     f"`build` in {self.code.shown} must take `hidden` and `dropout`, which are "
-                    "train settings. Or give the file another name, and set train.model to that."
+                    "train settings. Or give the file another name, and set "
+                    f"{setting('train.model')} to that."
                 )
             hooks = with_options(self.code, found, options)
             build = hooks.pop("build")
@@ -129,15 +131,15 @@ class Architecture:
         """For a file's own code. Its draws follow from `purpose`: a name, or a stream's key."""
         seed, is_exact = self.settings["seed"], self.settings["arithmetic"] == "exact"
         stream = purpose if isinstance(purpose, int) else streams.key(seed, purpose)
-        before = AS_FIRST_RELEASED.set(self.is_migrated)
+        before = USE_EDITION_1_DRAWS.set(self.is_migrated)
         try:
             with (
-                computing(stream, device, is_exact, self.code.uses_only_torch),
-                self.code.explained(),
+                seeded_arithmetic(stream, device, is_exact, self.code.uses_only_torch),
+                self.code.report_errors(),
             ):
                 yield
         finally:
-            AS_FIRST_RELEASED.reset(before)
+            USE_EDITION_1_DRAWS.reset(before)
 
     def predict(self, network: Callable[[Tensor], Any], x: Tensor) -> Tensor:
         """The outputs of a network in evaluation mode, of shape (rows, outputs)."""

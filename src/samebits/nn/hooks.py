@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import either, setting
 from samebits.nn.model_file import ModelFile
 
 Hooks = dict[str, Callable[..., Any]]
@@ -84,9 +85,9 @@ def with_options(code: ModelFile, hooks: Hooks, options: Mapping[str, Any]) -> H
     for key in options:
         if key not in known and "**" not in known:
             raise SamebitsError(
-                f"train.options.{key}: {code.shown} takes no such option. "
+                f"{setting('train.options')}.{key}: {code.shown} takes no such option. "
                 + (choices(known, key) if known else "It takes none.")
-                + f" Remove it with -S '~train.options.{key}'."
+                + either(f" Remove it with -S '~train.options.{key}'.", "")
             )
     return {
         name: partial(hooks[name], **{k: v for k, v in options.items() if {k, "**"} & {*keys}})

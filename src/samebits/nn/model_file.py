@@ -91,14 +91,14 @@ class ModelFile:
         """
         helpers = {name: (file.path, file.source) for name, file in self.helpers.items()}
         importer = Importer(f"samebits_model_{self.sha256[:16]}", helpers)
-        with self.explained():
+        with self.report_errors():
             importer.run(self.path, f"{self.source}\n{self.appendix}")
         return importer.modules
 
     def require_self_contained(self, project: Path) -> None:
         """Only files of src/models are saved with the weights."""
         for name, file in {"": self, **self.helpers}.items():
-            with self.explained():
+            with self.report_errors():
                 found = list(imports(ast.parse(file.source, str(file.path)), package_of(name)))
             for line, module in found:
                 top = module.partition(".")[0]
@@ -130,7 +130,7 @@ class ModelFile:
         )
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def report_errors(self) -> Iterator[None]:
         """Run the model's code: an error becomes one message, with the lines that led to it."""
         try:
             with only_from(self.pinned):

@@ -36,7 +36,7 @@ from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import copy_pinned, may_hold_code
 from samebits.nn.signature import Signature
 from samebits.nn.syntax import syntax_digest
-from samebits.nn.weights import rebuilt, stored_weights
+from samebits.nn.weights import check_round_trip, stored_weights
 from samebits.project.catalog import MLP, PRETRAINED, find_project, model_files, model_path
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class SavedModel:
                 "ramps": architecture.ramps,
                 "source_sha256": code.sha256,
                 **({"pretrained_sha256": tree_digest(code.pinned)} if code.pinned else {}),
-                "signature": asdict(rebuilt(architecture, self.network)),
+                "signature": asdict(check_round_trip(architecture, self.network)),
             },
             "preprocessing": self.preprocessing.to_json(),
         }

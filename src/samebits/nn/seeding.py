@@ -30,7 +30,9 @@ def seeded(stream: int) -> Iterator[None]:
 
 
 @contextmanager
-def computing(stream: int, device: torch.device, is_exact: bool, is_torch: bool) -> Iterator[None]:
+def seeded_arithmetic(
+    stream: int, device: torch.device, is_exact: bool, is_torch: bool
+) -> Iterator[None]:
     """A block whose draws follow from `stream` alone, so that a resumed run draws the same.
 
     Exact code that `is_torch` alone needs no global generator, which other threads may be using.

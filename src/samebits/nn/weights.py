@@ -24,11 +24,11 @@ def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, 
 
 
 @torch.no_grad()
-def rebuilt(architecture: Architecture, network: nn.Module) -> Signature:
+def check_round_trip(architecture: Architecture, network: nn.Module) -> Signature:
     """The signature of `network` as loading will rebuild it. An error if that is another one."""
     copy, sample = architecture.build().eval(), architecture.sample()
     stored = stored_weights(architecture, network)
-    with architecture.code.explained():
+    with architecture.code.report_errors():
         copy.load_state_dict({name: torch.from_numpy(array) for name, array in stored.items()})
     signature = Signature.of(architecture.predict(copy, sample))
     trained = architecture.predict(network.eval(), sample.to(next(network.parameters()).device))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.base.storage import tree_digest
 
 PACKAGE = Path(__file__).parents[1]
@@ -71,6 +72,7 @@ def model_path(name: str) -> Path:
     known = {path.stem: path for path in model_files()}
     if name not in known:
         raise SamebitsError(
-            f"train.model is {name!r}, but there is no {MODELS / name}.py. {choices(known, name)}"
+            f"{setting('train.model')} is {name!r}, but there is no {MODELS / name}.py. "
+            f"{choices(known, name)}"
         )
     return known[name]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from samebits.base.errors import SamebitsError, choices, explained
+from samebits.base.errors import SamebitsError, choices, report_errors
 from samebits.base.yaml12 import read_yaml
 from samebits.dvc_tools import harness
 from samebits.project.catalog import CATALOG
@@ -20,11 +20,11 @@ LOCAL, log = harness.LOCAL, harness.log
 @contextmanager
 def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yields the dataset's catalog folder and params.yaml, and explains any failure."""
-    with explained():
+    with report_errors():
         params = read_yaml(Path("params.yaml"))
         dataset = str(params.get("dataset"))
         known = sorted(folder.name for folder in CATALOG.iterdir() if folder.is_dir())
         if dataset not in known:
             raise SamebitsError(f"dataset is {dataset!r}. {choices(known, dataset)}")
-        with harness.supervised(name, dataset):
+        with harness.supervise_stage(name, dataset):
             yield CATALOG / dataset, params

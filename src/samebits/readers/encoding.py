@@ -6,6 +6,7 @@ from pathlib import Path
 import charset_normalizer
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import flag
 
 _UNICODE = ("utf_8", "utf_16", "utf_32")
 
@@ -31,5 +32,5 @@ def encoding_of(path: Path, otherwise: str | None = None) -> str:
 def unreadable(path: Path, encoding: str) -> SamebitsError:
     return SamebitsError(
         f"{path.name} cannot be read as {encoding} text. "
-        "Save it as UTF-8, or name its encoding with --encoding."
+        f"Save it as UTF-8, or name its encoding with {flag('encoding')}."
     )

@@ -15,7 +15,7 @@ from samebits.data.decoded import Decoded, read_splits
 from samebits.data.history import read_history
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
-from samebits.dvc_tools.overrides import flatten, override_text
+from samebits.dvc_tools.overrides import flatten, format_override
 from samebits.pipeline.evaluate import scoring
 from samebits.pipeline.evaluate.learning_curves import learning_curves
 from samebits.pipeline.evaluate.measures import MEASURES
@@ -84,7 +84,7 @@ def write_report(project: Path, output: Path) -> None:
         duplicates=metrics["test_duplicates"],
         curves=_embedded(curves.encode(), ".svg"),
         plots={path.stem: _embedded(path.read_bytes(), path.suffix) for path in plots},
-        settings={k: override_text(v) for k, v in used.items() if v not in (None, [])},
+        settings={k: format_override(v) for k, v in used.items() if v not in (None, [])},
         digests={name: file_digest(project / name) for name in _DIGESTED},
         commands=commands,
         uncommitted=uncommitted,

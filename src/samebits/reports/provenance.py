@@ -6,8 +6,8 @@ from itertools import compress
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import dvc, git, git_line
-from samebits.dvc_tools.experiments import experiments
+from samebits.dvc_tools.experiments import list_experiments
+from samebits.dvc_tools.git_and_dvc import dvc, git, git_line
 
 
 def require_up_to_date(project: Path) -> None:
@@ -24,7 +24,7 @@ def reproduction(project: Path) -> tuple[list[str], bool]:
     They name a commit only if its dvc.lock is the workspace's, since that is what an audit checks.
     """
     lock = git_line(project, "hash-object", "dvc.lock")
-    head, known = git_line(project, "rev-parse", "HEAD"), experiments(project)
+    head, known = git_line(project, "rev-parse", "HEAD"), list_experiments(project)
     asked = "".join(f"{commit}:./dvc.lock\n" for commit in (head, *(e.commit for e in known)))
     locks = git(project, "cat-file", "--batch-check=%(objectname)", feed=asked.encode())
     at_head, *in_experiments = (found == lock for found in locks.decode().splitlines())

@@ -11,7 +11,7 @@ from pathlib import Path
 from samebits.base.credentials import SECRET_FILES
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest
-from samebits.dvc_tools.calls import REPOSITORY_VARIABLES
+from samebits.dvc_tools.git_and_dvc import REPOSITORY_VARIABLES
 from samebits.dvc_tools.watching import within
 from samebits.run import tape
 from samebits.run.content import Content

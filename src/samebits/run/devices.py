@@ -74,10 +74,10 @@ def _hide(module: Any) -> None:
 
 @cache
 def _has_kernels_for_card() -> bool:
-    from samebits.mode.kernels.cuda.runtime import capability
+    from samebits.mode.kernels.cuda.runtime import compute_capability
 
     built_for = re.findall(r"\d+", torch._C._cuda_getArchFlags() or "")
-    if capability(0) < min(map(int, built_for), default=0):
+    if compute_capability(0) < min(map(int, built_for), default=0):
         _hide(torch.cuda)
         return False
     return True
@@ -102,7 +102,7 @@ def record_or_play_cards() -> None:
     INNER_MODES.append(partial(_TensorDevices, is_lacking))
 
 
-def _asker() -> str:
+def _calling_function() -> str:
     frame: Any = sys._getframe(1)
     while frame.f_back and (
         frame.f_code.co_name == "__torch_function__"
@@ -114,7 +114,7 @@ def _asker() -> str:
 
 def _answer(question: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Record or play back an answer. torch and the mode get the truth, to compute with."""
-    if (asker := _asker()).startswith(("torch.", "samebits.")):
+    if (asker := _calling_function()).startswith(("torch.", "samebits.")):
         return real(*args, **kwargs)
     recorded = tape.current.answer(f"{question} {asker}", lambda: _to_json(real(*args, **kwargs)))
     if not re.fullmatch(_ANSWERS.get(question, _NUMBERS), json.dumps(recorded)):
@@ -146,7 +146,11 @@ class _TensorDevices(TorchFunctionMode):
             if self._is_lacking
             else func(*args, **kwargs)
         )
-        if func in _TRANSFERS and args and not (asker := _asker()).startswith("samebits."):
+        if (
+            func in _TRANSFERS
+            and args
+            and not (asker := _calling_function()).startswith("samebits.")
+        ):
             # A move to another device makes a copy, which a later change of the source spares.
             source = args[0].device if isinstance(args[0], Tensor) else torch.device("cpu")
             is_pinned = func is Tensor.pin_memory and result is not args[0]

@@ -19,7 +19,7 @@ _MOST_BYTES = 1 << 26  # of a tensor, which may be a file that is mapped
 def watch_entries(places: Places, note: Callable[[str, int, Any], object]) -> None:
     """Call `note` with the user's file and line for each tensor that the first thread brings in."""
     from samebits.mode import boundary
-    from samebits.mode.refusal import callers
+    from samebits.mode.refusal import walk_frames
 
     @cache
     def users_name(file: str) -> str | None:
@@ -27,7 +27,7 @@ def watch_entries(places: Places, note: Callable[[str, int, Any], object]) -> No
 
     def entered(x: Any) -> None:
         if threading.current_thread() is threading.main_thread() and x.numel() and not x.is_meta:
-            for frame in callers(sys._getframe()):
+            for frame in walk_frames(sys._getframe()):
                 if name := users_name(frame.f_code.co_filename):
                     note(name, frame.f_lineno, x)
                     return

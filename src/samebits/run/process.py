@@ -16,7 +16,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import TracebackType
 
-from samebits.base.errors import SamebitsError, explained
+from samebits.base.errors import SamebitsError, report_errors
 from samebits.run import listings, pins, tape
 from samebits.run.entries import EntryChecksums
 from samebits.run.file_calls import FileCalls
@@ -34,7 +34,7 @@ def main() -> None:
     notices.setFormatter(logging.Formatter("notice: %(message)s"))
     logging.getLogger("samebits").addHandler(notices)
     logging.getLogger("samebits").propagate = False  # the script's own log is its own
-    with explained():
+    with report_errors():
         if calls := _enter_mode(job, job.seed, str(job.rank), is_main=True):
             command = list(map(calls.relocate_paths_in, command))
             sys.path[:0] = [x for x in map(calls.relocate_paths_in, sys.path) if x not in sys.path]
@@ -81,16 +81,16 @@ def _enter_mode(job: Job, seed: int, process: str, *, is_main: bool = False) -> 
             calls.follow_parent()
     listings.sort_listings()
     pins.pin_libraries(job.blas_threads)
-    from samebits.mode import exact, loading, scope, workers
+    from samebits.mode import dataloader, exact, scope, workers
     from samebits.run import children, devices, seeding, stable_sorts
 
     devices.hide_unusable_devices()
     if job.shared and not job.twins:
         devices.record_or_play_cards()
     closing.enter_context(exact(seed))
-    if block := scope.own_block():
+    if block := scope.innermost_own_block():
         workers.SPAWNED_IN.append(block)
-    loading.OTHER_SOURCES.append(seeding.seeded_context)
+    dataloader.OTHER_SOURCES.append(seeding.seeded_context)
     seeding.seed_everything(seed)
     stable_sorts.make_sorts_stable()
     children.follow_tasks()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import git, git_line, identity_variables, resolve_commit
+from samebits.dvc_tools.git_and_dvc import git, git_line, identity_variables, resolve_commit
 from samebits.dvc_tools.watching import within
 
 # For commits in the clone, since the checker may have given git no name

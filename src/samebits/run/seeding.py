@@ -34,7 +34,7 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
     return streams.key(seed, *purpose) % 2**63
 
 
-def _asker() -> str:
+def _calling_function() -> str:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
         frame = frame.f_back
@@ -43,7 +43,7 @@ def _asker() -> str:
 
 
 def next_seed(*purpose: str) -> int:
-    _current.asked[asker := " ".join([_asker(), *purpose])] += 1
+    _current.asked[asker := " ".join([_calling_function(), *purpose])] += 1
     return derive_seed(_current.seed, asker, _current.asked[asker])
 
 
@@ -128,7 +128,7 @@ def seed_everything(seed: int) -> None:
 
     def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
         # Two runs at once must not choose the same names for their temporary files.
-        is_ours = a is None and not _asker().startswith("tempfile ")
+        is_ours = a is None and not _calling_function().startswith("tempfile ")
         original(generator, next_seed() if is_ours else a, version)
 
     wrap(random.Random, "seed", seed_python)

@@ -91,7 +91,7 @@ class Tape:
 
     def read(self, clock: str) -> int:
         """Return a clock's reading, in nanoseconds."""
-        if not (caller := _caller()):
+        if not (caller := _calling_function()):
             return _REAL[clock]()
         name, now = f"{clock} {caller}", _REAL[clock]() // 1000
         if name not in self._tracks:
@@ -129,7 +129,7 @@ class Tape:
 
     def random_bytes(self) -> bytes:
         """Return 16 bytes, for a name that must be unique to a run and the same in its check."""
-        if not (caller := _caller()):
+        if not (caller := _calling_function()):
             return os.urandom(16)
         self._draws[caller] += 1
         salt = self.fact("salt", lambda: os.urandom(16).hex())
@@ -162,7 +162,7 @@ class SharedTape(Tape):
         self._asked = Counter[str]()
 
     def read(self, clock: str) -> int:
-        if not (caller := _caller()):
+        if not (caller := _calling_function()):
             return _REAL[clock]()
         self._asked[name := f"{clock} {caller}"] += 1
         now = self._agreed(name, 8 * self._asked[name], 8, lambda: _REAL[clock]().to_bytes(8))
@@ -197,7 +197,7 @@ def _is_among(module: str, packages: tuple[str, ...]) -> bool:
     return f"{module}.".startswith(tuple(f"{name}." for name in packages))
 
 
-def _caller() -> str | None:
+def _calling_function() -> str | None:
     """Return the function and thread that ask, or None if they must have the truth."""
     frame = sys._getframe(2)
     while frame.f_back and _is_among(frame.f_globals.get("__name__") or "", _HELPERS):
@@ -333,7 +333,7 @@ def _patch_fact(
     real = getattr(module, name)
 
     def ask(*args: Any, **kwargs: Any) -> Any:
-        if not _caller():
+        if not _calling_function():
             return real(*args, **kwargs)
 
         def plain() -> Any:

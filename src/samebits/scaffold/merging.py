@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import write_files
 from samebits.base.yaml12 import parse_yaml
-from samebits.dvc_tools.calls import git
+from samebits.dvc_tools.git_and_dvc import git
 
 
 class ConflictError(Exception):

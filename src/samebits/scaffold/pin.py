@@ -8,7 +8,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import atomic
 from samebits.base.yaml12 import read_yaml
 from samebits.data.preprocessing import Preprocessing
-from samebits.dvc_tools.calls import dvc, git
+from samebits.dvc_tools.git_and_dvc import dvc, git
 from samebits.nn.architecture import Architecture
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import caches_in, copy_pinned

@@ -11,7 +11,7 @@ from packaging.version import Version
 from samebits import __version__
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import read_versioned, remove, write_files
-from samebits.dvc_tools.calls import git
+from samebits.dvc_tools.git_and_dvc import git
 from samebits.project.catalog import PACKAGE
 from samebits.scaffold.merging import ConflictError, merged, with_new_keys
 from samebits.scaffold.project_files import RECORD, blob_id, project_files

@@ -11,8 +11,8 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import REPOSITORY_VARIABLES, git, git_line, identity_variables
 from samebits.dvc_tools.experiments import experiment_ref
+from samebits.dvc_tools.git_and_dvc import REPOSITORY_VARIABLES, git, git_line, identity_variables
 from samebits.project.catalog import CATALOG
 from samebits.sweep import worker
 from samebits.sweep.local import Outcome

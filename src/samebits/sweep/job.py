@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from samebits.dvc_tools.cache_lock import CacheLock
-from samebits.dvc_tools.calls import git, own_library_first
+from samebits.dvc_tools.git_and_dvc import git, pythonpath_with_copy
 
 PREPARED, DONE, FAILED = "prepared", "done", "failed"
 
@@ -73,7 +73,7 @@ class _Job:
                 # A stage adds to a `persist` output, so then each run starts afresh.
                 self._carries_on = not any(out.persist for out in repo.index.outs)
             changed = repo.reproduce(
-                repro_fn=self._reproduce_stage, run_env=variables | own_library_first(Path.cwd())
+                repro_fn=self._reproduce_stage, run_env=variables | pythonpath_with_copy(Path.cwd())
             )
             # DVC would write the lock after every stage, and that is most of its time.
             for path in {stage.path for stage in changed}:

@@ -17,7 +17,7 @@ from typing import Any
 from filelock import Timeout
 
 from samebits.dvc_tools.cache_lock import lock_file
-from samebits.dvc_tools.calls import check_out, python_first
+from samebits.dvc_tools.git_and_dvc import check_out, path_with_this_python
 from samebits.dvc_tools.harness import IN_SWEEP
 from samebits.dvc_tools.processes import kill_with_children
 from samebits.readers.parallel import cores
@@ -55,7 +55,7 @@ class _JobProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", protocol.__name__],
             cwd=check_out(snapshot.project, snapshot.head, self.folder, snapshot.tree),
-            env=os.environ | python_first() | share | variables,
+            env=os.environ | path_with_this_python() | share | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

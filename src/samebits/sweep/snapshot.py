@@ -9,8 +9,8 @@ from pathlib import Path
 
 from dvc.repo import Repo
 
-from samebits.dvc_tools.calls import git, git_line, git_path
-from samebits.dvc_tools.experiments import experiment_ref, experiments
+from samebits.dvc_tools.experiments import experiment_ref, list_experiments
+from samebits.dvc_tools.git_and_dvc import git, git_line, git_path
 from samebits.project.catalog import CATALOG
 
 
@@ -35,7 +35,9 @@ class Snapshot:
 
     def finished_names(self) -> set[str]:
         """Return the names of the experiments that its commit has."""
-        return {found.name for found in experiments(self.project) if found.baseline == self.head}
+        return {
+            found.name for found in list_experiments(self.project) if found.baseline == self.head
+        }
 
     def record(self, name: str, folder: Path) -> None:
         """Make the tracked files of `folder`, a checkout of the snapshot, an experiment."""

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import dvc, git, require_git_identity
+from samebits.dvc_tools.git_and_dvc import dvc, git, require_git_identity
 from samebits.sweep.cluster import push_own_data, run_on_cluster
 from samebits.sweep.local import run_locally
 from samebits.sweep.plan import plan_runs

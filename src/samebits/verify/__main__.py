@@ -2,12 +2,12 @@
 
 import argparse
 
-from samebits.base.errors import explained
+from samebits.base.errors import report_errors
 from samebits.verify.check import update, verify
 
 parser = argparse.ArgumentParser("python -m samebits.verify", description=__doc__)
 parser.add_argument("--update", action="store_true", help="rewrite the reference from this CPU")
-with explained():
+with report_errors():
     if parser.parse_args().update:
         update()
     else:

@@ -21,7 +21,7 @@ from samebits.mode.kernels.cpu import runtime, tiling
 from samebits.mode.kernels.interface import ProductRequest
 from samebits.mode.numerics.products import product
 from samebits.mode.rules import pairwise as pairwise_rules
-from samebits.mode.rules.table import RULES
+from samebits.mode.rules.registry import RULES
 from tests.mode.table import TABLE, inputs, values_and_gradients
 
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -1e-39, 3e38]

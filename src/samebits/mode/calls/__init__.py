@@ -21,7 +21,7 @@ from samebits.mode.calls import (  # noqa: F401 (importing them fills the table)
     recurrent,
     sampling,
 )
-from samebits.mode.calls.table import REPLACEMENTS
+from samebits.mode.calls.registry import REPLACEMENTS
 from samebits.mode.safe import Args, Kwargs
 from samebits.mode.scope import Scope, is_tracing
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 from samebits.mode.numerics.basic import floating
 from samebits.mode.numerics.exponential import LN10
 from samebits.mode.rules.lu import are_vectors

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 from samebits.mode.half import rounding_once
 from samebits.mode.refusal import refusal, require
-from samebits.mode.rules.table import Maybe, check_same_type
+from samebits.mode.rules.registry import Maybe, check_same_type
 
 
 def _dropout_factors(x: Tensor, p: float, train: bool) -> Maybe:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 
 _NONE, _MEAN = 0, 1  # ATen's codes for a reduction; 2 is the sum
 _IMPOSSIBLE = -1e30  # a logarithm of zero that, unlike -inf, has a gradient

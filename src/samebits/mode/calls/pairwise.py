@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from samebits.mode.calls.layers import dropout
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 from samebits.mode.half import rounding_once
 
 _OPS = torch.ops.samebits  # declared in rules/pairwise.py

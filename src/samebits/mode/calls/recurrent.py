@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from samebits.mode.calls.layers import dropout
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 
 State = Sequence[Tensor]  # the hidden values, and for an LSTM the cell's
 Cell = Callable[[Tensor, Tensor, State], State]  # from the input's and the hidden values' gates

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.mode.calls.table import replaces
+from samebits.mode.calls.registry import replaces
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import check_same_type
+from samebits.mode.rules.registry import check_same_type
 
 _LINEAR, _NEAREST, _CUBIC = 0, 1, 2  # ATen's codes
 _ZEROS, _REFLECTION = 0, 2

@@ -20,7 +20,7 @@ from samebits.mode.numerics.trigonometric import sin_cos
 
 # Set while a model of release 0.2's arithmetic is opened or run. What it draws as it is built, such
 # as random features, is not among its weights, so it must draw what it drew then.
-AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
+USE_EDITION_1_DRAWS = ContextVar("as_first_released", default=False)
 
 
 @fused
@@ -91,7 +91,7 @@ def open_uniform(stream: int, like: Tensor) -> Tensor:
 
 def normal(stream: int, like: Tensor) -> Tensor:
     """Standard normals, by Box and Muller's method. In float64 a draw makes two."""
-    if like.dtype == torch.float32 and not AS_FIRST_RELEASED.get():
+    if like.dtype == torch.float32 and not USE_EDITION_1_DRAWS.get():
         return _draw_each(_normal_float32, stream, like)
 
     draws = integers(stream, like.new_empty((like.numel() + 1) // 2))
@@ -121,7 +121,7 @@ def integers_below(stream: int, like: Tensor, span: int) -> Tensor:
     if span == 1 << 64:
         return integers(stream, like)
     # The bias is under 2**-31, and no card has to wait.
-    if span <= 1 << 32 and not AS_FIRST_RELEASED.get():
+    if span <= 1 << 32 and not USE_EDITION_1_DRAWS.get():
         return _top_bits(integers(stream, like), 63) % span
     mask = (1 << (span - 1).bit_length()) - 1
     result = torch.zeros(like.shape, dtype=torch.int64, device=like.device)
@@ -142,7 +142,7 @@ def integers_below(stream: int, like: Tensor, span: int) -> Tensor:
 def bernoulli(stream: int, like: Tensor, p: Tensor | float) -> Tensor:
     """Ones with probability `p`, and zeros."""
     is_usual = not isinstance(p, Tensor) and 0.01 <= p <= 0.99 and like.is_floating_point()
-    if is_usual and AS_FIRST_RELEASED.get():  # a draw made four, each from 16 bits
+    if is_usual and USE_EDITION_1_DRAWS.get():  # a draw made four, each from 16 bits
         levels = integers(stream, like).flatten().view(torch.int16)[: like.numel()]
         return (levels > 32767 - round(float(p) * 65536)).view(like.shape)
     return _draw_each(_flag, stream, like, p, 1, like.dtype)

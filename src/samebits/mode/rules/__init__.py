@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from samebits.mode.rules.table import Rule, rule_for
+from samebits.mode.rules.registry import Rule, rule_for
 
 __all__ = ["Rule", "rule_for"]
 

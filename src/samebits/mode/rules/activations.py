@@ -11,7 +11,7 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.exponential import exp, expm1, log, sigmoid, tanh
 from samebits.mode.numerics.special import normal_cdf
 from samebits.mode.numerics.sums import total, total_of
-from samebits.mode.rules.table import elementwise, rule
+from samebits.mode.rules.registry import elementwise, rule
 
 _NORMAL_PEAK = 0.3989422804014327  # 1 / sqrt(2 pi)
 _GELU_LINEAR = 4 * _NORMAL_PEAK  # tanh's form of GELU is x * sigmoid(linear * x + cubic * x**3)

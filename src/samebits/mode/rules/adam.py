@@ -5,7 +5,7 @@ from torch import Tensor
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import sqrt
 from samebits.mode.rules.arithmetic import add, addcmul, lerp
-from samebits.mode.rules.table import own_operation
+from samebits.mode.rules.registry import own_operation
 
 
 @fused

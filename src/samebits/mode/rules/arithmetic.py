@@ -11,7 +11,7 @@ from torch import Tensor
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.refusal import UnsupportedError, require
-from samebits.mode.rules.table import elementwise, rule, store
+from samebits.mode.rules.registry import elementwise, rule, store
 from samebits.mode.safe import CASTING, is_defined_cast
 
 Operand = Tensor | float

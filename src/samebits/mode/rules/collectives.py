@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from samebits.mode.refusal import UnsupportedError
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.registry import rule
 
 _AVERAGE = 1
 # By the numbers of c10d's ReduceOp.

@@ -10,7 +10,7 @@ from samebits.mode.numerics.convolution import correlate, correlate_transposed, 
 from samebits.mode.numerics.sums import total
 from samebits.mode.numerics.windows import Window, per_axis
 from samebits.mode.refusal import UnsupportedError, require
-from samebits.mode.rules.table import Sizes, check_same_type, rule
+from samebits.mode.rules.registry import Sizes, check_same_type, rule
 
 
 @lru_cache(4096)

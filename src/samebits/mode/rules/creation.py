@@ -10,7 +10,7 @@ from torch import Tensor
 from samebits.mode.definition import flat_storage
 from samebits.mode.numerics.exponential import power
 from samebits.mode.rules.arithmetic import saturate
-from samebits.mode.rules.table import Type, rule
+from samebits.mode.rules.registry import Type, rule
 
 aten = torch.ops.aten
 _EMPTY = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.products import sparse_product
-from samebits.mode.refusal import callers, require
+from samebits.mode.refusal import require, walk_frames
 from samebits.mode.rules.ordering import sort
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 
 @rule("torchvision::nms")
@@ -22,7 +22,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     check_same_type(boxes, scores)
     classes = torch.zeros_like(scores)
     # By device and size, `batched_nms` takes each class alone, or moves them apart, which rounds.
-    for frame in callers(sys._getframe()):
+    for frame in walk_frames(sys._getframe()):
         if frame.f_code.co_name == "_batched_nms_coordinate_trick":
             boxes, classes = frame.f_locals["boxes"], frame.f_locals["idxs"]
     left, kept = sort(scores, 0, True)[1].cpu().numpy(), []

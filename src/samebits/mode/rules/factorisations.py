@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics.basic import sqrt
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 
 def working_copy(a: Tensor, *, square: bool = False) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from samebits.mode.rules import arithmetic, functions, ordering, reductions  # noqa: F401
-from samebits.mode.rules.table import Rule, Type, find_rule, rule
+from samebits.mode.rules.registry import Rule, Type, find_rule, rule
 
 _LOOPED = """
     add addcdiv addcmul clamp_max clamp_min copy cos div erf exp expm1 lerp log log1p max maximum

@@ -12,7 +12,7 @@ from samebits.mode.numerics.basic import divide, floating, sqrt
 from samebits.mode.numerics.exponential import exp
 from samebits.mode.numerics.fourier import conjugate, transform
 from samebits.mode.numerics.trigonometric import sin_cos
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.registry import rule
 
 Dims = Sequence[int]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics import basic, exponential, special, trigonometric
 from samebits.mode.numerics.basic import Function, floating
 from samebits.mode.rules.arithmetic import Operand, promote
-from samebits.mode.rules.table import elementwise
+from samebits.mode.rules.registry import elementwise
 
 _IN_OWN_TYPE: dict[str, Function] = {
     "sqrt": basic.sqrt,

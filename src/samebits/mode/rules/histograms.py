@@ -10,7 +10,7 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.sums import scattered_total, total
 from samebits.mode.refusal import require
 from samebits.mode.rules.creation import linspace
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 Range = Sequence[float] | None
 

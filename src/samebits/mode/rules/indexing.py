@@ -14,7 +14,7 @@ from torch import Tensor
 from samebits.mode.numerics.sums import scattered_total
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.reductions import renorm
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 aten = torch.ops.aten
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total
-from samebits.mode.rules.table import check_same_type, rule, run_on_cpu
+from samebits.mode.rules.registry import check_same_type, rule, run_on_cpu
 
 
 def check_factors(a: Tensor, b: Tensor, a_rank: int, b_rank: int) -> None:

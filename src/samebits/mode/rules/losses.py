@@ -7,7 +7,7 @@ from samebits.mode.numerics.basic import divide
 from samebits.mode.numerics.exponential import log, log1p, sigmoid, softplus
 from samebits.mode.numerics.sums import mean, total
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import Maybe, check_same_type, rule
+from samebits.mode.rules.registry import Maybe, check_same_type, rule
 
 _NONE, _MEAN = 0, 1  # ATen's codes for a reduction; 2 is the sum
 

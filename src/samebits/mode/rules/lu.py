@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.mode.numerics import sums
 from samebits.mode.numerics.exponential import log
 from samebits.mode.rules.factorisations import cholesky, solve_triangular, working_copy
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 aten = torch.ops.aten
 Factors = tuple[Tensor, Tensor, Tensor]  # L and U in one, the pivots, and the first zero's place

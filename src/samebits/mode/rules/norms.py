@@ -8,7 +8,7 @@ from torch import Tensor
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import divide, rsqrt
 from samebits.mode.numerics.sums import count, moments, total_of
-from samebits.mode.rules.table import Maybe, check_same_type, rule
+from samebits.mode.rules.registry import Maybe, check_same_type, rule
 
 Wanted = Sequence[bool]
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.mode.rules.table import Pair, elementwise, rule
+from samebits.mode.rules.registry import Pair, elementwise, rule
 from samebits.mode.safe import SELECTING
 
 

@@ -16,7 +16,7 @@ from samebits.mode.numerics.products import product
 from samebits.mode.numerics.sums import total, total_of
 from samebits.mode.rules.activations import normalise_, shifted_exp
 from samebits.mode.rules.functions import power
-from samebits.mode.rules.table import own_operation
+from samebits.mode.rules.registry import own_operation
 
 _ATTENDED = "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float p, int stream"
 _SCORES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 26}

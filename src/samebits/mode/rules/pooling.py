@@ -12,7 +12,7 @@ from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.numerics.windows import Window, per_axis
 from samebits.mode.refusal import UnsupportedError, require
 from samebits.mode.rules.indexing import flat_indices, scatter, sum_at
-from samebits.mode.rules.table import Sizes, rule, run_on_cpu
+from samebits.mode.rules.registry import Sizes, rule, run_on_cpu
 
 aten = torch.ops.aten
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.mode.numerics.basic import divide
 from samebits.mode.refusal import require
-from samebits.mode.rules.table import Pair, rule
+from samebits.mode.rules.registry import Pair, rule
 
 _LEAST_SCALE = 6.1e-5  # torch's, which float16 can hold
 

@@ -17,7 +17,7 @@ from samebits.mode.numerics.trigonometric import sin_cos
 from samebits.mode.refusal import require
 from samebits.mode.rules.arithmetic import Operand, copy_
 from samebits.mode.rules.ordering import sort, topk
-from samebits.mode.rules.table import Rule, Type, check_same_type, rule
+from samebits.mode.rules.registry import Rule, Type, check_same_type, rule
 from samebits.mode.workers import note_new_workers
 
 Source = torch.Generator | None

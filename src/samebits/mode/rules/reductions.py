@@ -13,7 +13,7 @@ from samebits.mode.numerics.exponential import exp, log
 from samebits.mode.numerics.sums import Dims, total, total_of
 from samebits.mode.rules.arithmetic import saturate
 from samebits.mode.rules.functions import logaddexp, power
-from samebits.mode.rules.table import Type, rule
+from samebits.mode.rules.registry import Type, rule
 from samebits.mode.safe import is_defined_cast
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from samebits.mode.numerics.resampling import Recipe, Taps, resample
 from samebits.mode.refusal import UnsupportedError
-from samebits.mode.rules.table import Sizes, rule
+from samebits.mode.rules.registry import Sizes, rule
 
 Kernel = Callable[[float], float]
 

@@ -12,7 +12,7 @@ from samebits.mode.numerics.exponential import exp, exp2, log1p
 from samebits.mode.refusal import UnsupportedError
 from samebits.mode.rules.arithmetic import Operand, promote
 from samebits.mode.rules.functions import in_float64
-from samebits.mode.rules.table import rule
+from samebits.mode.rules.registry import rule
 
 
 def _bessel(order: int, x: Tensor) -> Tensor:

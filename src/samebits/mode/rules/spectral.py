@@ -17,7 +17,7 @@ from samebits.mode.numerics.sums import total, total_of
 from samebits.mode.rules.factorisations import qr, working_copy
 from samebits.mode.rules.lu import are_vectors
 from samebits.mode.rules.ordering import sort
-from samebits.mode.rules.table import check_same_type, rule
+from samebits.mode.rules.registry import check_same_type, rule
 
 _FAILURE = vars(torch.linalg)["LinAlgError"]
 _SWEEPS = 60  # ten or so are usual

@@ -7,7 +7,7 @@ from typing import Any
 
 from samebits.base.errors import choices
 from samebits.data.tasks import TASKS, task_named
-from samebits.dvc_tools.overrides import flatten, override_text
+from samebits.dvc_tools.overrides import flatten, format_override
 from samebits.pipeline.filter.settings import FilterSettings
 from samebits.pipeline.split.settings import SplitSettings
 from samebits.pipeline.train.settings import TrainSettings
@@ -61,4 +61,4 @@ def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:
     train, given = TrainSettings.of(settings), settings.given("train")
     if train.model_file(given).stem == MLP:
         train.dropout_rates(given)
-    return [f"{key}={override_text(value)}" for key, value in flatten(overrides).items()]
+    return [f"{key}={format_override(value)}" for key, value in flatten(overrides).items()]

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.source import Source, read_source
+from samebits.base.spelling import either, setting
 from samebits.base.storage import atomic_folder, write_versioned
 from samebits.data.arrays import write_array, write_blocks
 from samebits.project.settings import Settings
@@ -102,13 +103,15 @@ def _check_applies(chosen: DecodeSettings, reader: ModuleType, dataset: str) -> 
     applicable = sorted({"stride", *reader.SETTINGS})
     for key in chosen.model_dump(exclude_defaults=True):
         if key not in applicable:
+            usual = "0" if key == "seed" else either(f"blank (-S decode.{key}=null)", "None")
             raise SamebitsError(
-                f"decode.{key} cannot apply to {dataset}. Put it back to "
-                f"{'0' if key == 'seed' else 'blank (-S decode.' + key + '=null)'}. "
-                + choices(f"decode.{name}" for name in applicable if name != "table")
+                f"{setting(f'decode.{key}')} cannot apply to {dataset}. Put it back to {usual}. "
+                + choices(setting(f"decode.{name}") for name in applicable if name != "table")
             )
     if chosen.mode is not None and chosen.mode not in reader.MODES:
-        raise SamebitsError(f"decode.mode is {chosen.mode!r}. {choices(reader.MODES, chosen.mode)}")
+        raise SamebitsError(
+            f"{setting('decode.mode')} is {chosen.mode!r}. {choices(reader.MODES, chosen.mode)}"
+        )
 
 
 def _check_disk_space(size: int, folder: Path, dataset: str) -> None:
@@ -117,7 +120,7 @@ def _check_disk_space(size: int, folder: Path, dataset: str) -> None:
         bound = "the limit is" if limit == LARGEST_DECODED else "the disk has room for"
         raise SamebitsError(
             f"{dataset} would decode to {size / 1e6:,.1f} MB, and {bound} {limit / 1e6:,.1f} MB. "
-            "Free some space, lower decode.size or raise decode.stride."
+            f"Free some space, lower {setting('decode.size')} or raise {setting('decode.stride')}."
         )
 
 

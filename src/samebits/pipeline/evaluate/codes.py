@@ -15,7 +15,7 @@ from samebits.pipeline.evaluate.disentanglement import (
     Labels,
     binned,
     dci,
-    explained,
+    explained_variance,
     information,
     linear_score,
     mean_gap,
@@ -90,7 +90,7 @@ class Codes:
         }
         found = {
             "mig": mean_gap({name: information(codes, f) for name, f in factors.items()}),
-            "sap": mean_gap({name: explained(codes, f) for name, f in factors.items()}),
+            "sap": mean_gap({name: explained_variance(codes, f) for name, f in factors.items()}),
         }
         if len(linear) > 1 and 1 < codes.shape[1] <= _MOST_DCI_CODES:
             found["dci"], found["dci_completeness"] = dci(codes, list(factors.values()))

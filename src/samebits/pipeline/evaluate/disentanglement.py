@@ -46,7 +46,7 @@ def information(codes: np.ndarray, factor: Labels) -> list[float]:
 
 
 @exact()
-def explained(codes: np.ndarray, factor: Labels) -> list[float]:
+def explained_variance(codes: np.ndarray, factor: Labels) -> list[float]:
     """Each code's R² with the factor. For names, it is the share of variance between them."""
     x, levels, numbers = factor.known(codes)
     x = _standardised(x, x)

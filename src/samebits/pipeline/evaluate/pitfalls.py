@@ -1,13 +1,13 @@
 """Find leaks, shared ids and missing-value codes, which distort a table's scores."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from itertools import takewhile
 
 import numpy as np
 
 from samebits.base import streams
+from samebits.base.spelling import column_flag, either, flag
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
@@ -48,8 +48,8 @@ def pitfalls(
         [] if use.group else [*_shared_ids(decoded, fitted, seen, rows["test"], leaks)],
         [
             f"{name} alone all but gives {fitted.target} away. If it is not known before "
-            f"{fitted.target} is, the scores mean nothing: add the data with "
-            f"--type {shlex.quote(f'{name}=ignore')}."
+            f"{fitted.target} is, the scores mean nothing: {either('add the data with', 'pass')} "
+            f"{column_flag('type', name, 'ignore')}."
             for name in leaks
         ],
         [*_codes_for_missing(decoded, fitted)],
@@ -91,8 +91,11 @@ def _shared_ids(
         if is_many and shared > len(test) / 50:
             yield (
                 f"{shared:,} of {len(test):,} test rows share their {name} with a training row, so "
-                f"the scores may flatter the model on a new {name}. To keep each in one split, add "
-                f"the data with --group {shlex.quote(name)}, or set split.group."
+                f"the scores may flatter the model on a new {name}. To keep each in one split, "
+                + either(
+                    f"add the data with {flag('group', name)}, or set split.group.",
+                    "pass its values as `groups`.",
+                )
             )
 
 
@@ -156,9 +159,11 @@ def _codes_for_missing(decoded: Decoded, fitted: Preprocessing) -> Iterator[str]
             count, shown = int((decoded.stored(name) == code).sum()), as_typed(code)
             others = (n for n in names if code not in found[n] and code in decoded.stored(n))
             if other := next(others, None):
-                fix = f"empty those cells, since --missing would also take it out of {other}"
+                fix = (
+                    f"empty those cells, since {flag('missing')} would also take it out of {other}"
+                )
             else:
-                fix = f"add the data with --missing={shown}"
+                fix = either(f"add the data with --missing={shown}", f"pass missing=[{shown}]")
             yield (
                 f"{name} is {shown} in {count:,} rows, apart from its other values. If that is a "
                 f"code for missing, it is misread as a number: {fix}."

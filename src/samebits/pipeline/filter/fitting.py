@@ -8,6 +8,7 @@ import numpy as np
 
 from samebits.base.errors import SamebitsError
 from samebits.base.portable import ordered_mean, streamed_sum
+from samebits.base.spelling import setting
 from samebits.data.decoded import MISSING, Decoded, Factor, Level
 from samebits.data.model_inputs import PixelScale
 from samebits.data.preprocessing import Column, Preprocessing
@@ -130,8 +131,9 @@ def _vocabulary(decoded: Decoded, normalize: Normalize, task: Task) -> int:
     """From every row: it is a size, and tells nothing of a target."""
     if normalize != "none" or not task.has_target:
         raise SamebitsError(
-            "token ids are neither scaled nor reconstructed. Set filter.normalize=none, and "
-            "train.task to classify or regress."
+            "token ids are neither scaled nor reconstructed. Set "
+            f"{setting('filter.normalize', 'none')}, and {setting('train.task')} to classify or "
+            "regress."
         )
     return int(decoded.x.max()) + 1
 
@@ -181,7 +183,7 @@ def _given_scale(
     mean, std = (tuple(v) if isinstance(v, list) else (v,) * count for v in given)
     if len(mean) != count or len(std) != count or min(std, default=1) <= 0:
         raise SamebitsError(
-            f"filter.normalize is {normalize}. Give [mean, std] with std above 0, "
+            f"{setting('filter.normalize')} is {normalize}. Give [mean, std] with std above 0, "
             f"each one number or a list with one for each {unit} ({count})."
         )
     return mean, std

@@ -9,6 +9,7 @@ import numpy as np
 
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import setting
 from samebits.base.storage import atomic_folder, read_versioned, write_versioned
 from samebits.data.arrays import write_array
 from samebits.data.decoded import Decoded, Level, read_splits
@@ -72,7 +73,8 @@ def select(
     if chosen.classes:
         if target is None or (task.has_target and not task.has_classes):
             raise SamebitsError(
-                "filter.classes needs a target with classes. Unset it, or use filter.factors."
+                f"{setting('filter.classes')} needs a target with classes. Unset it, or use "
+                f"{setting('filter.factors')}."
             )
         factor, labels = decoded.levels(target)
         wanted = [i for c in chosen.classes for i in level_indices(factor, c, "filter.classes")]
@@ -85,7 +87,8 @@ def select(
     if len(classes) == 1 and to_train:
         raise SamebitsError(
             f"the rows kept all have {target} = {classes[0]}, and a classifier needs two classes. "
-            "Widen filter.classes or filter.factors, or choose another target."
+            f"Widen {setting('filter.classes')} or {setting('filter.factors')}, or choose another "
+            "target."
         )
     use = RowUse(split["group"], chosen.pool)
     # As inputs, the columns that decided the split would leak it.
@@ -104,8 +107,8 @@ def _applicable(
     if chosen.normalize == "robust" and not (decoded.is_table and task.has_target):
         if "normalize" in given:
             raise SamebitsError(
-                "filter.normalize=robust needs a table, and a target to classify or regress. "
-                "Set filter.normalize=standard."
+                f"{setting('filter.normalize', 'robust')} needs a table, and a target to classify "
+                f"or regress. Set {setting('filter.normalize', 'standard')}."
             )
         chosen = chosen.model_copy(update={"normalize": "standard"})
     if "pool" not in given and (val_is_given or chosen.n_train):
@@ -135,7 +138,7 @@ def _classes(decoded: Decoded, target: str, keep: np.ndarray) -> list[Level]:
     if len(classes) > MOST_CLASSES:
         raise SamebitsError(
             f"{target} has {len(classes):,} values, and the limit is {MOST_CLASSES:,} classes. "
-            "Set train.task=regress, or choose another target."
+            f"Set {setting('train.task', 'regress')}, or choose another target."
         )
     return classes
 
@@ -145,8 +148,9 @@ def _subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
     count: int | None = getattr(chosen, f"n_{split}")
     if not len(rows) and (split != "val" or count):
         raise SamebitsError(
-            f"no {split} rows are left (filter.classes: {chosen.classes}, filter.factors: "
-            f"{chosen.factors}). Widen the filters, or change the split."
+            f"no {split} rows are left ({setting('filter.classes')}: {chosen.classes}, "
+            f"{setting('filter.factors')}: {chosen.factors}). Widen the filters, or change the "
+            "split."
         )
     if count is None:
         return rows
@@ -155,7 +159,7 @@ def _subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
         return np.asarray(rows[streams.draws(stream, np.arange(count)) % max(len(rows), 1)])
     if count > len(rows):
         raise SamebitsError(
-            f"filter.n_{split} is {count}, and there are {len(rows)} {split} rows. "
-            "Lower it, or set filter.replace=true to repeat rows."
+            f"{setting(f'filter.n_{split}')} is {count}, and there are {len(rows)} {split} rows. "
+            f"Lower it, or set {setting('filter.replace', True)} to repeat rows."
         )
     return np.asarray(rows[np.sort(streams.permutation(stream, len(rows))[:count])])

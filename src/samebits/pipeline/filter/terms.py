@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.data.decoded import Decoded, Factor
 
 _WHOLE = re.compile(r"-?[0-9]+")
@@ -49,8 +50,8 @@ def factor_mask(decoded: Decoded, terms: Sequence[str]) -> np.ndarray:
         named = [name for name in decoded.factors if term.startswith(f"{name}:")]
         if not named:
             raise SamebitsError(
-                f"filter.factors: {term!r} is not FACTOR:LEVEL with a factor of this dataset. "
-                + choices(decoded.factors, term.partition(":")[0])
+                f"{setting('filter.factors')}: {term!r} is not FACTOR:LEVEL with a factor of this "
+                "dataset. " + choices(decoded.factors, term.partition(":")[0])
             )
         name = max(named, key=len)
         levels = level_indices(decoded.factors[name], term[len(name) + 1 :], "filter.factors")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import setting
 from samebits.data.folds import assign_folds
 from samebits.pipeline.split.settings import SplitSettings
 
@@ -58,7 +59,7 @@ def one_fold(
     folds, units = int(chosen.folds or 0), rows if groups is None else len(np.unique(groups))
     if folds > units:
         raise SamebitsError(
-            f"split.folds is {folds}, and there are only {units} "
+            f"{setting('split.folds')} is {folds}, and there are only {units} "
             f"{'rows' if groups is None else 'groups'}. Lower it."
         )
     held = assign_folds(rows, folds, chosen.seed, labels, groups) == chosen.fold

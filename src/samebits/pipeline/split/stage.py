@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import setting
 from samebits.base.storage import atomic_folder, write_versioned
 from samebits.data.arrays import write_array
 from samebits.data.decoded import MISSING, PART_NAMES, Decoded
@@ -56,26 +57,31 @@ def partition(
         parts = np.zeros(len(decoded), np.int8)
     train, val, test = (np.flatnonzero(parts == part) for part in range(3))
     if not len(train):
-        raise SamebitsError("no row is marked for training. Check split.column and decode.stride.")
+        raise SamebitsError(
+            f"no row is marked for training. Check {setting('split.column')} and "
+            f"{setting('decode.stride')}."
+        )
     for name, given in (("test", test), ("val", val)):
         if len(given) and name in settings.given("split"):
             raise SamebitsError(
-                f"split.{name} cannot apply: the data says which rows are {name} rows. "
-                f"Leave it blank; filter.n_{name} takes a subset."
+                f"{setting(f'split.{name}')} cannot apply: the data says which rows are {name} "
+                f"rows. Leave it blank; {setting(f'filter.n_{name}')} takes a subset."
             )
 
     test_amount = val_amount = None
     if chosen.folds:
         if len(train) < len(decoded):
             raise SamebitsError(
-                "split.folds and split.fold cannot apply: the data says which rows are test or "
-                "val rows. Leave them blank."
+                f"{setting('split.folds')} and {setting('split.fold')} cannot apply: the data says "
+                "which rows are test or val rows. Leave them blank."
             )
         train, test = holdout.one_fold(len(decoded), chosen, labels, groups)
     elif to_test and not len(test):
         test_amount = _DEFAULT_SHARE if chosen.test is None else chosen.test
         if not test_amount:
-            raise SamebitsError("split.test is 0, which leaves nothing to evaluate on. Raise it.")
+            raise SamebitsError(
+                f"{setting('split.test')} is 0, which leaves nothing to evaluate on. Raise it."
+            )
         train, test = hold_out(train, test_amount, "split.test")
     if not len(val):
         last = decoded.meta["val_is_last"]
@@ -84,8 +90,8 @@ def partition(
         train, val = hold_out(train, val_amount, "split.val", last)
     if groups is not None and (shared := np.intersect1d(groups[train], groups[test])).size:
         log.warning(
-            "the data's own split has %d values of %s in both train and test; split.group cannot "
-            "keep those together",
+            "the data's own split has %d values of %s in both train and test; "
+            f"{setting('split.group')} cannot keep those together",
             *(len(shared), chosen.group),
         )
     used = chosen.model_dump() | {"test": test_amount, "val": val_amount}
@@ -98,7 +104,9 @@ def _labels(decoded: Decoded, target: str | None) -> np.ndarray:
         factor, labels = decoded.levels(target)
         if target in decoded.factors or len(factor.values) <= len(decoded) // 10:
             return labels
-    raise SamebitsError("split.stratify needs a target with classes. Unset it, or set `target`.")
+    raise SamebitsError(
+        f"{setting('split.stratify')} needs a target with classes. Unset it, or set `target`."
+    )
 
 
 def _groups(decoded: Decoded, name: str) -> np.ndarray:
@@ -106,8 +114,8 @@ def _groups(decoded: Decoded, name: str) -> np.ndarray:
     groups = decoded.levels(name)[1]
     if missing := int((groups == MISSING).sum()):
         raise SamebitsError(
-            f"split.group: {name} is missing in {missing} rows, which could belong to any group. "
-            "Fill it in, or remove those rows."
+            f"{setting('split.group')}: {name} is missing in {missing} rows, which could belong to "
+            "any group. Fill it in, or remove those rows."
         )
     return groups
 
@@ -118,7 +126,7 @@ def _given_parts(decoded: Decoded, name: str) -> np.ndarray:
     unknown = [repr(value) for value in factor.values if str(value).lower() not in PART_NAMES]
     if unknown or (indices == MISSING).any():
         raise SamebitsError(
-            f"split.column: {name} holds {unknown[0] if unknown else 'a blank'}. "
+            f"{setting('split.column')}: {name} holds {unknown[0] if unknown else 'a blank'}. "
             "Every row must say train, val or test."
         )
     return np.asarray(np.array([PART_NAMES[str(v).lower()] for v in factor.values])[indices])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.data.decoded import Decoded
 from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
@@ -58,7 +59,7 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     if fitted.vocabulary and is_mlp:
         raise SamebitsError(
             "the inputs are token ids, which the MLP would take for amounts. "
-            "Set train.model to one with an embedding, such as textcnn."
+            f"Set {setting('train.model')} to one with an embedding, such as textcnn."
         )
     replaced = _replaced_by(hooks, given, chosen)
     values |= {key: TrainSettings.model_fields[key].default for key in replaced}
@@ -67,7 +68,9 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
         default = TrainSettings.model_fields[key].default
         if not applies and values[key] != default:
             if key in given:
-                raise SamebitsError(f"train.{key} cannot apply: it needs {needs}. Unset it.")
+                raise SamebitsError(
+                    f"{setting(f'train.{key}')} cannot apply: it needs {needs}. Unset it."
+                )
             values[key] = default
 
     for key in ("label_smoothing", "class_weight"):
@@ -76,7 +79,7 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     require("shift", fitted.pixels and task.has_target, "images, and a label as the target")
     require("members", task.has_target, "a target to classify or regress")
     require("bins", task.has_target and fitted.columns, "a table and a target")
-    require("blend", values["bins"], "train.bins above 0")
+    require("blend", values["bins"], f"{setting('train.bins')} above 0")
     require("shards", chosen.arithmetic == "exact", "exact arithmetic")
     require("shards", chosen.shards <= chosen.batch_size, "a train.batch_size of at least as many")
     require("snapshots", chosen.snapshots <= chosen.epochs, "at least as many train.epochs")
@@ -84,8 +87,8 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     if chosen.patience and not len(data.rows["val"]) and members == 1:
         if "patience" in given:
             raise SamebitsError(
-                "train.patience needs validation rows, and there are none. "
-                "Set split.val=0.2, or train.patience=0."
+                f"{setting('train.patience')} needs validation rows, and there are none. "
+                f"Set {setting('split.val', 0.2)}, or {setting('train.patience', 0)}."
             )
         log.warning("no validation rows, so no early stopping: the last epoch's weights are kept")
         values["patience"] = 0
@@ -122,8 +125,8 @@ def _replaced_by(hooks: Hooks, given: dict[str, Any], chosen: TrainSettings) -> 
         owners |= dict.fromkeys(keys, "optimizer")
     for key in sorted(owners.keys() & given.keys()):
         raise SamebitsError(
-            f"train.{key} cannot apply: {chosen.model} has its own `{owners[key]}`, which does "
-            f"not take it. Set train.{key}=null."
+            f"{setting(f'train.{key}')} cannot apply: {chosen.model} has its own `{owners[key]}`, "
+            f"which does not take it. Set {setting(f'train.{key}', None)}."
         )
     return list(owners)
 
@@ -137,8 +140,8 @@ def _members(wanted: int, data: TrainingData, *, is_given: bool) -> int:
     count, unit = (len(rows), "rows") if groups is None else (len(set(groups)), "groups")
     if wanted > count and is_given:
         raise SamebitsError(
-            f"train.members is {wanted}, and there are only {count} {unit} for them to hold out. "
-            "Lower it."
+            f"{setting('train.members')} is {wanted}, and there are only {count} {unit} for them "
+            "to hold out. Lower it."
         )
     return min(wanted, count)
 
@@ -161,7 +164,9 @@ def _loss_weights(
         weights = [1 / (count or max(counts)) for count in counts]
     else:
         for name in wanted.keys() - set(names):
-            raise SamebitsError(f"train.class_weight names {name!r}. {choices(names, name)}")
+            raise SamebitsError(
+                f"{setting('train.class_weight')} names {name!r}. {choices(names, name)}"
+            )
         weights = [wanted.get(name, 1.0) for name in names]
     mean = math.fsum(w * count for w, count in zip(weights, counts, strict=True)) / sum(counts)
     return tuple(weight / mean for weight in weights)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import setting
 from samebits.nn.architecture import Architecture
 from samebits.nn.seeding import CPU
 
@@ -26,22 +27,25 @@ def choose_device(asked: str, arithmetic: str) -> torch.device:
     kind = next((k for k in present if present[k]), "cpu") if asked == "auto" else asked
     if not present.get(kind, True):
         raise SamebitsError(
-            f"train.device is {asked}, but PyTorch {torch.__version__} finds no such GPU here. "
-            "Set train.device=auto, or check the driver."
+            f"{setting('train.device')} is {asked}, but PyTorch {torch.__version__} finds no such "
+            f"GPU here. Set {setting('train.device', 'auto')}, or check the driver."
         )
     if kind == "mps" and arithmetic == "exact":
         log.warning("`exact` has no kernels for Apple's GPU, so it trains on the CPU")
         return CPU
     device = torch.device(kind)
     if kind == "cuda" and (problem := card_problem(device)):
-        give_up_card(asked, problem)
+        fall_back_to_cpu(asked, problem)
         return CPU
     return device
 
 
-def give_up_card(asked: str, problem: str) -> None:
+def fall_back_to_cpu(asked: str, problem: str) -> None:
     if asked == "cuda":
-        raise SamebitsError(f"train.device is cuda, but {problem} Or set train.device=cpu.")
+        raise SamebitsError(
+            f"{setting('train.device')} is cuda, but {problem} Or set "
+            f"{setting('train.device', 'cpu')}."
+        )
     log.warning("%s Training on the CPU.", problem)
 
 
@@ -91,11 +95,13 @@ def threads_for(step_size: int, *, force_one: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def memory_explained(architecture: Architecture) -> Iterator[None]:
+def report_out_of_memory(architecture: Architecture) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        keys = "train.hidden or train.batch_size" if architecture.widths else "train.batch_size"
+        keys = setting("train.batch_size")
+        if architecture.widths:
+            keys = f"{setting('train.hidden')} or {keys}"
         raise SamebitsError(f"the GPU ran out of memory. Lower {keys}.") from None
 
 

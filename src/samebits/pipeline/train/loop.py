@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import setting
 from samebits.data.history import DIGEST, DIGESTS, History
 from samebits.pipeline.train.checkpoint import Checkpoint, Saved, require_layout
 from samebits.pipeline.train.snapshots import Snapshots
@@ -74,8 +75,9 @@ def train(
         losses = row["train_loss"], row.get("val_loss", 0)
         if not all(map(math.isfinite, (*losses, *map(float, torch.aminmax(weights))))):
             raise SamebitsError(
-                f"the loss turned NaN or infinite in epoch {epoch + 1}. "
-                f"Lower train.lr (now {row['lr']:g}), or set filter.normalize=standard."
+                f"the loss turned NaN or infinite in epoch {epoch + 1}. Lower "
+                f"{setting('train.lr')} (now {row['lr']:g}), or set "
+                f"{setting('filter.normalize', 'standard')}."
             )
         if not history and trainer.without_gradient:
             log.warning(

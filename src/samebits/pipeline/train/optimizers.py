@@ -16,7 +16,7 @@ from samebits.pipeline.train.recipe import Recipe
 _BETA2, _EPSILON = 0.999, 1e-8
 
 
-def to_float32(value: float) -> float:
+def round_to_float32(value: float) -> float:
     """`value` rounded here, so that no device can round it otherwise."""
     return float(np.float32(value))
 
@@ -52,7 +52,10 @@ class RecipeOptimizer(Optimizer):
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
         super().__init__(parameters)
         is_adam = recipe.optimizer == "adamw"
-        self._momentum, self._decay = to_float32(recipe.momentum), to_float32(recipe.weight_decay)
+        self._momentum, self._decay = (
+            round_to_float32(recipe.momentum),
+            round_to_float32(recipe.weight_decay),
+        )
         for name in ("velocity", "squares") if is_adam else ("velocity",):
             self.tensors[name] = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
@@ -105,7 +108,7 @@ def _adamw_factors_(
 ) -> tuple[Tensor, ...]:
     """From the betas' powers: what is kept of a weight, the step's size, and a correction."""
     step_size = lr / (1.0 - first.mul_(beta1))
-    correction = 1.0 - second.mul_(to_float32(_BETA2))
+    correction = 1.0 - second.mul_(round_to_float32(_BETA2))
     _flush_(floor, first, second)
     return 1.0 - lr * decay, step_size, correction
 
@@ -122,8 +125,11 @@ def _adamw_(
     step_size: Tensor,
     correction: Tensor,
 ) -> tuple[Tensor, ...]:
-    beta2, root = to_float32(_BETA2), torch.sqrt if weights.is_mps else sqrt  # which needs float64
-    velocity.mul_(beta1).add_(gradient * to_float32(1 - beta1))
-    squares.mul_(beta2).add_(gradient * gradient * to_float32(1 - beta2))
-    direction = velocity / (root(squares / correction) + to_float32(_EPSILON))
+    beta2, root = (
+        round_to_float32(_BETA2),
+        torch.sqrt if weights.is_mps else sqrt,
+    )  # which needs float64
+    velocity.mul_(beta1).add_(gradient * round_to_float32(1 - beta1))
+    squares.mul_(beta2).add_(gradient * gradient * round_to_float32(1 - beta2))
+    direction = velocity / (root(squares / correction) + round_to_float32(_EPSILON))
     return _flush_(floor, weights.mul_(kept).sub_(direction * step_size), velocity, squares)

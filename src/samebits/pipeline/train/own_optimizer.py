@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
-from samebits.pipeline.train.optimizers import Optimizer, to_float32
+from samebits.base.spelling import setting
+from samebits.pipeline.train.optimizers import Optimizer, round_to_float32
 
 Gradients = tuple[Tensor, Sequence[Tensor | None]]  # after the loss's terms
 
@@ -56,7 +57,7 @@ class OwnOptimizer(Optimizer):
         within: Callable[[], AbstractContextManager[None]],
     ) -> Tensor:
         """Step inside `within`, at `factor` times each group's first rate. Returns the loss."""
-        self._scale_rates(to_float32(factor))
+        self._scale_rates(round_to_float32(factor))
         losses = []
 
         def closure() -> Any:
@@ -82,7 +83,8 @@ class OwnOptimizer(Optimizer):
                 if group["lr"] != rate * last:
                     raise SamebitsError(
                         f"the optimizer in {self._file} changes its own learning rate, which the "
-                        "schedule would undo. Set train.schedule=constant, with no `schedule`."
+                        f"schedule would undo. Set {setting('train.schedule', 'constant')}, with "
+                        "no `schedule`."
                     )
                 group["lr"], group[_FACTOR] = rate * factor, factor
 

@@ -13,6 +13,7 @@ import torch
 
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
+from samebits.base.spelling import setting
 from samebits.data.model_inputs import Examples
 from samebits.mode import digest
 from samebits.mode.replay import Recordings, can_replay
@@ -21,13 +22,13 @@ from samebits.nn.batches import example_loader
 from samebits.nn.hooks import ignored_methods
 from samebits.nn.seeding import CPU
 from samebits.nn.signature import Signature
-from samebits.nn.weights import rebuilt
+from samebits.nn.weights import check_round_trip
 from samebits.pipeline.train.config import Config
 from samebits.pipeline.train.devices import (
     choose_device,
     describe_device,
+    fall_back_to_cpu,
     first_sentence,
-    give_up_card,
     threads_for,
 )
 from samebits.pipeline.train.group import Group
@@ -75,7 +76,7 @@ def preflight(
         return None
 
     _check_memory(architecture.widths, min(recipe.batch_size, len(train)), networks)
-    with architecture.code.explained():
+    with architecture.code.report_errors():
         trainer = new_trainer(CPU)
         weights = sum(parameter.numel() for parameter in trainer.model.parameters())
         # A convolution uses each weight at every pixel.
@@ -89,9 +90,9 @@ def preflight(
                         "generator with no seed, such as np.random.default_rng(), or for the time."
                     )
                 if device != CPU:
-                    give_up_card(config.device, f"{problem}. Please report it.")
+                    fall_back_to_cpu(config.device, f"{problem}. Please report it.")
                     device = CPU
-            rebuilt(architecture, trainer.model)
+            check_round_trip(architecture, trainer.model)
             _warn_if_rows_interact(architecture, trainer.model)
             _warn_of_mistakes(trainer, sample[0])
             log.info(
@@ -114,8 +115,12 @@ def _check_memory(widths: tuple[int, ...], batch: int, networks: int) -> None:
     count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
     # A weight has a gradient, the optimizer's state, and copies to check, keep and save.
     size = 40 * count + 24 * batch * sum(widths)
-    require_memory(size, f"a model of {count:,} weights", "Lower train.hidden or train.batch_size.")
-    fix = "Lower train.hidden or train.members."
+    require_memory(
+        size,
+        f"a model of {count:,} weights",
+        f"Lower {setting('train.hidden')} or {setting('train.batch_size')}.",
+    )
+    fix = f"Lower {setting('train.hidden')} or {setting('train.members')}."
     require_memory(12 * networks * count, f"an ensemble of {networks}", fix)
 
 

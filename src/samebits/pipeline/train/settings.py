@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from samebits.base.edition import EDITION, require_edition
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import either, setting
 from samebits.base.validation import Schema, validate
 from samebits.pipeline.train.recipe import ArithmeticName, Recipe
 from samebits.project.catalog import MLP, model_path
@@ -106,15 +107,17 @@ class TrainSettings(Section):
         """A `given` key that the model would ignore is an error."""
         path = model_path(self.model)
         for key in MLP_OPTIONS:
+            name = setting(f"train.{key}")
             if self.model != MLP and key in given:
                 raise SamebitsError(
-                    f"train.{key} is for the MLP, and train.model is {self.model}. Set "
-                    f"train.{key}=null. A model's own settings go in train.options."
+                    f"{name} is for the MLP, and {setting('train.model')} is {self.model}. Set "
+                    f"{setting(f'train.{key}', None)}. A model's own settings go in "
+                    f"{setting('train.options')}."
                 )
             if self.model == MLP and key in self.options:
                 raise SamebitsError(
-                    f"train.options.{key} is not for the MLP, which takes train.{key}. "
-                    f"Remove it with -S '~train.options.{key}'."
+                    f"{setting('train.options')}.{key} is not for the MLP, which takes {name}. "
+                    + either(f"Remove it with -S '~train.options.{key}'.", "Remove it.")
                 )
         return path
 
@@ -126,8 +129,9 @@ class TrainSettings(Section):
             return tuple(rates)
         if "dropout" in given or not rates:
             raise SamebitsError(
-                f"train.dropout has {len(rates)} rates, and train.hidden={self.hidden} makes "
-                f"{layers} layers. Give one rate for all, or one to go before each layer."
+                f"{setting('train.dropout')} has {len(rates)} rates, and "
+                f"{setting('train.hidden')}={self.hidden} makes {layers} layers. Give one rate for "
+                "all, or one to go before each layer."
             )
         return (rates[0], *rates[-1:] * (layers - 1))
 

@@ -12,7 +12,7 @@ from samebits.base.errors import SamebitsError
 from samebits.nn.architecture import Architecture
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.objective import MOST_TERMS
-from samebits.pipeline.train.optimizers import Optimizer, to_float32
+from samebits.pipeline.train.optimizers import Optimizer, round_to_float32
 from samebits.pipeline.train.own_optimizer import Gradients
 
 Scores = TypeVar("Scores")
@@ -57,7 +57,7 @@ class Shards:
                 like.new_tensor([gradient is not None for gradient in gradients]),
             ]
             vector = torch.cat([piece.reshape(-1) for piece in pieces])
-            return vector.mul_(to_float32(len(parts[part][0]) / rows))
+            return vector.mul_(round_to_float32(len(parts[part][0]) / rows))
 
         *pieces, loss, reached = self._group.total(count, term, like).split(sizes)
         moved = {}

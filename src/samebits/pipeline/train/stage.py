@@ -15,7 +15,7 @@ from samebits.data.row_use import RowUse
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.train.checkpoint import Checkpoints
 from samebits.pipeline.train.config import TrainingData, resolve
-from samebits.pipeline.train.devices import memory_explained, threads_for
+from samebits.pipeline.train.devices import report_out_of_memory, threads_for
 from samebits.pipeline.train.ensemble import fit_ensemble
 from samebits.pipeline.train.group import Group, joined
 from samebits.pipeline.train.launch import is_writer
@@ -65,7 +65,7 @@ def fit(data: TrainingData, settings: Settings, run: Run) -> tuple[SavedModel, H
     architecture = config.architecture
     if run.group.size > 1 and architecture.settings["shards"] == 1:
         raise SamebitsError("the dataset's train.shards cannot apply here. Use one process.")
-    with memory_explained(architecture):
+    with report_out_of_memory(architecture):
         if architecture.is_ensemble:
             return fit_ensemble(config, data, run)
         rows = data.examples(data.rows["train"]), data.examples(data.rows["val"])

@@ -29,7 +29,7 @@ from samebits.pipeline.train.aliases import require_no_aliases
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.hidden_state import hidden_state
 from samebits.pipeline.train.objective import Objective
-from samebits.pipeline.train.optimizers import RecipeOptimizer, to_float32
+from samebits.pipeline.train.optimizers import RecipeOptimizer, round_to_float32
 from samebits.pipeline.train.own_optimizer import OPTIMIZER_KEYS, Gradients, OwnOptimizer
 from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.shards import Shards
@@ -216,7 +216,7 @@ class Trainer:
                     "Return the learning rate's factor: a number of 0 or more."
                 )
         # Rounding hides the last bits of the C library's cos and pow.
-        return self.recipe.lr * to_float32(float(factor))
+        return self.recipe.lr * round_to_float32(float(factor))
 
     def validate(self) -> dict[str, float]:
         """`val_loss`, its other terms, and a classifier's accuracy. Empty with no val rows."""

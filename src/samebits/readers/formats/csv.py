@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import flag
 from samebits.readers.encoding import encoding_of, unreadable
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
@@ -25,9 +26,6 @@ _QUOTES: dict[str, dict[str, Any]] = {
     "backslash": {"escapechar": "\\", "doublequote": False},
     "none": {"quoting": csv.QUOTE_NONE},
 }
-_FLAGS = (
-    'If they are only text, pass --quotes none. If a cell has \\" for one, pass --quotes backslash.'
-)
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
@@ -77,7 +75,7 @@ def _rows(
     except csv.Error as error:
         raise SamebitsError(
             f"{path.name}, line {line}: {error}. Check the quotation marks from that line on. "
-            + _FLAGS
+            + _advise_on_quotes()
         ) from None
 
 
@@ -90,6 +88,18 @@ def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str
     edges = (delimiter, "\r", "\n")
     if any(cell.startswith(edges) and cell.endswith(edges) for cell in row):
         raise SamebitsError(
-            f"{where}, each a whole row. If they are ditto marks, fill them in. {_FLAGS}"
+            f"{where}, each a whole row. If they are ditto marks, fill them in. "
+            f"{_advise_on_quotes()}"
         )
-    log.warning("%s that each look like a row. Check that those marks are meant. %s", where, _FLAGS)
+    log.warning(
+        "%s that each look like a row. Check that those marks are meant. %s",
+        where,
+        _advise_on_quotes(),
+    )
+
+
+def _advise_on_quotes() -> str:
+    return (
+        f"If they are only text, pass {flag('quotes', 'none')}. "
+        f'If a cell has \\" for one, pass {flag("quotes", "backslash")}.'
+    )

@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import flag
 from samebits.base.validation import validate
 from samebits.data.decoded import PART_NAMES, Factor
 from samebits.readers.binary import damaged, open_zip
@@ -135,7 +136,9 @@ def _labels_and_parts(
             )
         elif None not in tops.values():
             log.warning(
-                "the classes are %s. If those are splits, pass --task reconstruct", ", ".join(tops)
+                "the classes are %s. If those are splits, pass %s",
+                ", ".join(tops),
+                flag("task", "reconstruct"),
             )
         return [parts[0] for parts in folders], None
     for name, parts in zip(names, folders, strict=True):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import setting
 from samebits.data.decoded import MISSING, Factor
 from samebits.data.streaming import row_blocks, row_slices, scratch_array
 from samebits.readers.array_files import read_arrays
@@ -34,7 +35,9 @@ def read(request: Request) -> Contents:
     arrays = read_arrays(path)
     x = take_inputs(path.name, arrays, request.options.get("tokens"))
     if request.settings.size and (x is None or x.ndim != 4):
-        raise SamebitsError(f"{path.name} holds no images. Check it, and unset decode.size.")
+        raise SamebitsError(
+            f"{path.name} holds no images. Check it, and unset {setting('decode.size')}."
+        )
     table = table_contents(lambda *_: array_cells(path.name, arrays), request) if arrays else None
     if x is None:
         assert table

@@ -16,6 +16,7 @@ from openpyxl.xml.constants import SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import flag
 from samebits.readers.binary import damaged
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
@@ -58,11 +59,13 @@ def _sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
     best = [title for title, count in found.items() if count == max(found.values())]
     if settings.sheet is not None or len(best) > 1:
         problem = f"no sheet {settings.sheet!r}" if settings.sheet else "several likely sheets"
-        raise SamebitsError(f"{path.name} has {problem}. Name one with --sheet. {choices(sheets)}")
+        raise SamebitsError(
+            f"{path.name} has {problem}. Name one with {flag('sheet')}. {choices(sheets)}"
+        )
     if others := [title for title, count in found.items() if count and title != best[0]]:
         log.warning(
-            "%s: read the sheet %r, and not %s. --sheet names another",
-            *(path.name, best[0], ", ".join(map(repr, others))),
+            "%s: read the sheet %r, and not %s. %s names another",
+            *(path.name, best[0], ", ".join(map(repr, others)), flag("sheet")),
         )
     return sheets[best[0]]
 

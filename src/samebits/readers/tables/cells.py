@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import column_flag
 from samebits.readers.settings import ColumnType
 
 _MOST_FAULTS = 40
@@ -105,7 +106,8 @@ class Cells:
             if name_key(name) in keys and numbered not in known:
                 raise SamebitsError(
                     f"{self.origin} has two columns named {name!r}. Rename one, or add the data "
-                    f"with a type for the second, such as --type '{numbered}=ignore'."
+                    "with a type for the second, such as "
+                    f"{column_flag('type', numbered, 'ignore')}."
                 )
 
     def find(self, name: str) -> int | None:

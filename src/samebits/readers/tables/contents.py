@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from samebits.base.spelling import either, flag
 from samebits.data.decoded import Factor
 from samebits.data.streaming import row_blocks, scratch_array
 from samebits.readers.contents import Contents, Request
@@ -83,7 +84,8 @@ def data_rows(cells: Cells, settings: TableSettings) -> Cells:
         raise TableError(
             f"{cells.where(rows[0])} is a row of totals, not data: other rows add up to it. "
             f"Remove {f'the {len(rows)} rows of that kind' if rows[1:] else 'it'}, or pass "
-            "--totals drop. If it is data, pass --totals keep (decode.table in defaults.yaml).",
+            f"{flag('totals', 'drop')}. If it is data, pass {flag('totals', 'keep')}"
+            + either(" (decode.table in defaults.yaml).", "."),
             [{"totals": "drop"}],
         )
     if rows:

@@ -5,6 +5,7 @@ from functools import cached_property
 import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import column_flag
 from samebits.readers.settings import LEVELLED, ColumnType, TableSettings
 from samebits.readers.tables.categories import BOOLEANS
 from samebits.readers.tables.cells import Cells
@@ -67,7 +68,8 @@ class _Formats:
         if own not in (None, *(allowed := _LEVEL_FORMATS if kind in LEVELLED else MARKS)):
             raise SamebitsError(
                 f"the format of {name!r} is {own!r}. For a {kind} it must be "
-                f"{' or '.join(map(repr, allowed))}. For dates, add --type '{name}=date'."
+                f"{' or '.join(map(repr, allowed))}. For dates, add "
+                f"{column_flag('type', name, 'date')}."
             )
         return own or (self._level_format(place) if kind in LEVELLED else self._mark(place))
 

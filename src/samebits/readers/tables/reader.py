@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError
+from samebits.base.spelling import column_flag, flag
 from samebits.readers.tables.categories import distinct
 from samebits.readers.tables.cells import Cells, TableError, as_mask, matches
 from samebits.readers.tables.dates import ORDERS, DateFormat
@@ -134,12 +135,12 @@ class ColumnReader:
         if (stray := as_mask(text.is_valid()) & ~found.is_number).any():
             raise self._stray_faults(place, stray, "a number")
         if (foreign := found.needs(other_mark(mark))).any():
-            flag = f"--decimal {other_mark(mark)}"
+            fix = flag("decimal", other_mark(mark))
             if not self._is_new:
-                flag = f"--format '{self.cells.names[place]}={other_mark(mark)}'"
+                fix = column_flag("format", self.cells.names[place], other_mark(mark))
             problem = (
                 f"has another decimal mark than {mark!r}, by which its column is read. "
-                f"Correct it, or if the whole column is written so, pass {flag}"
+                f"Correct it, or if the whole column is written so, pass {fix}"
             )
             raise self.cells.fault(place, foreign, problem)
         return found.values(mark)
@@ -152,17 +153,17 @@ class ColumnReader:
         if not layout.readings(text):
             return fault(
                 f"is not a date in its column's format, {layout.layout}. "
-                "Correct it, or give the format of them all with --dates."
+                f"Correct it, or give the format of them all with {flag('dates')}."
             )
         if len(DateFormat(layout.layout, 1900).readings(text)) == 1:
             example = str(DateFormat(layout.layout, 1930))
             return fault(
                 "has a two-digit year that may be in either century. Give a format that says "
-                f"where the years begin, such as --dates '{example}'.",
+                f"where the years begin, such as {flag('dates', example)}.",
                 dates=example,
             )
         orders = [order for order in ORDERS if DateFormat(order).readings(text)]
-        flags = " or ".join(f"--dates {order}" for order in orders)
+        flags = " or ".join(flag("dates", order) for order in orders)
         return fault(
             f"may be read in more than one order. Give its format: {flags}.", dates=orders[0]
         )
@@ -172,36 +173,35 @@ class ColumnReader:
         name, text = self.cells.names[place], self.text(place, _MISSING_DATE)
         spellings, indices = distinct(pc.if_else(stray, text, None))
         fault = partial(self.cells.fault, place)
-        as_category = f"make the column a category with --type '{name}=category'"
+        as_category = f"make the column a category with {column_flag('type', name, 'category')}"
         if len(spellings) > _MOST_STRAYS and not self._is_new:
             problem = f"is not {wanted}, nor are {len(spellings) - 1} other spellings."
             return fault(
                 stray, f"{problem} Correct them, or {as_category}.", columns={name: "category"}
             )
         if self.cells.lines is not None and stray[0] and stray.sum() == 1 and not self._is_new:
-            header = "If this line is part of the header, pass --header-rows 2. "
+            header = f"If this line is part of the header, pass {flag('header-rows', 2)}. "
         else:
             header = ""
-        faults = []
+        faults, declare = [], f"declare it with {flag('missing')}"
         for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
             wrong, bound = indices == index, _BOUND.fullmatch(spelling)
             problem = f"is not {wanted}. {header}Correct it, "
             limit = float(_either_way(NumberText.of([bound[1]]), ".")[0]) if bound else np.nan
             if wanted == "a number" and np.isfinite(limit):
-                problem += "give it a value with --replace, or declare it with --missing."
+                problem += f"give it a value with {flag('replace')}, or {declare}."
                 faults.append(fault(wrong, problem, replacements={spelling: limit}))
             elif self._is_new:
-                faults.append(fault(wrong, f"{problem}or declare it with --missing."))
+                faults.append(fault(wrong, f"{problem}or {declare}."))
             else:
-                problem += f"declare it with --missing, or {as_category}."
+                problem += f"{declare}, or {as_category}."
                 faults.append(fault(wrong, problem, missing=[spelling]))
         return TableError.of_all(faults)
 
     def undecided(self, place: int, found: NumberText) -> SamebitsError:
         """The error for a column whose decimal mark nothing settles."""
-        problem = (
-            "may hold decimals or thousands. Name the decimal mark: --decimal . or --decimal ,"
-        )
+        marks = " or ".join(flag("decimal", mark) for mark in ".,")
+        problem = f"may hold decimals or thousands. Name the decimal mark: {marks}"
         likelier = "," if self.cells.layout.get("delimiter") == ";" else "."
         return self.cells.fault(place, found.ambiguous, problem, decimal=likelier)
 

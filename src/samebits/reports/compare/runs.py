@@ -13,8 +13,8 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.data.tasks import task_named
-from samebits.dvc_tools.calls import dvc
-from samebits.dvc_tools.overrides import flatten, override_text
+from samebits.dvc_tools.git_and_dvc import dvc
+from samebits.dvc_tools.overrides import flatten, format_override
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _files(revision: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: override_text(value) for key, value in values.items()}
+    return {key: format_override(value) for key, value in values.items()}
 
 
 def _digest(hashes: dict[str, str]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import git
+from samebits.dvc_tools.git_and_dvc import git
 from samebits.scaffold.recover.repository import BACKUP, LogEntry, Repository
 
 _SNAPSHOT = "refs/exps/exec/EXEC_MERGE"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
-from samebits.dvc_tools.calls import dvc
+from samebits.dvc_tools.git_and_dvc import dvc
 from samebits.dvc_tools.processes import programs_in
 from samebits.scaffold.recover.experiment import undo_experiment
 from samebits.scaffold.recover.repository import Repository

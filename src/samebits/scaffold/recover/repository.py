@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samebits.base.errors import SamebitsError
-from samebits.dvc_tools.calls import git, git_path
+from samebits.dvc_tools.git_and_dvc import git, git_path
 
 BACKUP = "refs/samebits/before-recover"
 

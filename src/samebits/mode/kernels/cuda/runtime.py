@@ -66,7 +66,7 @@ def _handle(index: int) -> c_int:
     return device
 
 
-def capability(index: int) -> int:
+def compute_capability(index: int) -> int:
     """Return a card's compute capability, such as 89, without initialising torch's CUDA."""
     major, minor = c_int(), c_int()
     for value, attribute in ((major, 75), (minor, 76)):  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
@@ -92,7 +92,7 @@ def _in_context(device: torch.device) -> Iterator[None]:
 
 @cache
 def _load_kernel(source: str, device: torch.device) -> c_void_p:
-    architecture = f"sm_{capability(device.index)}"
+    architecture = f"sm_{compute_capability(device.index)}"
     inputs = source, architecture, str(torch.version.cuda), *_OPTIONS
     _, code = load_or_compile(inputs, lambda name: compile_source(source, architecture))
     module, function = c_void_p(), c_void_p()

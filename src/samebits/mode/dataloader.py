@@ -20,7 +20,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from samebits.base import streams
 from samebits.base.patching import wrap
-from samebits.mode.scope import Block, own_block
+from samebits.mode.scope import Block, innermost_own_block
 
 # Each gives, for a seed, a context in which another library draws from it. See `samebits run`.
 OTHER_SOURCES: list[Callable[[int], Callable[[], AbstractContextManager[None]]]] = []
@@ -37,7 +37,7 @@ class _Draws:
     @contextmanager
     def active(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if block := own_block():
+            if block := innermost_own_block():
                 stack.callback(vars(block).update, {name: vars(block)[name] for name in self._own})
                 vars(block).update(self._own)
             for other in self._others:
@@ -90,7 +90,7 @@ def _counted_key(dataset: object, block: Block) -> int:
 
 
 def _start(start: Callable[..., Any], loader: DataLoader[Any]) -> Any:
-    if (block := own_block()) is None:
+    if (block := innermost_own_block()) is None:
         return start(loader)
     own = _PASSES[loader] = _Pass(loader, block)
     try:

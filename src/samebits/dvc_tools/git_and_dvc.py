@@ -66,7 +66,7 @@ def dvc(folder: Path, *arguments: str) -> bytes:
     return _run("dvc", [*DVC, *arguments], folder, b"", None)
 
 
-def dvc_root() -> Path:
+def find_dvc_root() -> Path:
     """Return the top of the DVC project that the working folder is in."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / ".dvc").is_dir():
@@ -74,12 +74,12 @@ def dvc_root() -> Path:
     raise SamebitsError(f"{Path.cwd()} is not in a DVC project. Go to one, or clone one.")
 
 
-def python_first() -> dict[str, str]:
+def path_with_this_python() -> dict[str, str]:
     """Return a PATH on which `python`, as stages call it, is the one that is running."""
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
 
 
-def own_library_first(copy: Path) -> dict[str, str]:
+def pythonpath_with_copy(copy: Path) -> dict[str, str]:
     """Return a PYTHONPATH with which any Python imports the copy's library."""
     given = os.environ.get("PYTHONPATH")
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(copy / "src"), given]))}
