@@ -1,8 +1,8 @@
-"""Time small runs and a sweep, in clones of the last commit and of the first release.
+"""Time small runs and a sweep, in clones of the last commit and of release 0.3.
 
 Usage: python -m benchmarks.pipeline [single] [sweep]
-It needs liver's file: set SAMEBITS_MIRROR, or have a network. Both clones get the release's catalog
-folder for it, so that they train the same network.
+It needs numba, for 0.3's compiled step, and liver's file: set SAMEBITS_MIRROR, or have a network.
+Both train liver's default ensemble.
 """
 
 import os
@@ -12,19 +12,20 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
 from benchmarks import REPOSITORY
 from benchmarks.measuring import alternate, hardware, seconds
-from samebits.dvc_tools.git_and_dvc import git, path_with_this_python
+from samebits.dvc_tools.git_and_dvc import git, path_with_this_python, pythonpath_with_copy
 
-RELEASE, ROUNDS = "583f6a2", 3
+RELEASE, ROUNDS = "23fa9ac", 3
 LIVER = "-S", "dataset=liver", "-S", "train.epochs=20"
 
 
 def run(folder: Path, *arguments: str) -> None:
-    variables = os.environ | path_with_this_python() | {"PYTHONPATH": str(folder / "src")}
+    variables = os.environ | path_with_this_python() | pythonpath_with_copy(folder)
     command = [sys.executable, "-m", *arguments]
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
     if done.returncode:
@@ -37,15 +38,11 @@ def clone(revision: str) -> Iterator[Path]:
         folder = Path(scratch)
         git(folder, "clone", "--quiet", str(REPOSITORY), ".")
         git(folder, "checkout", "--quiet", "-B", "timed", revision)
-        git(folder, "checkout", RELEASE, "--", "data/catalog/liver")
-        git(folder, "commit", "--quiet", "--allow-empty", "--message", "The release's liver")
         yield folder
 
 
 def report(what: str, release: float, now: float) -> None:
-    print(
-        f"{what}: {now:.1f} s, and {release:.1f} s at {RELEASE}: {release / now:.2f} times as fast"
-    )
+    print(f"{what}: {now:.1f} s, which is {now / release:.2f} of {release:.1f} s at {RELEASE}")
 
 
 def single() -> None:
@@ -85,6 +82,8 @@ if __name__ == "__main__":
     parts = {"single": single, "sweep": sweep}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
+    if not find_spec("numba"):
+        sys.exit("error: without numba, 0.3 would be slow. Run: pip install 'numba>=0.68,<0.69'")
     print(hardware())
     for name in sys.argv[1:] or parts:
         parts[name]()

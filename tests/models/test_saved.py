@@ -12,7 +12,7 @@ import torch
 
 import samebits
 from samebits.api.export_onnx import export_onnx
-from samebits.nn.saved import RELEASED_SOURCES
+from samebits.nn.trust import RELEASED_SOURCES
 from tests.support.model_files import SMALL
 from tests.support.projects import CHECKOUT
 

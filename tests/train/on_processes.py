@@ -9,7 +9,7 @@ import torch
 
 from samebits import digest
 from samebits.pipeline.train import loop
-from samebits.pipeline.train.group import joined
+from samebits.pipeline.train.group import join_group
 from tests.support.training import file_trainer
 
 # Five shards of 16 rows are uneven, and so is a last batch of 6.
@@ -30,7 +30,7 @@ def trained(device, group=None):
 
 if __name__ == "__main__":
     device = sys.argv[1]
-    with joined(device) as group:
+    with join_group(device) as group:
         group.use_cards(torch.device(device))
         found = set(group.gather(trained(device, group)))
     if len(found) > 1 or (device != "cpu" and found != {trained("cpu")}):

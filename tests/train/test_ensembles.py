@@ -228,9 +228,7 @@ def test_balanced_weights_are_scikit_learns_and_the_loss_is_torchs(tmp_path, mon
     logits, y = torch.linspace(-3, 3, 12).view(4, 3).requires_grad_(), torch.tensor([0, 2, 1, 2])
     weight = torch.tensor([0.5, 1, 4]).double()
     expected = torch.nn.functional.cross_entropy(logits.double(), y, weight, reduction="none")
-    assert trainer._objective("val", logits, y, None)[0].item() == pytest.approx(
-        expected.mean().item()
-    )
+    assert trainer._loss("val", logits, y, None)[0].item() == pytest.approx(expected.mean().item())
     assert scores["test"]["balanced_accuracy"] > 0.55
 
 

@@ -109,7 +109,7 @@ def test_data_too_large_for_the_device_is_gathered_on_the_host(monkeypatch, fits
         gathered_on.add(tensor.device.type)
         return gather(tensor, *arguments, **options)
 
-    monkeypatch.setattr(batches, "_fits", lambda *_: fits)
+    monkeypatch.setattr(batches, "_fits_on", lambda *_: fits)
     monkeypatch.setattr(torch, "index_select", watched)
     monkeypatch.setattr(torch.Tensor, "index_select", watched)
     found = list(batches.Loader([torch.zeros(10, 3)], 4, shuffle=True, device="meta"))

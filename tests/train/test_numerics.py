@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from samebits.nn.batches import shifted
+from samebits.nn.batches import shift_images
 from samebits.pipeline.train.optimizers import RecipeOptimizer
 from samebits.pipeline.train.recipe import Recipe
+from samebits.pipeline.train.schedules import scheduled_rate
 from tests.support.training import examples, trainer
 
 
@@ -22,7 +23,7 @@ def test_loss_and_gradients_agree_with_float64_autograd(arithmetic, task, smooth
     )
     x, y = torch.from_numpy(data.x), torch.from_numpy(data.y)
     ours.model.train()
-    loss, *gradients = ours._gradients(0, x, y)
+    loss, *gradients = ours._compute_gradients(0, x, y)
 
     wide = [p.detach().double().requires_grad_() for p in ours.parameters]
     hidden = functional.linear(functional.linear(x.double(), *wide[:2]).relu(), *wide[2:4]).relu()
@@ -62,7 +63,7 @@ def test_cosine_schedule_follows_torch():
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 7)
     for epoch in range(7):
-        assert recipe.learning_rate(epoch) == pytest.approx(schedule.get_last_lr()[0])
+        assert scheduled_rate(recipe, epoch) == pytest.approx(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()
 
@@ -70,9 +71,9 @@ def test_cosine_schedule_follows_torch():
 def test_shift_moves_whole_images_evenly_over_its_range():
     images = torch.zeros(900, 2, 7, 9)
     images[:, :, 3, 4] = 1
-    moved, again = shifted(torch.stack([images] * 2), 1, 0, 7)
+    moved, again = shift_images(torch.stack([images] * 2), 1, 0, 7)
     assert torch.equal(moved[:, 0], moved[:, 1]) and not torch.equal(moved, again)
-    assert torch.equal(again, shifted(images[None], 1, 0, 8)[0])
+    assert torch.equal(again, shift_images(images[None], 1, 0, 8)[0])
     places, counts = np.unique(moved[:, 0].nonzero()[:, 1:], axis=0, return_counts=True)
     assert places.tolist() == [[y, x] for y in (2, 3, 4) for x in (3, 4, 5)]
     assert counts.sum() == 900

@@ -27,10 +27,10 @@ def test_any_runs_of_terms_are_whole_branches_that_cover_them(count, cuts):
 
 def sharded_gradients(trainer, x, y):
     def of_part(*arguments):
-        loss, *gradients = trainer._gradients(*arguments)
+        loss, *gradients = trainer._compute_gradients(*arguments)
         return loss, gradients
 
-    return trainer._shards.gradients(of_part, 0, x, y)
+    return trainer._shards.average_gradients(of_part, 0, x, y)
 
 
 def test_a_sharded_step_is_the_mean_of_its_parts_weighted_by_rows():

@@ -33,7 +33,7 @@ _ASSIGNMENT = re.compile(r"""([\w.-]+)["']?\s*[=:]\s*["']?([^\s,"'&]*)""")
 
 
 def find_credential(arguments: Sequence[str]) -> str | None:
-    """Words for where a command line holds one, without the credential itself."""
+    """Return words for where a command line holds a credential, without quoting it, or None."""
     named = [pair for pair in pairwise(arguments) if re.fullmatch(r"--?[\w.-]+", pair[0])]
     named += [pair for argument in arguments for pair in _ASSIGNMENT.findall(argument)]
     for name, value in named:
@@ -49,7 +49,7 @@ def find_credential(arguments: Sequence[str]) -> str | None:
 
 
 def holds_credential(path: str) -> bool:
-    """By its name, or by the shape of a well-known token near its start."""
+    """Judge a file by its name, or by the shape of a well-known token near its start."""
     if (name := os.path.basename(path)) in SECRET_FILES or _SECRET_FILE.search(name):
         return True
     with open(path, encoding="latin-1") as file:
@@ -57,7 +57,7 @@ def holds_credential(path: str) -> bool:
 
 
 def without_credentials(url: str) -> str:
-    """`url` itself, unless it has a user, or a parameter that may be a token."""
+    """Return `url` itself, unless it has a user, or a parameter that may be a token."""
     if "://" not in url:
         return url
     # A password may hold a slash, if its owner forgot to quote it.

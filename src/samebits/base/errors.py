@@ -26,7 +26,7 @@ class NotInstalledError(SamebitsError, ImportError):
 
 
 def choices(names: Iterable[object], wanted: object = None, most: int = 30) -> str:
-    """A sentence that lists `names`, led by the one nearest to a mistyped `wanted`."""
+    """Return a sentence that lists `names`, led by the one nearest to a mistyped `wanted`."""
     texts = [str(name) for name in names]
     near = get_close_matches(str(wanted), texts[:10_000], n=1) if wanted is not None else []
     listed = ", ".join(texts[:most]) + (f", ... ({len(texts)} in all)" if len(texts) > most else "")

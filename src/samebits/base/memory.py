@@ -9,7 +9,7 @@ from samebits.base.errors import SamebitsError
 
 
 def host_memory() -> int:
-    """The bytes this process may use: the least of the machine's, its cgroup's and its ulimits."""
+    """Return the bytes that this process may use, under its machine, cgroup and ulimits."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))

@@ -27,7 +27,7 @@ class Builtin:
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original, and then the call's arguments."""
+    """Replace `owner.name`. `wrapper` gets the original, and then the call's arguments."""
     original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
 
     @wraps(original, updated=())
@@ -76,7 +76,7 @@ _IMPORTING = _Importing()
 
 
 def when_imported(name: str, change: Callable[[Any], object]) -> None:
-    """`change` gets the module before its importer does, or now if it has been imported."""
+    """Call `change` on a module before its importer gets it, or now if it has been imported."""
     if module := sys.modules.get(name):
         change(module)
         return

@@ -43,7 +43,7 @@ def sin_cos(turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ordered_sum(values: np.ndarray) -> np.ndarray:
-    """The float64 sum over the first axis, added pairwise in one fixed order."""
+    """Return the float64 sum over the first axis, added pairwise in one fixed order."""
     level = np.array(values, dtype=np.float64)
     n = len(level)
     if n == 0:
@@ -56,7 +56,7 @@ def ordered_sum(values: np.ndarray) -> np.ndarray:
 
 
 def streamed_sum(read: Callable[[int, int], np.ndarray], count: int) -> float:
-    """`ordered_sum` of `count` values, in bounded memory.
+    """Return `ordered_sum` of `count` values, in bounded memory.
 
     `read(start, end)` gives those from `start` to before `end`, as a new float64 vector.
     """
@@ -75,13 +75,24 @@ def streamed_sum(read: Callable[[int, int], np.ndarray], count: int) -> float:
 
 
 def ordered_mean(values: np.ndarray) -> np.ndarray:
-    """The mean over the first axis, from `ordered_sum`."""
+    """Return the mean over the first axis, from `ordered_sum`."""
     return ordered_sum(values) / len(values)
 
 
 def ordered_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a @ b` for float32 matrices, in float64: exact terms, added first to last."""
+    """Return `a @ b` for float32 matrices, in float64: exact terms, added first to last."""
     result = np.zeros((len(a), b.shape[1]))
     for column, row in zip(a.T.astype(np.float64), b.astype(np.float64), strict=True):
         result += column[:, None] * row
     return result
+
+
+def canonical(values: np.ndarray) -> np.ndarray:
+    """Return a copy with every zero positive and every NaN the same. Devices differ in both."""
+    values = np.array(values, order="C")
+    if values.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            values += 0
+            if np.isnan(values.min(initial=0)):
+                values[np.isnan(values)] = np.nan
+    return values

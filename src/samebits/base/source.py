@@ -32,7 +32,7 @@ class Source(Schema):
 
 
 def read_source(folder: Path) -> Source:
-    """The checked source.yaml of a dataset's `source` folder."""
+    """Return the checked source.yaml of a dataset's `source` folder."""
     path = folder / "source.yaml"
     values = read_yaml(path)
     check_version(path, values.pop("format_version", FORMAT_VERSION))

@@ -23,7 +23,7 @@ CLUTTER = (
 
 @contextmanager
 def atomic(target: Path, *, shared: bool = False) -> Iterator[Path]:
-    """A path to write a file or folder at, which becomes `target` only if the block succeeds.
+    """Yield a path to write at, which becomes `target` only if the block succeeds.
 
     A killed run's leftovers are cleared by the next. Pass `shared` where other processes may be
     writing the same target at the same time.
@@ -114,7 +114,7 @@ def is_clutter(name: str) -> bool:
 
 
 def tree_digest(folder: Path) -> str:
-    """One digest of the names and contents of a folder's files, wherever it lies."""
+    """Return one digest of the names and contents of a folder's files, wherever it lies."""
     digest = hashlib.sha256()
     for file in sorted(folder.rglob("*")):
         name = file.relative_to(folder)

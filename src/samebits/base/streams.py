@@ -12,7 +12,7 @@ Integers = TypeVar("Integers", np.ndarray, "Tensor")
 
 
 def signed(value: int) -> int:
-    """`value` modulo 2**64, as an int64. torch has no uint64 arithmetic."""
+    """Return `value` modulo 2**64, as an int64. torch has no uint64 arithmetic."""
     return (value + 2**63) % 2**64 - 2**63
 
 
@@ -21,13 +21,13 @@ _ROUNDS = ((30, signed(0xBF58476D1CE4E5B9)), (27, signed(0x94D049BB133111EB)), (
 
 
 def key(seed: int, *purpose: str | int) -> int:
-    """The key of the stream that `seed` gives to one purpose, such as ("shuffle", epoch)."""
+    """Return the key of the stream that `seed` gives to one purpose, such as ("shuffle", epoch)."""
     text = "/".join(map(str, (seed, *purpose)))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
 
 
 def seed_of(key: int) -> int:
-    """A key as the seed of one of torch's generators."""
+    """Return a key as the seed of one of torch's generators."""
     return key % 2**63
 
 
@@ -50,16 +50,16 @@ def mix(state: Integers) -> Integers:
 
 
 def draws(stream: int, positions: Integers) -> Integers:
-    """The int64 values of a stream at int64 `positions`."""
+    """Return the int64 values of a stream at int64 `positions`."""
     return mix(positions * GAMMA + stream)
 
 
 def permutation(stream: int, n: int) -> np.ndarray:
-    """The numbers below `n` in random order."""
+    """Return the numbers below `n` in random order."""
     return draws(stream, np.arange(n, dtype=np.int64)).argsort()
 
 
 def uniform(stream: int, n: int) -> np.ndarray:
-    """`n` float32 values in [-1, 1), each a multiple of 2**-23."""
+    """Return `n` float32 values in [-1, 1), each a multiple of 2**-23."""
     top = draws(stream, np.arange(n, dtype=np.int64)) >> 40
     return top.astype(np.float32) * np.float32(2.0**-23)

@@ -17,7 +17,7 @@ S = TypeVar("S", bound=Schema)
 
 
 def validate(schema: type[S], values: dict[str, Any], prefix: str) -> S:
-    """`values` as a `schema`, with blanks left to its defaults. `prefix` goes before a key."""
+    """Return `values` as a `schema`, whose defaults fill blanks. Errors put `prefix` on a key."""
     for name in values.keys() - schema.model_fields.keys():
         raise SamebitsError(f"unknown key {prefix}{name}. {choices(schema.model_fields, name)}")
     try:

@@ -53,7 +53,7 @@ for _kind, _pattern in _SCALARS.items():
 
 
 def parse_yaml(content: bytes, name: object) -> dict[str, Any]:
-    """The mapping in `content`. Errors call it `name`."""
+    """Return the mapping in `content`. Errors call it `name`."""
     try:
         values = yaml.load(content, _Loader)
     except (yaml.YAMLError, ValueError) as error:

@@ -13,7 +13,7 @@ from samebits.base.errors import SamebitsError
 def write_blocks(
     path: Path, shape: tuple[int, ...], dtype: np.dtype, blocks: Iterable[np.ndarray]
 ) -> None:
-    """One C-order .npy from consecutive blocks of rows.
+    """Write one C-order .npy from consecutive blocks of rows.
 
     Plain writes, not a memory map: a full disk is then an error, not a SIGBUS.
     """
@@ -37,15 +37,6 @@ def read_array(path: Path, *, mapped: bool = False) -> np.ndarray:
         return np.load(path, mmap_mode="r" if mapped else None)
     except (FileNotFoundError, ValueError, EOFError):
         raise SamebitsError(f"{path} is missing or damaged. Run `dvc repro` to make it.") from None
-
-
-def canonical(values: np.ndarray) -> np.ndarray:
-    """A copy in which every zero is positive, and every NaN the same. Devices differ in both."""
-    values = np.array(values, order="C")
-    if values.dtype.kind == "f":
-        values[np.isnan(values)] = np.nan
-        values += 0
-    return values
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -38,7 +38,7 @@ class Factor:
 
 
 def level_codes(values: Sequence[Level], levels: Sequence[Level]) -> np.ndarray:
-    """A table that takes an index into `values` to an index into `levels`. MISSING stays so."""
+    """Return a table from indices into `values` to indices into `levels`. MISSING stays so."""
     places = {level: place for place, level in enumerate(levels)}
     return np.array([*(places.get(value, UNSEEN) for value in values), MISSING])
 
@@ -83,12 +83,12 @@ class Decoded:
         return self.x.ndim == 2 and not self.is_tokens
 
     def optional(self, name: str) -> np.ndarray | None:
-        """`clean` (points before noise), `parts` (the source's split) or `source_rows`, if kept."""
+        """Return `clean` (noiseless points), `parts` (the source's split) or `source_rows`."""
         path = self.folder / f"{name}.npy"
         return read_array(path, mapped=True) if path.exists() else None
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's place among the source's rows, counted from 0, or its picture's name."""
+        """Return each row's place in the source, counted from 0, or its picture's name."""
         known = self.optional("source_rows")
         return rows * self.meta["settings"]["stride"] if known is None else np.asarray(known[rows])
 
@@ -99,13 +99,13 @@ class Decoded:
             raise SamebitsError(f"{key} is {name!r}, which this dataset does not have. {known}")
 
     def stored(self, name: str) -> np.ndarray:
-        """A factor's indices, or a column's numbers."""
+        """Return a factor's indices, or a column's numbers."""
         if name in self.factors:
             return self.indices[:, self._factor_places[name]]
         return self.x[:, self._column_places[name]]
 
     def levels(self, name: str) -> tuple[Factor, np.ndarray]:
-        """A factor and its indices. A numeric column becomes one, a level for each value."""
+        """Return a factor and its indices. A numeric column becomes one, a level for each value."""
         stored = self.stored(name)
         if name in self.factors:
             return self.factors[name], np.asarray(stored)
@@ -115,7 +115,7 @@ class Decoded:
         return Factor(name, names), indices
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column, or a factor's true values, as float64 with NaN for missing."""
+        """Return a column, or a factor's true values, as float64 with NaN for missing."""
         if name not in self.factors:
             return self.stored(name).astype(np.float64)
         try:
@@ -129,7 +129,7 @@ class Decoded:
 
 
 def read_rows(folder: Path, split: str) -> np.ndarray:
-    """The row numbers of one split, from the split or filter stage's folder."""
+    """Return the row numbers of one split, from the split or filter stage's folder."""
     return read_array(folder / f"{split}.npy")
 
 

@@ -11,7 +11,7 @@ def assign_folds(
     labels: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's fold. There must be a row, or a group, for each.
+    """Return each row's fold. There must be a row, or a group, for each.
 
     With `labels`, every fold gets its share of each class. With `groups`, a group stays whole.
     With neither, these are the folds of scikit-learn's shuffled `KFold`.
@@ -29,7 +29,7 @@ def assign_folds(
 
 
 def _assign_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each group, the weightiest first, goes to the fold that has least of its classes."""
+    """Give each group, the weightiest first, to the fold that has least of its classes."""
     totals = np.bincount(classes)
     worth = 2**20 * int(totals.min()) // totals + 1  # a rare class's row counts for more
     pairs, counts = np.unique(groups * len(totals) + classes, return_counts=True)

@@ -20,17 +20,17 @@ FALSE_SNAPSHOTS = "the claimed snapshots are false: "  # starts an error that is
 
 
 def digest_column(network: str = "", digest: str = DIGEST) -> str:
-    """The column of an ensemble's `network`, such as "plain 2/5", or else of the whole model."""
+    """Return the column of an ensemble's `network`, such as "plain 2/5", or of the whole."""
     return "_".join([digest, *network.partition("/")[0].split()])
 
 
 def snapshot_prefix(network: str) -> str:
-    """What the names of its snapshots start with, such as "plain_2.". A lone network has none."""
+    """Return what its snapshots' names start with, such as "plain_2.", or "" if it is alone."""
     return "_".join(network.partition("/")[0].split()) + "." if network else ""
 
 
 def write_history(path: Path, history: History) -> None:
-    """`val_loss` is there even without validation rows, because dvc.yaml plots it."""
+    """Write the file. `val_loss` is there even with no val rows, because dvc.yaml plots it."""
     names = dict.fromkeys(name for row in reversed(history) for name in row)
     digests = [name for name in names if name.startswith((DIGEST, SNAPSHOT_DIGEST))]
     figures = dict.fromkeys(
@@ -45,7 +45,7 @@ def write_history(path: Path, history: History) -> None:
 
 
 def read_history(path: Path) -> History:
-    """A blank cell is left out. Raises ValueError for one that is not a number."""
+    """Return the rows without their blank cells. Raise ValueError for one that is no number."""
     with path.open(encoding="utf-8", newline="") as file:
         rows = csv.DictReader(file, restkey="", restval="")
         return [{name: float(str(cell)) for name, cell in row.items() if cell} for row in rows]

@@ -118,20 +118,20 @@ class Preprocessing:
         return [at for at, c in zip(starts, self.columns, strict=False) if c.levels is None]
 
     def examples(self, decoded: Decoded, rows: np.ndarray) -> Examples:
-        """The rows as the model is trained on them."""
+        """Return the rows as the model is trained on them."""
         y = self.targets(decoded, rows)
         if y is not None and not self.kind.has_classes:
             y = ((y - self.target_mean) / self.target_std).astype(np.float32)
         return Examples(self.streamed_inputs(decoded, rows), y, self.pixels)
 
     def streamed_inputs(self, decoded: Decoded, rows: np.ndarray) -> Rows:
-        """`inputs`, for any number of rows."""
+        """Return `inputs`, read on demand if they are many."""
         if self.columns:
             return self.inputs(decoded, rows)
         return select_rows(decoded.x, rows, self.scaled)
 
     def inputs(self, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
-        """uint8 images, int64 token ids, or float32 inputs."""
+        """Return uint8 images, int64 token ids, or float32 inputs."""
         if not self.columns:
             return self.scaled(np.asarray(decoded.x[rows]))
         codes = {
@@ -147,7 +147,7 @@ class Preprocessing:
         return self.encode(len(rows), read)
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
-        """The inputs for an array of images, signals or token ids, which it may overwrite."""
+        """Return the inputs for images, signals or token ids. It may overwrite `x`."""
         if self.channels:
             mean, std = np.array(self.channels, np.float32).T[:, :, None]
             x = x.astype(np.float32, copy=False)
@@ -155,7 +155,7 @@ class Preprocessing:
         return x.astype(np.int64) if self.vocabulary else x
 
     def encode(self, rows: int, read: Callable[[Column, slice], np.ndarray]) -> np.ndarray:
-        """A table's inputs, from a function that gives a column's numbers or codes."""
+        """Return a table's inputs, from a function that gives a column's numbers or codes."""
         x = scratch_array((rows, *self.shape), np.float32)
         for first in range(0, rows, _BLOCK_ROWS):
             block, start = slice(first, first + _BLOCK_ROWS), 0
@@ -165,15 +165,15 @@ class Preprocessing:
         return x
 
     def targets(self, decoded: Decoded, rows: np.ndarray) -> np.ndarray | None:
-        """Class numbers, or a float64 matrix in the target's own units. None to reconstruct."""
+        """Return class numbers, a float64 matrix in the target's units, or None to reconstruct."""
         return self.kind.targets(decoded, rows, self.target, self.classes)
 
     def own_units(self, outputs: np.ndarray) -> np.ndarray:
-        """A model's outputs with the target's scaling undone, as float64."""
+        """Return a model's outputs with the target's scaling undone, as float64."""
         repeats = self.outputs // len(self.target_mean)  # an image has one entry a channel
         mean, std = (np.repeat(v, repeats) for v in (self.target_mean, self.target_std))
         return np.asarray(outputs.reshape(len(outputs), self.outputs) * std + mean)
 
     def interpret(self, outputs: np.ndarray) -> np.ndarray:
-        """A model's outputs as class numbers, or in the target's own units."""
+        """Return a model's outputs as class numbers, or in the target's own units."""
         return outputs.argmax(1) if self.kind.has_classes else self.own_units(outputs)

@@ -20,11 +20,11 @@ class RowUse:
         return cls(**read_versioned(path)) if path.exists() else cls()
 
     def groups(self, decoded: Decoded, rows: np.ndarray) -> np.ndarray | None:
-        """Each row's group. The copies of a row that was drawn twice are one too."""
+        """Return each row's group. The copies of a row that was drawn twice are one too."""
         if self.group:
             return np.asarray(decoded.levels(self.group)[1][rows])
         return rows if len(np.unique(rows)) < len(rows) else None
 
     def fitted_on(self, rows: dict[str, np.ndarray]) -> np.ndarray:
-        """The rows to fit on: train, or with `pool`, train and val in the data's order."""
+        """Return the rows to fit on: train, or with `pool`, train and val in the data's order."""
         return np.sort(np.concatenate([rows["train"], rows["val"]])) if self.pool else rows["train"]

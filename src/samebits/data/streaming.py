@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ BLOCK_VALUES = 1 << 20  # which stay in a processor's last cache
 
 @cache
 def largest_resident() -> int:
-    """The size in bytes above which an array stays on disk."""
+    """Return the size in bytes above which an array stays on disk."""
     return min(1 << 29, host_memory() // 16)
 
 
@@ -40,11 +40,11 @@ class LazyRows:
         found = self.convert(np.asarray(self.source)[np.atleast_1d(rows)])
         return np.ascontiguousarray(found if np.ndim(rows) else found[0])
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return len(self), *self[:1].shape[1:]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return len(self) * self[:1].nbytes
 
@@ -57,7 +57,7 @@ def select_rows(
     index: np.ndarray | slice,
     convert: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Rows:
-    """`convert(source[index])`: as an array if it is small, and otherwise read on demand."""
+    """Return `convert(source[index])`: as an array if it is small, and otherwise read on demand."""
     if isinstance(source, LazyRows):
         assert convert is np.asarray
         found = replace(source, rows=source.rows[index])
@@ -68,7 +68,7 @@ def select_rows(
 
 
 def row_slices(shape: Sequence[int], multiple: int = 1) -> Iterator[slice]:
-    """Consecutive blocks of an array's rows, each of a whole number of times `multiple`."""
+    """Yield consecutive blocks of an array's rows, each a multiple of `multiple` long."""
     step = multiple * max(1, BLOCK_VALUES // max(1, multiple * math.prod(shape[1:])))
     return (slice(start, start + step) for start in range(0, shape[0], step))
 

@@ -25,7 +25,7 @@ class Task:
     def targets(
         self, decoded: Decoded, rows: np.ndarray, target: str | None, classes: list[Level]
     ) -> np.ndarray | None:
-        """Class numbers, a float64 matrix in the target's own units, or None for the input."""
+        """Return class numbers, a float64 matrix in the target's units, or None for the input."""
         return None
 
 
@@ -83,5 +83,5 @@ def task_named(name: object) -> Task:
 
 
 def usual_task(decoded: Decoded, target: str | None) -> Task:
-    """The task of a target for which none is set."""
+    """Return the task of a target for which none is set."""
     return CLASSIFY if target is None or target in decoded.factors else REGRESS

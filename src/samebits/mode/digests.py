@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import canonical
 
 _PIECE = 1 << 16  # values, which then stay in the processor's cache
 
@@ -68,14 +69,9 @@ def _canonical_bytes(tensor: Tensor) -> Iterator[memoryview]:
     tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
-    if is_float := tensor.is_floating_point():
-        tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
+    if tensor.is_floating_point() and tensor.dtype != torch.float64:
+        tensor = tensor.float()
     values = tensor.numpy().ravel()
     for start in range(0, len(values), _PIECE):
-        piece = values[start : start + _PIECE]
-        if is_float:
-            with np.errstate(invalid="ignore"):
-                piece = piece + 0
-                if np.isnan(piece.min()):
-                    piece[np.isnan(piece)] = np.nan
+        piece = canonical(values[start : start + _PIECE])
         yield piece.astype(piece.dtype.newbyteorder("<"), copy=False).data

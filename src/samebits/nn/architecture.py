@@ -17,7 +17,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.spelling import setting
 from samebits.mode.numerics.draws import USE_EDITION_1_DRAWS
 from samebits.nn.ensemble import Ensemble
-from samebits.nn.hooks import Hooks, find_hooks, parameters, with_options
+from samebits.nn.hooks import Hooks, bind_options, find_hooks, option_names
 from samebits.nn.model_file import ModelFile
 from samebits.nn.seeding import CPU, seeded_arithmetic
 from samebits.project.catalog import MLP
@@ -48,14 +48,14 @@ class Architecture:
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The MLP's, from its inputs to its outputs. Empty for any other model."""
+        """The MLP's widths, from its inputs to its outputs. Empty for any other model."""
         if self.name != MLP:
             return ()
         return (math.prod(self.inputs), *self.settings["hidden"], self.outputs)
 
     @property
     def prediction_batch(self) -> int:
-        """Of most models, only the training batch is known to fit in memory."""
+        """The rows to predict at once. For most models, only a training batch is known to fit."""
         return _MLP_BATCH if self.name == MLP else int(self.settings["batch_size"])
 
     @property
@@ -69,19 +69,19 @@ class Architecture:
 
     @property
     def kinds(self) -> list[str]:
-        """Those of an ensemble's networks. Where no number is embedded, all are plain."""
+        """An ensemble's kinds of network: "plain", and "ramped", which gets the embedding."""
         wanted = {"plain": self.settings["blend"] or not self.ramps, "ramped": self.ramps}
         return [kind for kind, is_wanted in wanted.items() if is_wanted]
 
     def member(self, kind: str, number: int) -> "Architecture":
-        """One of an ensemble's networks, with a seed of its own."""
+        """Return one of an ensemble's networks, with a seed of its own."""
         inputs = (self.inputs[0] + self.ramps,) if kind == "ramped" else self.inputs
         own = {"seed": streams.key(self.settings["seed"], kind, number) % 2**32}
         settings = self.settings | own | {"members": 1, "bins": 0}
         return replace(self, inputs=inputs, settings=settings, ramps=0)
 
     def build(self) -> nn.Module:
-        """The network with its initial weights, on the CPU."""
+        """Return the network with its initial weights, on the CPU."""
         return self.build_all().network
 
     def build_all(self) -> Built:
@@ -91,8 +91,12 @@ class Architecture:
         built = {kind: [self.member(kind, n)._build_one() for n in numbers] for kind in self.kinds}
         networks = {kind: [one.network for one in some] for kind, some in built.items()}
         ensemble, hooks = Ensemble(networks, self.ramps), built[self.kinds[0]][0].hooks
-        # The members' codes have nothing in common.
-        return Built(ensemble, {k: _given(hooks[k], ensemble) for k in hooks.keys() & {"metrics"}})
+        # The members' codes have nothing in common, so only `metrics` is kept.
+        if (metrics := hooks.get("metrics")) is None:
+            return Built(ensemble)
+        if isinstance(metrics, partial) and "model" in metrics.keywords:
+            metrics = partial(metrics, model=ensemble)
+        return Built(ensemble, {"metrics": metrics})
 
     def _build_one(self) -> Built:
         options = dict(self.settings["options"])
@@ -101,16 +105,16 @@ class Architecture:
         with self.running("build"):
             modules = self.code.run()
             found = find_hooks(self.code, modules[0])[0]
-            taken = set(parameters("build", found["build"]))
+            taken = set(option_names("build", found["build"]))
             if self.name == MLP and "**" not in taken and not {"hidden", "dropout"} <= taken:
                 raise SamebitsError(
                     f"`build` in {self.code.shown} must take `hidden` and `dropout`, which are "
                     "train settings. Or give the file another name, and set "
                     f"{setting('train.model')} to that."
                 )
-            hooks = with_options(self.code, found, options)
+            hooks = bind_options(self.code, found, options)
             build = hooks.pop("build")
-            if self.vocabulary and "vocabulary" in parameters("build", build):
+            if self.vocabulary and "vocabulary" in option_names("build", build):
                 build = partial(build, vocabulary=options.get("vocabulary", self.vocabulary))
             network = build(self.inputs, self.outputs)
             if not isinstance(network, nn.Module):
@@ -122,13 +126,13 @@ class Architecture:
                 with torch.no_grad():
                     network.eval()(self.sample())
         for name, function in hooks.items():
-            if "model" in parameters(name, found[name]):
+            if "model" in option_names(name, found[name]):
                 hooks[name] = partial(function, model=network)
         return Built(network.cpu(), hooks, modules)
 
     @contextmanager
     def running(self, purpose: str | int, device: torch.device = CPU) -> Iterator[None]:
-        """For a file's own code. Its draws follow from `purpose`: a name, or a stream's key."""
+        """Run the file's code in its arithmetic, seeded by `purpose`: a name or a stream's key."""
         seed, is_exact = self.settings["seed"], self.settings["arithmetic"] == "exact"
         stream = purpose if isinstance(purpose, int) else streams.key(seed, purpose)
         before = USE_EDITION_1_DRAWS.set(self.is_migrated)
@@ -142,13 +146,13 @@ class Architecture:
             USE_EDITION_1_DRAWS.reset(before)
 
     def predict(self, network: Callable[[Tensor], Any], x: Tensor) -> Tensor:
-        """The outputs of a network in evaluation mode, of shape (rows, outputs)."""
+        """Return the outputs of a network in evaluation mode, of shape (rows, outputs)."""
         with self.running("predict", x.device):
             returned = network(x.clone())  # the caller's rows are safe from in-place layers
         return self.prediction(returned, len(x)).reshape(len(x), self.outputs)
 
     def prediction(self, returned: Any, rows: int) -> Tensor:
-        """The prediction among what a network returned, in the shape that it has there."""
+        """Return the prediction among what a network returned, in the shape that it has there."""
         first = returned[0] if isinstance(returned, tuple | list) and returned else returned
         if not isinstance(first, Tensor) or not first.is_floating_point():
             found = first.dtype if isinstance(first, Tensor) else type(first).__name__
@@ -164,12 +168,7 @@ class Architecture:
         return first
 
     def sample(self) -> Tensor:
-        """A few fixed rows of values in [0, 1], or of token ids, which stand in for data."""
+        """Return a few fixed rows of values in [0, 1], or of token ids, which stand in for data."""
         values = streams.uniform(streams.key(0, "sample"), _SAMPLE_ROWS * math.prod(self.inputs))
         x = torch.from_numpy(np.abs(values)).view(_SAMPLE_ROWS, *self.inputs)
         return (x * self.vocabulary).long() % self.vocabulary if self.vocabulary else x
-
-
-def _given(hook: Any, model: nn.Module) -> Any:
-    """`hook`, with `model` in place of any that it has been given."""
-    return partial(hook, model=model) if "model" in hook.keywords else hook

@@ -45,8 +45,8 @@ class Loader:
             raise SamebitsError(f"the arrays have {lengths} rows. Give arrays of one length.")
         self.rows, self.batch_size = lengths[0], int(batch_size)
         self.shuffle, self.seed, self.device = shuffle, seed, torch.device(device)
-        self._home = self.device if _fits(tensors, self.device) else torch.device("cpu")
-        self._tensors = [_placed(tensor, self._home) for tensor in tensors]
+        self._stored_on = self.device if _fits_on(tensors, self.device) else torch.device("cpu")
+        self._tensors = [_move_rows(tensor, self._stored_on) for tensor in tensors]
         self.drop_last = drop_last
         self.dataset: Dataset[Any] = StackDataset(*tensors)  # type: ignore[arg-type]
         self.classes: list[Any] = []  # what `y` indexes, if it stands for names
@@ -61,8 +61,8 @@ class Loader:
         return self.epoch(self._epochs - 1)
 
     def epoch(self, number: int) -> Iterator[Batch]:
-        """The batches of one epoch, counted from 0. The last may be short, unless `drop_last`."""
-        order = torch.arange(self.rows, device=self._home)
+        """Yield an epoch's batches, counting from 0. The last may be short, unless `drop_last`."""
+        order = torch.arange(self.rows, device=self._stored_on)
         if self.shuffle:
             order = streams.draws(streams.key(self.seed, "shuffle", number), order).argsort()
         for start in range(0, len(self) * self.batch_size, self.batch_size):
@@ -74,7 +74,7 @@ class Loader:
             batch = torch.from_numpy(tensor[rows.numpy()])
             batch = batch.pin_memory() if self.device.type == "cuda" else batch
             return batch.to(self.device, non_blocking=True)
-        if self._home == self.device:
+        if self._stored_on == self.device:
             return tensor.index_select(0, rows)
         # torch's pinned allocator holds a buffer back until the copy from it is done.
         shape = (len(rows), *tensor.shape[1:])
@@ -82,15 +82,15 @@ class Loader:
         return torch.index_select(tensor, 0, rows, out=staged).to(self.device, non_blocking=True)
 
 
-def _fits(tensors: Sequence[Tensor | LazyRows], device: torch.device) -> bool:
+def _fits_on(tensors: Sequence[Tensor | LazyRows], device: torch.device) -> bool:
     if device.type != "cuda":
         return device.type == "cpu" or all(map(torch.is_tensor, tensors))
     needed = sum(x.nbytes for x in tensors if not getattr(x, "is_cuda", False))
     return needed <= torch.cuda.mem_get_info(device)[0] // 2
 
 
-def _placed(rows: Tensor | LazyRows, device: torch.device) -> Tensor | LazyRows:
-    """Lazy rows go to a card a block at a time, and on the host they stay lazy."""
+def _move_rows(rows: Tensor | LazyRows, device: torch.device) -> Tensor | LazyRows:
+    """Return `rows` on `device`. Lazy ones go to a card by blocks, and stay lazy on the host."""
     if isinstance(rows, Tensor):
         return rows.to(device)
     if device.type == "cpu":
@@ -113,7 +113,7 @@ class PixelScaler:
         self.normalises = any(scale.mean) or set(scale.std) != {1.0}
 
     def to_unit(self, pixels: Tensor) -> Tensor:
-        """uint8 pixels as float32 in [0, 1]."""
+        """Return uint8 pixels as float32 in [0, 1]."""
         return pixels.float().div_(self._maximum)
 
     def normalise(self, images: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ def example_loader(
     seed: int = 0,
     device: Device = "cpu",
 ) -> Loader:
-    """A loader of `(x, y)`, with any weights. Images stay uint8 until they are batched."""
+    """Return a loader of `(x, y)`, with any weights. Images stay uint8 until they are batched."""
     scaler = PixelScaler(examples.pixels, device) if examples.pixels else None
 
     def finish(batch: Batch) -> Batch:
@@ -153,12 +153,12 @@ class StackedBatches:
         rows: Examples,
         size: int,
         device: torch.device,
-        is_single: bool,
+        one_by_one: bool,
         seed: int | None = None,
     ) -> None:
-        """With a `seed` they are shuffled. With `is_single`, a stack has one batch."""
+        """With a `seed` they are shuffled. With `one_by_one`, a stack has one batch."""
         room = BLOCK_VALUES * (1 if device.type == "cpu" else 16)
-        height = 1 if is_single else max(1, room // (size * math.prod(rows.x.shape[1:])))
+        height = 1 if one_by_one else max(1, room // (size * math.prod(rows.x.shape[1:])))
         self._size, self._count = size, -(-len(rows) // size)
         self._loader = example_loader(
             rows, size * height, shuffle=seed is not None, seed=seed or 0, device=device
@@ -168,7 +168,7 @@ class StackedBatches:
         return self._count
 
     def epoch(self, number: int) -> Iterator[Batch]:
-        """Each tensor's first axis counts the batches. A short last batch is a stack of its own."""
+        """Yield stacks, whose first axis counts batches. A short last batch is its own stack."""
         for tensors in self._loader.epoch(number):
             full, rest = divmod(len(tensors[0]), self._size)
             if full:
@@ -177,8 +177,8 @@ class StackedBatches:
                 yield tuple(x[None, -rest:] for x in tensors)
 
 
-def shifted(batches: Tensor, most: int, seed: int, first_step: int) -> Tensor:
-    """A stack's images, each moved by up to `most` whole pixels along each axis, edges repeated.
+def shift_images(batches: Tensor, most: int, seed: int, first_step: int) -> Tensor:
+    """Return a stack's images, each moved by up to `most` pixels on each axis, edges repeated.
 
     Step s reads its stream from position s * 2**32, and cuts each value into four of 16 bits.
     """

@@ -32,11 +32,11 @@ class PiecewiseLinearEmbedding(nn.Module):
 
     @classmethod
     def fit(cls, x: np.ndarray, places: Sequence[int], bins: int) -> "PiecewiseLinearEmbedding":
-        """Up to `bins` for each number, between its quantiles. One alone would add nothing."""
+        """Fit up to `bins` to each number, between its quantiles. One alone would add nothing."""
         found: list[tuple[int, float, float, float]] = []
         for place in places if bins > 1 else ():
             values = np.sort(x[:, place])
-            edges = _apart(values[np.arange(bins + 1) * (len(values) - 1) // bins].tolist())
+            edges = _spaced_edges(values[np.arange(bins + 1) * (len(values) - 1) // bins].tolist())
             if len(edges) > 2:
                 lows, widths = edges[:-1], np.diff(edges)
                 centres = ordered_mean(((values[:, None] - lows) / widths).clip(0, 1))
@@ -51,7 +51,7 @@ class PiecewiseLinearEmbedding(nn.Module):
         return torch.cat([x, risen - self.centre], 1)
 
 
-def _apart(quantiles: list[float]) -> np.ndarray:
+def _spaced_edges(quantiles: list[float]) -> np.ndarray:
     edges, least = quantiles[:1], (quantiles[-2] - quantiles[1]) * _NARROWEST
     for quantile in quantiles:
         if quantile - edges[-1] > least:
@@ -74,7 +74,7 @@ class Ensemble(nn.Module):
         self.register_buffer("shares", torch.ones(2))
 
     def forward(self, x: Tensor, member: int | None = None) -> Tensor:
-        """With `member`, that one's outputs alone."""
+        """Return the mean outputs, or with `member`, that one's alone."""
         outputs: list[Tensor] = []
         for kind, networks in enumerate((self.plain, self.ramped)):
             if chosen := [n for place, n in enumerate(networks) if member in (None, place)]:
@@ -84,5 +84,5 @@ class Ensemble(nn.Module):
 
 
 def _flat(returned: Tensor | Sequence[Tensor]) -> Tensor:
-    """A network's prediction, as a matrix."""
+    """Return a network's prediction as a matrix."""
     return (returned if isinstance(returned, Tensor) else returned[0]).unsqueeze(-1).flatten(1)

@@ -40,7 +40,7 @@ _OTHER_WORDS = {
 
 
 def find_hooks(code: ModelFile, module: ModuleType) -> tuple[Hooks, list[str]]:
-    """The functions that will be used, and a notice for each that seems meant to be and is not."""
+    """Return the functions that will be used, and a notice for each near miss."""
     names = {name: value for name, value in vars(module).items() if callable(value)}
     if "build" not in names:
         raise SamebitsError(
@@ -60,7 +60,8 @@ def find_hooks(code: ModelFile, module: ModuleType) -> tuple[Hooks, list[str]]:
             hooks[name] = value
         elif meant and name not in used and (name == meant or meant not in names):
             is_own = getattr(value, "__module__", "").startswith(module.__name__)
-            if name == meant or isinstance(value, nn.Module) or is_own > inspect.isclass(value):
+            is_own_function = is_own and not inspect.isclass(value)
+            if name == meant or isinstance(value, nn.Module) or is_own_function:
                 notices.append(
                     f"`{name}` in {code.shown} is not called. For that, write {signature}."
                 )
@@ -68,7 +69,7 @@ def find_hooks(code: ModelFile, module: ModuleType) -> tuple[Hooks, list[str]]:
 
 
 def ignored_methods(code: ModelFile, network: nn.Module) -> list[str]:
-    """Lightning's users write these."""
+    """Return a notice for each of Lightning's methods that the network has."""
     others = {"configure_optimizers": "optimizer", "training_step": "loss"}
     return [
         f"the method `{method}` in {code.shown} is not called. Beside `build`, write "
@@ -78,9 +79,9 @@ def ignored_methods(code: ModelFile, network: nn.Module) -> list[str]:
     ]
 
 
-def with_options(code: ModelFile, hooks: Hooks, options: Mapping[str, Any]) -> Hooks:
-    """Each function gets the options that it names, and `**options` gets them all."""
-    named = {name: parameters(name, function) for name, function in hooks.items()}
+def bind_options(code: ModelFile, hooks: Hooks, options: Mapping[str, Any]) -> Hooks:
+    """Return the hooks, each bound to the options that it names, or to all with `**options`."""
+    named = {name: option_names(name, function) for name, function in hooks.items()}
     known = sorted({key for keys in named.values() for key in keys} - {"model"} | {*named["build"]})
     for key in options:
         if key not in known and "**" not in known:
@@ -89,14 +90,15 @@ def with_options(code: ModelFile, hooks: Hooks, options: Mapping[str, Any]) -> H
                 + (choices(known, key) if known else "It takes none.")
                 + either(f" Remove it with -S '~train.options.{key}'.", "")
             )
-    return {
-        name: partial(hooks[name], **{k: v for k, v in options.items() if {k, "**"} & {*keys}})
-        for name, keys in named.items()
-    }
+    bound: Hooks = {}
+    for name, keys in named.items():
+        taken = {key: value for key, value in options.items() if key in keys or "**" in keys}
+        bound[name] = partial(hooks[name], **taken)
+    return bound
 
 
-def parameters(name: str, function: Callable[..., Any]) -> list[str]:
-    """Those after the hook's own arguments, with `**` for one that takes any keyword."""
+def option_names(name: str, function: Callable[..., Any]) -> list[str]:
+    """Return the parameters after the hook's own arguments, and `**` if it takes any keyword."""
     if name not in ("build", "loss") and not isinstance(function, FunctionType | partial):
         return []  # an object such as a transform has had its options
     return [

@@ -23,7 +23,7 @@ def package_of(file: str) -> str:
 
 
 def imports(tree: ast.AST, package: str) -> Iterator[tuple[int, str]]:
-    """The line and full name of all that may be an imported module. Above `models`, it is ""."""
+    """Yield the line and full name of each possible module. Above `models`, the name is empty."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((node.lineno, alias.name) for alias in node.names)
@@ -36,7 +36,7 @@ def imports(tree: ast.AST, package: str) -> Iterator[tuple[int, str]]:
 
 
 def imported_helpers(source: str, package: str) -> Iterator[str]:
-    """The files that the source's imports would run, if they exist."""
+    """Yield the files that the source's imports would run, if they exist."""
     with suppress(SyntaxError, ValueError, RecursionError):  # running it will say so
         for _, module in imports(ast.parse(source), package):
             if module.partition(".")[0] == PACKAGE:

@@ -38,7 +38,7 @@ def build(inputs, outputs, hidden, dropout):
 
 
 def migrated(old: Architecture) -> Architecture:
-    """`old`, from a model of format 3 or less, as this release can build it."""
+    """Return `old`, from a model of format 3 or less, as this release can build it."""
     provide_former_names()
     settings: dict[str, Any] = {"model": MLP, "options": {}} | old.settings
     code = old.code
@@ -49,7 +49,7 @@ def migrated(old: Architecture) -> Architecture:
 
 
 def from_pickle(old: Any, network: nn.Module) -> tuple[Architecture, nn.Module]:
-    """For the architecture and the network that an estimator's pickle held."""
+    """Return today's form of the architecture and network that an estimator's pickle held."""
     code, ramps = ModelFile(old.code.path, old.code.source), getattr(old, "ramps", 0)
     new = migrated(Architecture(code, old.inputs, old.outputs, old.settings, ramps=ramps))
     rebuilt = new.build()
@@ -59,7 +59,7 @@ def from_pickle(old: Any, network: nn.Module) -> tuple[Architecture, nn.Module]:
 
 @cache
 def provide_former_names() -> None:
-    """From now on this process can import them. Only opening what is old calls this."""
+    """Let this process import the old releases' modules. Only opening what is old calls this."""
     former = ModuleType("samebits.mlp")
     vars(former).update(_STAND_INS, __path__=[])
     real = {"portable": portable, "streams": streams, "portable.streams": streams}

@@ -35,19 +35,19 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: Path, models: Path | None = None) -> "ModelFile":
-        """Its helpers lie in `models`, or else beside it."""
-        main, folder = cls._alone(path), models or path.parent
+        """Read a file and its helpers, which lie in `models`, or else beside it."""
+        main, folder = cls._read_alone(path), models or path.parent
         helpers: dict[str, ModelFile] = {}
         unread = [(main, PACKAGE)]
         for file, package in unread:
             for name in imported_helpers(file.source, package):
                 if name not in helpers and (folder / name).is_file():
-                    helpers[name] = cls._alone(folder / name)
+                    helpers[name] = cls._read_alone(folder / name)
                     unread.append((helpers[name], package_of(name)))
         return replace(main, helpers=dict(sorted(helpers.items())))
 
     @classmethod
-    def _alone(cls, path: Path) -> "ModelFile":
+    def _read_alone(cls, path: Path) -> "ModelFile":
         try:
             return cls(path, decode_source(path.read_bytes()))
         except (SyntaxError, UnicodeDecodeError):
@@ -64,6 +64,7 @@ class ModelFile:
 
     @property
     def shown(self) -> Path:
+        """The path for messages."""
         here = Path.cwd()
         return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
 
@@ -76,7 +77,7 @@ class ModelFile:
         return False
 
     def same_code(self, other: "ModelFile") -> bool:
-        """Whether the two differ at most in comments, docstrings and layout."""
+        """Return whether the two differ at most in comments, docstrings and layout."""
         with suppress(SyntaxError, ValueError, RecursionError):
             return list(self.helpers) == list(other.helpers) and all(
                 syntax_digest(ours.source) == syntax_digest(theirs.source)
@@ -85,7 +86,7 @@ class ModelFile:
         return False
 
     def run(self) -> list[ModuleType]:
-        """Its module, and then its helpers' as they come to be imported.
+        """Run the file. Return its module, and then its helpers' as they come to be imported.
 
         They are new each time, so that no model inherits another's globals.
         """
@@ -96,7 +97,7 @@ class ModelFile:
         return importer.modules
 
     def require_self_contained(self, project: Path) -> None:
-        """Only files of src/models are saved with the weights."""
+        """Refuse imports of the project's other files: only src/models is saved with weights."""
         for name, file in {"": self, **self.helpers}.items():
             with self.report_errors():
                 found = list(imports(ast.parse(file.source, str(file.path)), package_of(name)))
@@ -110,7 +111,7 @@ class ModelFile:
                     )
 
     def require_no_set_order(self) -> None:
-        """Text in a set comes in another order in each process, which two tries in one miss."""
+        """Refuse loops over sets. Their order differs by process, so two tries in one agree."""
         for file in self.files:
             for line in _loops_over_sets(ast.parse(file.source)):
                 raise SamebitsError(
@@ -123,7 +124,7 @@ class ModelFile:
         spec = spec or getattr(sys.modules.get(name), "__spec__", None)
         if spec is None:
             return self.path.with_stem(name).exists()
-        places = spec.submodule_search_locations or [spec.origin] * spec.has_location
+        places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
         return any(
             path.is_relative_to(project) and not path.is_relative_to(Path(sys.prefix).resolve())
             for path in (Path(str(place)).resolve() for place in places)
@@ -158,7 +159,7 @@ class ModelFile:
 
 
 def _loops_over_sets(tree: ast.AST) -> Iterator[int]:
-    """The lines that plainly take the items of a set in their order."""
+    """Yield the lines that plainly take the items of a set in their order."""
     names: set[str] = set()
 
     def is_set(node: ast.AST) -> bool:

@@ -28,7 +28,7 @@ _PINNED = ContextVar("pinned", default="")  # the folder
 
 
 def pinned_for(model: Path) -> Path | None:
-    """The folder that `samebits pin` has made for a file of a project's src/models."""
+    """Return the folder that `samebits pin` has made for a file of src/models, if any."""
     folder = model.parents[len(MODELS.parts)] / PRETRAINED / model.stem
     if not folder.is_dir() and folder.with_name(f"{folder.name}.dvc").exists():
         raise SamebitsError(f"{PRETRAINED / model.stem} is missing. Get it with `dvc pull`.")
@@ -40,14 +40,14 @@ def copy_pinned(folder: Path, target: Path) -> None:
 
 
 def may_hold_code(folder: Path) -> bool:
-    """torch.hub keeps Python files, and a checkpoint may be a pickle."""
+    """Return whether it has torch.hub's Python files, or a checkpoint that may be a pickle."""
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return any(file.suffix not in _INERT or file.parts[0] == "torch" for file in files)
 
 
 @contextmanager
 def caches_in(folder: Path, *, offline: bool) -> Iterator[None]:
-    """timm and transformers use Hugging Face's cache, and torchvision uses torch.hub's."""
+    """Point Hugging Face's cache (timm, transformers) and torch.hub's (torchvision) at `folder`."""
     changes: list[tuple[Any, str, object]] = [(torch.hub, "_hub_dir", str(folder / "torch"))]
     if hub := _hub_settings():
         changes.append((hub, "HF_HUB_CACHE", str(folder / "huggingface")))

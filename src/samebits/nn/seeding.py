@@ -31,14 +31,14 @@ def seeded(stream: int) -> Iterator[None]:
 
 @contextmanager
 def seeded_arithmetic(
-    stream: int, device: torch.device, is_exact: bool, is_torch: bool
+    stream: int, device: torch.device, is_exact: bool, only_torch: bool
 ) -> Iterator[None]:
-    """A block whose draws follow from `stream` alone, so that a resumed run draws the same.
+    """Open a block whose draws follow from `stream` alone, so that a resumed run draws the same.
 
-    Exact code that `is_torch` alone needs no global generator, which other threads may be using.
+    Exact code that uses `only_torch` needs no global generator, which other threads may be using.
     """
     with ExitStack() as stack:
-        if not (is_exact and is_torch):
+        if not (is_exact and only_torch):
             stack.enter_context(seeded(stream))
         if is_exact:
             stack.enter_context(exact(seed_of(stream)))

@@ -34,5 +34,5 @@ class Signature:
         return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= limit)
 
     def matches(self, other: "Signature", arithmetic: str) -> bool:
-        """As closely as `arithmetic` promises."""
+        """Return whether the two agree as closely as `arithmetic` promises."""
         return self == other if arithmetic == "exact" else self.is_close(other)

@@ -7,7 +7,7 @@ from functools import cache
 
 @cache
 def syntax_digest(source: str | bytes) -> str:
-    """Comments, docstrings, layout and Python's version do not change it."""
+    """Return a digest that comments, docstrings, layout and Python's version do not change."""
     return hashlib.sha256(ascii(_outline(ast.parse(source))).encode()).hexdigest()
 
 

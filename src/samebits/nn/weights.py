@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
-from samebits.data.arrays import canonical
+from samebits.base.portable import canonical
 from samebits.nn.architecture import Architecture
 from samebits.nn.signature import Signature
 
 
 def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, np.ndarray]:
-    """The `state_dict`, under its own names."""
+    """Return the `state_dict` as arrays, under its own names."""
     arrays, file = {}, architecture.code.shown
     for name, value in network.state_dict().items():
         if not isinstance(value, Tensor) or value.is_sparse or value.dtype == torch.bfloat16:
@@ -25,7 +25,7 @@ def stored_weights(architecture: Architecture, network: nn.Module) -> dict[str, 
 
 @torch.no_grad()
 def check_round_trip(architecture: Architecture, network: nn.Module) -> Signature:
-    """The signature of `network` as loading will rebuild it. An error if that is another one."""
+    """Return the signature of `network` once saved and loaded. Raise if that would change it."""
     copy, sample = architecture.build().eval(), architecture.sample()
     stored = stored_weights(architecture, network)
     with architecture.code.report_errors():

@@ -14,13 +14,13 @@ MLP = "mlp"  # the default model
 
 
 def library_digest(*packages: str) -> list[str]:
-    """For the key of a cache: digests of `packages`, and of those that every stage builds on."""
+    """Return digests of `packages` and of those that every stage builds on, to key a cache."""
     shared = "data", "project", "base"
     return [tree_digest((PACKAGE / name).resolve(strict=True)) for name in (*packages, *shared)]
 
 
 def template() -> Path:
-    """This repository's project files: the copy in an installed wheel, or else the checkout."""
+    """Return the folder of the project files: the copy in a wheel, or else the checkout."""
     packed = PACKAGE / "_project"
     return packed if packed.is_dir() else PACKAGE.parents[1]
 
@@ -43,7 +43,7 @@ def require_project(start: Path | None = None) -> Path:
 
 
 def datasets() -> dict[str, Path]:
-    """Catalog folders by name: the current project's, over those that ship with samebits."""
+    """Return catalog folders by name: the project's, over those that ship with samebits."""
     roots = [root / CATALOG for root in (template(), find_project()) if root]
     found = {
         path.parent.name: path.parent for root in roots for path in root.glob("*/defaults.yaml")
@@ -52,7 +52,7 @@ def datasets() -> dict[str, Path]:
 
 
 def dataset_folder(name: str | Path) -> Path:
-    """The catalog folder of a name, or a path that is one."""
+    """Return the catalog folder of a name, or a path that is one."""
     known = datasets()
     if str(name) in known:
         return known[str(name)]
@@ -62,13 +62,13 @@ def dataset_folder(name: str | Path) -> Path:
 
 
 def model_files() -> list[Path]:
-    """The files that ship with samebits, and then the current project's."""
+    """Return the files that ship with samebits, and then the current project's."""
     roots = [root / MODELS for root in (template(), find_project()) if root]
     return [path for root in roots for path in sorted(root.glob("[!._]*.py")) if path.is_file()]
 
 
 def model_path(name: str) -> Path:
-    """The file that `train.model` names."""
+    """Return the file that `train.model` names."""
     known = {path.stem: path for path in model_files()}
     if name not in known:
         raise SamebitsError(

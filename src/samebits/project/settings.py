@@ -37,7 +37,7 @@ class Settings:
 
     @classmethod
     def read(cls, dataset: Path, params: dict[str, Any]) -> "Settings":
-        """The settings of the catalog folder `dataset`."""
+        """Return the settings of the catalog folder `dataset`."""
         path = dataset / "defaults.yaml"
         defaults = read_yaml(path)
         _check_top_level(defaults, str(path), ("target", "task"))
@@ -45,7 +45,7 @@ class Settings:
         return cls(defaults, params)
 
     def given(self, section: str) -> dict[str, Any]:
-        """What the user set in a section."""
+        """Return what the user set in a section."""
         values = self.params.get(section) or {}
         return {key: value for key, value in values.items() if value is not None}
 
@@ -55,7 +55,7 @@ class Settings:
         return validate(_Target, {"target": value}, "").target
 
     def task(self) -> object:
-        """None leaves it to the target's type: the default task belongs to the default target."""
+        """Return the task, or None to infer it. The default task is for the default target."""
         task = self.given("train").get("task", self.model_task)
         if task is None and self.params.get("target") in (None, self.defaults.get("target")):
             task = self.defaults.get("task")

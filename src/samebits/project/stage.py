@@ -19,7 +19,7 @@ LOCAL, log = harness.LOCAL, harness.log
 
 @contextmanager
 def stage(name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yields the dataset's catalog folder and params.yaml, and explains any failure."""
+    """Yield the dataset's catalog folder and params.yaml, and report any failure."""
     with report_errors():
         params = read_yaml(Path("params.yaml"))
         dataset = str(params.get("dataset"))

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import canonical
 from samebits.mode.block import check_hooks
 from samebits.pipeline.train.devices import card_count, card_problem, describe_device
 from samebits.verify import mode_probes
@@ -21,7 +22,7 @@ def digests(device: torch.device) -> Iterator[tuple[str, str]]:
         digest = hashlib.sha256()
         for values in compute():
             array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
-            digest.update((array + 0).tobytes())  # adding 0 makes every zero positive
+            digest.update(canonical(array).tobytes())
         yield name, digest.hexdigest()[:16]
     for name, probe in mode_probes.PROBES.items():
         yield name, probe(device)

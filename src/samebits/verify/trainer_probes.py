@@ -12,7 +12,7 @@ from samebits.base import portable, streams
 from samebits.data.history import DIGEST
 from samebits.data.model_inputs import Examples, PixelScale
 from samebits.nn.architecture import Architecture
-from samebits.nn.batches import Loader, PixelScaler, shifted
+from samebits.nn.batches import Loader, PixelScaler, shift_images
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.nn.model_file import ModelFile
 from samebits.pipeline.train import loop
@@ -53,7 +53,7 @@ def probes(device: torch.device) -> Iterator[tuple[str, Callable[[], Values]]]:
     yield "sine and cosine", lambda: [*portable.sin_cos(wide * 9)]
     yield "normal draws", lambda: [np.random.RandomState(0).normal(0, 1.1, 5000).astype("f4")]
     yield "pixel scaling", lambda: [PixelScaler(_PIXELS, device)(positions.byte().view(1, 50, 100))]
-    yield "image shift", lambda: [shifted(a.view(1, 96, 2, 5, 103), 2, 0, 0)]
+    yield "image shift", lambda: [shift_images(a.view(1, 96, 2, 5, 103), 2, 0, 0)]
     yield "SGD update", lambda: _update(_SGD, a, b)
     yield "AdamW update", lambda: _update(_ADAMW, a, b)
     yield "ramps", lambda: _embed(a[:, :20].contiguous())

@@ -68,7 +68,7 @@ class Checkpoint:
         self._warned = False
 
     def load(self, check: Check) -> Saved | None:
-        """None if there is none, or if it is damaged, or if `check` raises for its tensors."""
+        """Return the saved state, or None if it is absent or damaged, or if `check` raises."""
         try:
             saved = read_state(self.path)
             check(saved[0])
@@ -86,7 +86,7 @@ class Checkpoint:
 
     @property
     def is_due(self) -> bool:
-        """Not so often that saving takes more than a twentieth of the time."""
+        """Whether to save now: not so often that it takes more than a twentieth of the time."""
         return time.monotonic() >= self._due
 
     def save(self, state: Mapping[str, Tensor], history: History) -> None:
@@ -100,11 +100,11 @@ class Checkpoint:
                 log.warning("no checkpoint was saved (%s); training goes on", error.strerror)
             self._warned = True
         now = time.monotonic()
-        self._due = now + (self._every and max(self._every, 20 * (now - started)))
+        self._due = now + max(self._every, 20 * (now - started)) if self._every else now
 
 
 class SharedCheckpoint(Checkpoint):
-    """The first process keeps it for all."""
+    """A checkpoint that the first process keeps for all."""
 
     def __init__(self, path: Path, group: Group) -> None:
         super().__init__(path)
@@ -123,7 +123,7 @@ class SharedCheckpoint(Checkpoint):
 
 
 class Checkpoints:
-    """A folder of them, each named by all that decides its weights."""
+    """A folder of checkpoints, each named by all that decides its weights."""
 
     def __init__(self, folder: Path, group: Group | None = None) -> None:
         self._folder, self._names, self._group = folder, list[str](), group or Group()
@@ -132,19 +132,12 @@ class Checkpoints:
     def open(
         self, model: Architecture, device: torch.device, recipe: Recipe, *data: Examples
     ) -> Checkpoint:
-        """In `exact`, a run may resume on another device."""
+        """Return this run's checkpoint. In `exact`, it is the same on every device."""
         is_native = recipe.arithmetic == "native"
         machine = (describe_device(device), torch.__version__) if is_native else None
         source = model.code.sha256, model.code.pinned and tree_digest(model.code.pinned)
-        inputs = (
-            self._code,
-            source,
-            model.outputs,
-            model.vocabulary,
-            model.settings,
-            recipe,
-            machine,
-        )
+        built = model.outputs, model.vocabulary, model.settings
+        inputs = self._code, source, built, recipe, machine
         digest = hashlib.sha256(repr(inputs).encode())
         for examples in data:
             digest.update(repr((examples.x.shape, examples.pixels)).encode())

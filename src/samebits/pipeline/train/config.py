@@ -16,7 +16,7 @@ from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.nn.architecture import Architecture
-from samebits.nn.hooks import Hooks, find_hooks, parameters
+from samebits.nn.hooks import Hooks, find_hooks, option_names
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import pinned_for
 from samebits.nn.seeding import seeded
@@ -50,18 +50,18 @@ class Config:
 
 
 def resolve(settings: Settings, data: TrainingData) -> Config:
-    """A dataset's default that cannot apply gives way. The user's own setting is an error."""
+    """Return what to train. A default that cannot apply is dropped; a user's setting raises."""
     chosen, given = TrainSettings.of(settings), settings.given("train")
     values: dict[str, Any] = chosen.model_dump(exclude={"device"})
     fitted, task, path = data.preprocessing, data.preprocessing.kind, chosen.model_file(given)
-    code, hooks = _model_file(path)
+    code, hooks = _read_model_file(path)
     is_mlp = chosen.model == MLP
     if fitted.vocabulary and is_mlp:
         raise SamebitsError(
             "the inputs are token ids, which the MLP would take for amounts. "
             f"Set {setting('train.model')} to one with an embedding, such as textcnn."
         )
-    replaced = _replaced_by(hooks, given, chosen)
+    replaced = _settings_replaced_by(hooks, given, chosen)
     values |= {key: TrainSettings.model_fields[key].default for key in replaced}
 
     def require(key: str, applies: object, needs: str) -> None:
@@ -83,7 +83,7 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     require("shards", chosen.arithmetic == "exact", "exact arithmetic")
     require("shards", chosen.shards <= chosen.batch_size, "a train.batch_size of at least as many")
     require("snapshots", chosen.snapshots <= chosen.epochs, "at least as many train.epochs")
-    members = _members(values["members"], data, is_given="members" in given)
+    members = _count_members(values["members"], data, is_given="members" in given)
     if chosen.patience and not len(data.rows["val"]) and members == 1:
         if "patience" in given:
             raise SamebitsError(
@@ -97,7 +97,7 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
 
     recipe = Recipe(
         **{field.name: values[field.name] for field in fields(Recipe) if field.name in values},
-        loss_weights=_loss_weights(values["class_weight"], data, is_pooled=members > 1),
+        loss_weights=_class_weights(values["class_weight"], data, is_pooled=members > 1),
     )
     unused = replaced if is_mlp else [*replaced, *MLP_OPTIONS]
     used = {key: value for key, value in values.items() if key not in unused}
@@ -105,7 +105,7 @@ def resolve(settings: Settings, data: TrainingData) -> Config:
     return Config(architecture, recipe, chosen.device)
 
 
-def _model_file(path: Path) -> tuple[ModelFile, Hooks]:
+def _read_model_file(path: Path) -> tuple[ModelFile, Hooks]:
     code = replace(ModelFile.read(path), pinned=pinned_for(path))
     code.require_self_contained(path.parents[len(MODELS.parts)])
     code.require_no_set_order()
@@ -116,11 +116,11 @@ def _model_file(path: Path) -> tuple[ModelFile, Hooks]:
     return code, hooks
 
 
-def _replaced_by(hooks: Hooks, given: dict[str, Any], chosen: TrainSettings) -> list[str]:
-    """The settings whose place the file's own functions take."""
+def _settings_replaced_by(hooks: Hooks, given: dict[str, Any], chosen: TrainSettings) -> list[str]:
+    """Return the settings whose place the file's own functions take."""
     owners = {"schedule": "schedule"} if "schedule" in hooks else {}
     if "optimizer" in hooks:
-        taken = set(parameters("optimizer", hooks["optimizer"])) - set(chosen.options)
+        taken = set(option_names("optimizer", hooks["optimizer"])) - set(chosen.options)
         keys = ("optimizer", *(key for key in OPTIMIZER_KEYS if key not in taken & set(given)))
         owners |= dict.fromkeys(keys, "optimizer")
     for key in sorted(owners.keys() & given.keys()):
@@ -131,8 +131,8 @@ def _replaced_by(hooks: Hooks, given: dict[str, Any], chosen: TrainSettings) -> 
     return list(owners)
 
 
-def _members(wanted: int, data: TrainingData, *, is_given: bool) -> int:
-    """Each member must have a row, or a group, to hold out."""
+def _count_members(wanted: int, data: TrainingData, *, is_given: bool) -> int:
+    """Return the ensemble's size. Each member must have a row, or a group, to hold out."""
     if wanted == 1:
         return 1
     rows = data.use.fitted_on(data.rows)
@@ -146,20 +146,18 @@ def _members(wanted: int, data: TrainingData, *, is_given: bool) -> int:
     return min(wanted, count)
 
 
-def _loss_weights(
+def _class_weights(
     wanted: str | dict[str, float], data: TrainingData, *, is_pooled: bool
 ) -> tuple[float, ...]:
-    """Each class's weight, scaled so that those of the training rows have a mean of 1."""
+    """Return each class's weight, scaled so that the training rows' have a mean of 1."""
     if wanted == "none":
         return ()
     fitted = data.preprocessing
     rows = data.use.fitted_on(data.rows) if is_pooled else data.rows["train"]
     labels = np.asarray(fitted.targets(data.decoded, rows))
     counted = None if data.weights is None else data.weights[rows]
-    counts, names = (
-        np.bincount(labels, counted, fitted.outputs).tolist(),
-        [*map(str, fitted.classes)],
-    )
+    counts = np.bincount(labels, counted, fitted.outputs).tolist()
+    names = [str(name) for name in fitted.classes]
     if isinstance(wanted, str):
         weights = [1 / (count or max(counts)) for count in counts]
     else:

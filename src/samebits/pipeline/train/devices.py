@@ -1,4 +1,4 @@
-"""Choose the device, and describe it."""
+"""Choose the device and its threads, and check its memory."""
 
 import logging
 import os
@@ -6,10 +6,12 @@ import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 
 from samebits.base.errors import SamebitsError
+from samebits.base.memory import require_memory
 from samebits.base.spelling import setting
 from samebits.nn.architecture import Architecture
 from samebits.nn.seeding import CPU
@@ -20,7 +22,7 @@ _SMALL_STEP = 4_000_000  # weights times batch rows
 
 
 def choose_device(asked: str, arithmetic: str) -> torch.device:
-    """`asked` is auto, cpu, cuda or mps. `auto` gives up a GPU that fails; `cuda` is an error."""
+    """Return the device for `train.device`. If a GPU fails, `auto` takes the CPU; `cuda` raises."""
     if asked == "cpu":
         return CPU
     present = {"cuda": card_count() > 0, "mps": torch.backends.mps.is_available()}
@@ -50,13 +52,13 @@ def fall_back_to_cpu(asked: str, problem: str) -> None:
 
 
 def card_count() -> int:
-    """The NVIDIA cards, usable or not."""
+    """Return the number of NVIDIA cards, usable or not."""
     with warnings.catch_warnings(action="ignore"):
         return torch.cuda.device_count()
 
 
 def card_problem(card: torch.device) -> str | None:
-    """Why torch cannot compute on a card, and the fix. Trying is the only sure way to know."""
+    """Try a card. Return why torch cannot compute on it, and the fix, or None if it can."""
     try:
         with warnings.catch_warnings(action="ignore"):  # they say the same, at length
             _try_kernels(card)
@@ -79,7 +81,7 @@ def first_sentence(error: Exception) -> str:
 
 @contextmanager
 def threads_for(step_size: int, *, force_one: bool = False) -> Iterator[None]:
-    """One thread for a small step, unless the user set a number.
+    """Use one thread for a small step, unless the user set a number.
 
     More would gain little, and on a busy machine their waiting for each other costs tenfold.
     """
@@ -111,3 +113,14 @@ def describe_device(device: torch.device) -> str:
     kernels = torch.backends.cpu.get_cpu_capability()
     cpu = f"{platform.machine()} CPU ({kernels}, threads: {torch.get_num_threads()})"
     return cpu if device.type == "cpu" else str(device)
+
+
+def require_room_for_mlp(widths: tuple[int, ...], batch: int, networks: int) -> None:
+    """Refuse an MLP that would not fit in memory. No other model's size is known unbuilt."""
+    count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    # A weight has a gradient, the optimizer's state, and copies to check, keep and save.
+    size = 40 * count + 24 * batch * sum(widths)
+    lower = f"Lower {setting('train.hidden')} or"
+    require_memory(size, f"a model of {count:,} weights", f"{lower} {setting('train.batch_size')}.")
+    fix = f"{lower} {setting('train.members')}."
+    require_memory(12 * networks * count, f"an ensemble of {networks}", fix)

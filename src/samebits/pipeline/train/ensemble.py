@@ -43,7 +43,7 @@ Trained = tuple[nn.Module, loop.Outcome]
 
 def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedModel, History]:
     members, bins = (config.architecture.settings[key] for key in ("members", "bins"))
-    rows, folds = _folds(members, config.recipe.seed, data)
+    rows, folds = _choose_folds(members, config.recipe.seed, data)
     plain, fitted = data.examples(rows), data.preprocessing
     # Only a table has numbers to embed, and its inputs are an array. Its val rows come last.
     trained_on = plain.x[: len(rows if members > 1 else data.rows["train"]) if bins else 0]
@@ -53,12 +53,12 @@ def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedMod
 
     networks, outcomes, held_outputs = {}, dict[str, loop.Outcome](), []
     for kind in architecture.kinds:
-        examples = _embedded(plain, embedding) if kind == "ramped" else plain
+        examples = _embed(plain, embedding) if kind == "ramped" else plain
         trained = _train_members(kind, config, examples, folds, run)
         networks[kind] = [network.cpu() for network, _ in trained.values()]
         outcomes |= {name: outcome for name, (_, outcome) in trained.items()}
         if len(architecture.kinds) > 1:
-            held_outputs.append(_held_outputs(architecture, networks[kind], examples, folds))
+            held_outputs.append(_predict_held_out(architecture, networks[kind], examples, folds))
     ensemble = Ensemble(networks, 0).eval()
     ensemble.ramps = embedding.eval()
     if held_outputs:
@@ -74,8 +74,8 @@ def fit_ensemble(config: Config, data: TrainingData, run: Run) -> tuple[SavedMod
     return SavedModel(ensemble, fitted, about, architecture, held_out), _mean_history(outcomes)
 
 
-def _folds(members: int, seed: int, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to use, and the member that holds each out, or -1. A lone one holds out val."""
+def _choose_folds(members: int, seed: int, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to use, and the member that holds each out, or -1. With one, it is val."""
     if members == 1:
         parts = data.rows["train"], data.rows["val"]
         return np.concatenate(parts), np.repeat([-1, 0], [*map(len, parts)])
@@ -88,7 +88,7 @@ def _folds(members: int, seed: int, data: TrainingData) -> tuple[np.ndarray, np.
 def _train_members(
     kind: str, config: Config, examples: Examples, folds: np.ndarray, run: Run
 ) -> dict[str, Trained]:
-    """The networks of one kind, by name."""
+    """Train the networks of one kind, and return them by name."""
     whole, failed = config.architecture, Event()
     count = whole.settings["members"]
     names = [f"{kind} {number + 1}/{count}" for number in range(count)]
@@ -111,10 +111,10 @@ def _train_members(
     is_small = plan.step_size < _SMALL_STEP and examples.x.nbytes < _SMALL_DATA
     workers = min(count, torch.get_num_threads()) if is_small and plan.can_share_process else 1
     with threads_for(plan.step_size, force_one=workers > 1):
-        return dict(zip(names, _map(train_member, count, workers, failed), strict=True))
+        return dict(zip(names, _map_in_threads(train_member, count, workers, failed), strict=True))
 
 
-def _map(
+def _map_in_threads(
     function: Callable[[int], Trained], count: int, workers: int, failed: Event
 ) -> list[Trained]:
     if workers == 1:
@@ -131,7 +131,7 @@ def _map(
     return [future.result() for future in futures]
 
 
-def _embedded(examples: Examples, embedding: PiecewiseLinearEmbedding) -> Examples:
+def _embed(examples: Examples, embedding: PiecewiseLinearEmbedding) -> Examples:
     shape = len(examples), examples.x.shape[1] + len(embedding.place)
     x = scratch_array(shape, np.float32)
     for block in row_slices(shape):
@@ -140,10 +140,10 @@ def _embedded(examples: Examples, embedding: PiecewiseLinearEmbedding) -> Exampl
 
 
 @torch.no_grad()
-def _held_outputs(
+def _predict_held_out(
     architecture: Architecture, networks: list[nn.Module], examples: Examples, folds: np.ndarray
 ) -> torch.Tensor:
-    """For each row that is held out, the outputs of the member that held it out."""
+    """Return, for each row that is held out, the outputs of the member that held it out."""
     outputs = torch.zeros(len(examples), architecture.outputs)
     for member, network in enumerate(networks):
         held = torch.from_numpy(np.flatnonzero(folds == member))
@@ -155,7 +155,7 @@ def _held_outputs(
 
 
 def _best_share(outputs: list[torch.Tensor], held: Examples, weights: tuple[float, ...]) -> float:
-    """The share of the second outputs that gives the least loss on the rows held out."""
+    """Return the share of the second outputs that gives the least loss on the rows held out."""
     y = torch.from_numpy(np.asarray(held.y))
     by_row = np.array(weights)[y] if weights else 1.0
     by_row = by_row if held.weights is None else by_row * held.weights
@@ -168,7 +168,7 @@ def _best_share(outputs: list[torch.Tensor], held: Examples, weights: tuple[floa
 
 
 def _mean_history(outcomes: dict[str, loop.Outcome]) -> History:
-    """Each epoch's mean over the networks, with the digest of each and the sum of those digests.
+    """Return each epoch's mean over the networks, the digest of each, and those digests' sum.
 
     A network that has stopped keeps its last figures.
     """

@@ -25,18 +25,18 @@ class Group:
     _cards: Any = None  # NCCL's group, if each process has a card of its own
 
     def gather(self, value: Value) -> list[Value]:
-        """Every process's `value`, in the order of their ranks."""
+        """Return every process's `value`, in the order of their ranks."""
         found = [value] * self.size
         if self.size > 1:
-            with _explained():
+            with _report_lost_process():
                 dist.all_gather_object(found, value)
         return found
 
     def broadcast(self, value: Value) -> Value:
-        """The first process's `value`."""
+        """Return the first process's `value`."""
         found = [value]
         if self.size > 1:
-            with _explained():
+            with _report_lost_process():
                 dist.broadcast_object_list(found)
         return found[0]
 
@@ -45,8 +45,8 @@ class Group:
         if self.size > 1 and all(self.gather(device.type == "cuda" and has_own)):
             self._cards = dist.new_group(backend="nccl")
 
-    def total(self, count: int, term: Callable[[int], Tensor], like: Tensor) -> Tensor:
-        """The sum of `count` vectors, each computed by one process: the same for any number.
+    def ordered_sum(self, count: int, term: Callable[[int], Tensor], like: Tensor) -> Tensor:
+        """Return the sum of `count` vectors, shared out: the same for any number of processes.
 
         The order is that of a tree which halves the terms. A process has a run of them, and adds up
         the branches that lie within it. Each then finishes the tree for one slice of the vectors.
@@ -54,7 +54,7 @@ class Group:
         whole, edges = (0, count), [-(-count * rank // self.size) for rank in range(self.size + 1)]
         spans = [list(branches(whole, run)) for run in pairwise(edges)]
         own = [
-            _tree(span, lambda s: term(s[0]) if s[1] - s[0] == 1 else None)
+            _sum_tree(span, lambda s: term(s[0]) if s[1] - s[0] == 1 else None)
             for span in spans[self.rank]
         ]
         if self.size == 1:
@@ -70,7 +70,7 @@ class Group:
             [(peer, parts[peer]) for peer in others for parts in sent],
             [(peer, known[span]) for peer in others for span in spans[peer]],
         )
-        mine.copy_(_tree(whole, known.get))
+        mine.copy_(_sum_tree(whole, known.get))
         self._exchange([(peer, mine) for peer in others], [(peer, slices[peer]) for peer in others])
         return result.to(like.device)
 
@@ -78,13 +78,13 @@ class Group:
         """An all-to-all with no copies. Between two processes, messages keep their order."""
         steps = [dist.P2POp(dist.irecv, x, peer, self._cards) for peer, x in received]
         steps += [dist.P2POp(dist.isend, x, peer, self._cards) for peer, x in sent]
-        with _explained():
+        with _report_lost_process():
             for work in dist.batch_isend_irecv(steps):
                 work.wait()
 
 
 def branches(span: Span, run: Span) -> Iterator[Span]:
-    """The largest branches of the tree over `span` that lie within `run`."""
+    """Yield the largest branches of the tree over `span` that lie within `run`."""
     if run[0] <= span[0] and span[1] <= run[1]:
         yield span
     elif max(span[0], run[0]) < min(span[1], run[1]):
@@ -97,22 +97,23 @@ def _halves(span: Span) -> tuple[Span, Span]:
     return (span[0], middle), (middle, span[1])
 
 
-def _tree(span: Span, known: Callable[[Span], Tensor | None]) -> Tensor:
+def _sum_tree(span: Span, known: Callable[[Span], Tensor | None]) -> Tensor:
     if (found := known(span)) is not None:
         return found
     left, right = _halves(span)
-    return _tree(left, known).add_(_tree(right, known))
+    return _sum_tree(left, known).add_(_sum_tree(right, known))
 
 
 @contextmanager
-def joined(device: str = "auto") -> Iterator[Group]:
+def join_group(device: str = "auto") -> Iterator[Group]:
+    """Yield the group that torchrun has started, or one of this process alone."""
     rank, size = (int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE"))
     if size < 2:
         yield Group()
         return
     if device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % card_count())
-    with _explained():
+    with _report_lost_process():
         dist.init_process_group("gloo")
     yield (group := Group(rank, size))
     group.gather(None)  # none leaves while another still reads from it
@@ -120,7 +121,7 @@ def joined(device: str = "auto") -> Iterator[Group]:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _report_lost_process() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:

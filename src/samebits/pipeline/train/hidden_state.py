@@ -24,8 +24,8 @@ _OPAQUE = (GetSetDescriptorType, MemberDescriptorType, cached_property)  # they 
 _OWN_PICKLING = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
-def hidden_state(built: Built, *more: object) -> str | None:
-    """None if some of it cannot be looked into."""
+def digest_hidden_state(built: Built, *more: object) -> str | None:
+    """Return the digest, or None if some of the state cannot be looked into."""
     describer = _Describer(built)
     try:
         describer.dump((built.network, built.modules, more))
@@ -45,7 +45,7 @@ class _Describer(pickle.Pickler):
         self.hash.update(data)
 
     def persistent_id(self, obj: Any) -> Any:
-        """What stands for `obj`, where pickle would refuse it, or leave out what it holds."""
+        """Return what stands for `obj`, if pickle would refuse it or omit what it holds."""
         kind = type(obj)
         hides = self._is_own(kind) and not _OWN_PICKLING.isdisjoint(vars(kind))
         if not hides and not isinstance(obj, (Tensor, *_NAMED, *_OPAQUE)):
@@ -76,7 +76,7 @@ class _Describer(pickle.Pickler):
 
 
 def _public(names: Any) -> dict[Any, Any]:
-    """Without the entries that Python keeps for itself."""
+    """Return `names` without the entries that Python keeps for itself."""
     return {
         name: value
         for name, value in names.items()

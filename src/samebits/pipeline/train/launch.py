@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def processes_to_start(shards: int) -> int:
-    """0 if this process is to train: it is alone, or torchrun has started it."""
+    """Return how many to launch: 0 if this one is to train, alone or as one of torchrun's."""
     if "RANK" in os.environ:
         if WORKER in os.environ:
-            threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+            threading.Thread(target=_exit_with_launcher, args=[os.getppid()], daemon=True).start()
         return 0
     asked = os.environ.get("SAMEBITS_PROCESSES") or os.environ.get("PET_NPROC_PER_NODE") or "1"
     if not asked.isdecimal() or int(asked) < 1:
@@ -33,7 +33,7 @@ def processes_to_start(shards: int) -> int:
 
 
 def is_writer() -> bool:
-    """Under DVC, each host has a clone of its own, whose stage must leave its outputs."""
+    """Return whether this process writes the outputs. Under DVC, one on each host must."""
     rank = "LOCAL_RANK" if "DVC_STAGE" in os.environ else "RANK"
     return os.environ.get(rank, "0") == "0"
 
@@ -59,7 +59,7 @@ def launch(module: str, count: int) -> None:
             raise KeyboardInterrupt from None
         except errors.ChildFailedError as error:
             codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
-            raise SamebitsError(_cause(Path(folder), codes)) from None
+            raise SamebitsError(_explain_failure(Path(folder), codes)) from None
         except (RuntimeError, ValueError, OSError) as error:
             raise SamebitsError(
                 f"torchrun failed: {' '.join(str(error).split())[:300]}. Check its PET_ variables."
@@ -70,8 +70,8 @@ def _has_other_hosts() -> bool:
     return os.environ.get("PET_NNODES", "1") != "1"
 
 
-def _cause(folder: Path, codes: dict[int, int]) -> str:
-    """A process's own message, or else its death, or else that it has lost another."""
+def _explain_failure(folder: Path, codes: dict[int, int]) -> str:
+    """Return a process's own message, or else its death, or else that it has lost another."""
     for path in sorted(folder.glob("error-*")):
         return path.read_text("utf-8")
     lost = sorted(folder.glob("lost-*"))
@@ -82,7 +82,7 @@ def _cause(folder: Path, codes: dict[int, int]) -> str:
     return lost[0].read_text("utf-8")
 
 
-def _end_with(launcher: int) -> None:
+def _exit_with_launcher(launcher: int) -> None:
     """torchrun gives each process a session of its own, so a kill of the job would miss them."""
     while os.getppid() == launcher:
         time.sleep(0.2)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from samebits.base.errors import SamebitsError
+from samebits.base.portable import canonical
 from samebits.base.spelling import setting
 from samebits.data.history import DIGEST, DIGESTS, History
 from samebits.pipeline.train.checkpoint import Checkpoint, Saved, require_layout
@@ -42,14 +43,14 @@ def train(
     keeps the best epoch's weights and buffers. Otherwise it keeps the last's.
     """
     recipe, weights, patience = trainer.recipe, trainer.weights, trainer.recipe.patience
-    best, kept = _copied(trainer.model) if patience else {}, 0
+    best, kept = _copy_state(trainer.model) if patience else {}, 0
 
     def state() -> dict[str, Tensor]:
         return trainer.state() | {f"best.{name}": values for name, values in best.items()}
 
     def is_best(row: dict[str, float]) -> bool:
-        is_judged = patience and kept and "val_loss" in row
-        return not is_judged or row["val_loss"] < history[kept - 1]["val_loss"]
+        can_compare = patience and kept and "val_loss" in row
+        return not can_compare or row["val_loss"] < history[kept - 1]["val_loss"]
 
     def is_finished() -> bool:
         return len(history) >= recipe.epochs or 0 < patience <= len(history) - kept
@@ -89,18 +90,20 @@ def train(
         row[DIGEST] = weights_digest(weights)
         history.append(row)
         if is_best(row):
-            kept, best = epoch + 1, _copied(trainer.model) if patience else {}
+            kept, best = epoch + 1, _copy_state(trainer.model) if patience else {}
         is_due = checkpoint and (checkpoint.is_due or (save_at_end and is_finished()))
         # `resumable` digests the model, which takes as long as a small epoch.
-        is_lost = (snapshots or is_due or (checkpoint and not epoch)) and not trainer.resumable
-        if snapshots and is_lost:
+        cannot_resume = (
+            snapshots or is_due or (checkpoint and not epoch)
+        ) and not trainer.resumable
+        if snapshots and cannot_resume:
             raise SamebitsError(
                 "train.snapshots cannot hold this model, which keeps a counter or a cache outside "
                 "its parameters and buffers. Keep that with register_buffer, or unset it."
             )
         if snapshots:
             snapshots.after_epoch(state(), history, is_last=is_finished())
-        if checkpoint and is_lost:
+        if checkpoint and cannot_resume:
             log.warning(
                 "this run cannot be resumed if it is stopped: the model keeps something that "
                 "changes outside its parameters and buffers, such as a counter or a cache. Keep it "
@@ -118,9 +121,10 @@ def train(
 
 
 def weights_digest(weights: Tensor) -> int:
-    values = weights.detach().cpu().numpy() + 0  # adding 0 makes every zero positive
-    return int.from_bytes(hashlib.sha256(values).digest()) % DIGESTS
+    """Return the short digest that the history holds for an epoch."""
+    values = canonical(weights.detach().cpu().numpy())
+    return int.from_bytes(hashlib.sha256(values.data).digest()) % DIGESTS
 
 
-def _copied(model: nn.Module) -> dict[str, Tensor]:
+def _copy_state(model: nn.Module) -> dict[str, Tensor]:
     return {name: values.clone() for name, values in model.state_dict().items()}

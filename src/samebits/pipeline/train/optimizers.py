@@ -11,20 +11,33 @@ from torch import Tensor, nn
 from samebits.mode.dispatch import in_plain_torch
 from samebits.mode.kernels import fused
 from samebits.mode.numerics.basic import sqrt
+from samebits.nn.losses import TINY
 from samebits.pipeline.train.recipe import Recipe
 
 _BETA2, _EPSILON = 0.999, 1e-8
+_STEPS_BETWEEN_FLUSHES = 32
 
 
 def round_to_float32(value: float) -> float:
-    """`value` rounded here, so that no device can round it otherwise."""
+    """Return `value` rounded here, so that no device can round it otherwise."""
     return float(np.float32(value))
+
+
+def step_settings(lr: float, done: int, count: int, device: torch.device) -> Tensor:
+    """Return a row `(lr, floor)` for each of the `count` steps that follow the first `done`.
+
+    A step zeroes the weights and state that are no larger than `floor`, since denormal values are
+    slow. For most steps it is -1, which zeroes none.
+    """
+    numbers = range(done + 1, done + count + 1)
+    rows = [(lr, TINY if number % _STEPS_BETWEEN_FLUSHES == 0 else -1) for number in numbers]
+    return torch.tensor(rows, dtype=torch.float32).to(device, non_blocking=True)
 
 
 class Optimizer:
     """Moves the parameters into one vector, `weights`, to digest, save and restore as one."""
 
-    first_rate = 1.0  # what the recipe's learning rate is a factor of
+    base_rate = 1.0  # what the scheduled rate is a factor of
     left_out: Sequence[str] = ()  # the parameters that it does not hold
     unsaved: object = ()  # what `state` does not hold, and so must not change. None if unknown
 
@@ -38,7 +51,7 @@ class Optimizer:
         return dict(self.tensors)
 
     def layout(self, saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Tensors with the names, shapes and types that `saved` must have."""
+        """Return tensors with the names, shapes and types that `saved` must have."""
         return dict(self.tensors)
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
@@ -59,26 +72,25 @@ class RecipeOptimizer(Optimizer):
         for name in ("velocity", "squares") if is_adam else ("velocity",):
             self.tensors[name] = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
-        self._parts = [
+        self._parts = [  # for each parameter, its views of the weights, the velocity and so on
             [part.view_as(parameter) for part in parts]
             for parameter, *parts in zip(
                 parameters, *(x.split(sizes) for x in self.tensors.values()), strict=True
             )
         ]
         if is_adam:
-            self.tensors["powers"] = self.weights.new_ones(2)
+            self.tensors["powers"] = self.weights.new_ones(2)  # of the two betas
 
-    def step(self, gradients: Sequence[Tensor | None], factors: Tensor) -> None:
-        """`factors` are the learning rate, and the size up to which values then become zero."""
-        numbers: Sequence[Any] = self._momentum, self._decay
-        with in_plain_torch():
-            lr, floor = factors
-            if powers := list(self.tensors.get("powers", [])):
-                numbers = (
-                    self._momentum,
-                    *_adamw_factors_(powers[0], powers[1], lr, floor, *numbers),
-                )
-            update: Any = _adamw_ if powers else partial(_sgd_, lr)
+    def step(self, gradients: Sequence[Tensor | None], settings: Tensor) -> None:
+        """Update each parameter by its gradient. `settings` is a row of `step_settings`."""
+        with in_plain_torch():  # every operation below is rounded alike on all devices
+            lr, floor = settings
+            numbers: Sequence[Any] = self._momentum, self._decay
+            update: Any = partial(_sgd_, lr)
+            if "powers" in self.tensors:
+                first, second = self.tensors["powers"]
+                numbers = self._momentum, *_adamw_factors_(first, second, lr, floor, *numbers)
+                update = _adamw_
             for parts, gradient in zip(self._parts, gradients, strict=True):
                 gradient = torch.zeros_like(parts[0]) if gradient is None else gradient
                 update(floor, gradient, *parts, *numbers)
@@ -88,7 +100,7 @@ def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(x.masked_fill_(x.abs() <= floor, 0.0) for x in tensors)
 
 
-@fused
+@fused  # into one compiled loop, with the same bits
 def _sgd_(
     lr: Tensor,
     floor: Tensor,
@@ -106,7 +118,7 @@ def _sgd_(
 def _adamw_factors_(
     first: Tensor, second: Tensor, lr: Tensor, floor: Tensor, beta1: float, decay: float
 ) -> tuple[Tensor, ...]:
-    """From the betas' powers: what is kept of a weight, the step's size, and a correction."""
+    """Advance the betas' powers. Return a weight's decay factor, step size and bias correction."""
     step_size = lr / (1.0 - first.mul_(beta1))
     correction = 1.0 - second.mul_(round_to_float32(_BETA2))
     _flush_(floor, first, second)

@@ -42,7 +42,7 @@ class OwnOptimizer(Optimizer):
             )
         super().__init__([p for p in model.parameters() if p.requires_grad])
         self._rates = [float(group.get("lr") or 0) for group in own.param_groups]
-        self.first_rate = self._rates[0]
+        self.base_rate = self._rates[0]
         held = set(map(id, self._held))
         self.left_out = [
             name for name, p in model.named_parameters() if p.requires_grad and id(p) not in held
@@ -56,14 +56,14 @@ class OwnOptimizer(Optimizer):
         factor: float,
         within: Callable[[], AbstractContextManager[None]],
     ) -> Tensor:
-        """Step inside `within`, at `factor` times each group's first rate. Returns the loss."""
+        """Step inside `within`, at `factor` times each group's first rate. Return the loss."""
         self._scale_rates(round_to_float32(factor))
         losses = []
 
         def closure() -> Any:
-            self._hand_over([None] * len(self.parameters))
+            self._set_gradients([None] * len(self.parameters))
             loss, gradients = compute()
-            self._hand_over(gradients)
+            self._set_gradients(gradients)
             losses.append(loss)
             return loss[0]
 
@@ -73,11 +73,11 @@ class OwnOptimizer(Optimizer):
             self._own.step(*([closure] if self._needs_closure else []))
             if type(self._own).zero_grad is not torch.optim.Optimizer.zero_grad:
                 self._require_cleared()
-        self._hand_over([None] * len(self.parameters))
+        self._set_gradients([None] * len(self.parameters))
         return losses[0]
 
     def _scale_rates(self, factor: float) -> None:
-        """While the factor stays, the optimizer may change a rate by itself."""
+        """Apply a new factor. While it stays, the optimizer may change a rate by itself."""
         for group, rate in zip(self._own.param_groups, self._rates, strict=True):
             if rate and factor != (last := group.get(_FACTOR, 1.0)):
                 if group["lr"] != rate * last:
@@ -96,24 +96,24 @@ class OwnOptimizer(Optimizer):
                 "starts from none. For a larger batch in the same memory, set train.shards."
             )
 
-    def _hand_over(self, gradients: Sequence[Tensor | None]) -> None:
+    def _set_gradients(self, gradients: Sequence[Tensor | None]) -> None:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
 
     @property
     def unsaved(self) -> object:  # type: ignore[override]
-        _flatten(self._saved(), [], unknown := list[object]())
-        saved = ("state", "param_groups", *self._saved()[2])
+        _flatten(self._saved_state(), [], unknown := list[object]())
+        saved = ("state", "param_groups", *self._saved_state()[2])
         return None if unknown else {k: v for k, v in vars(self._own).items() if k not in saved}
 
-    def _saved(self) -> list[Any]:
+    def _saved_state(self) -> list[Any]:
         groups = [{k: v for k, v in g.items() if k != "params"} for g in self._own.param_groups]
         counts = {k: v for k, v in vars(self._own).items() if isinstance(v, int | float | None)}
         return [groups, [self._own.state.get(parameter, {}) for parameter in self._held], counts]
 
     def state(self) -> dict[str, Tensor]:
-        """With the optimizer's tensors, and as one more the JSON that says where each belongs."""
-        tree = _flatten(self._saved(), tensors := list[Tensor](), [])
+        """Return the weights, the optimizer's tensors, and JSON that says where each belongs."""
+        tree = _flatten(self._saved_state(), tensors := list[Tensor](), [])
         text = json.dumps([tree, [(str(x.dtype).removeprefix("torch."), x.shape) for x in tensors]])
         named = {f"optimizer.{place}": tensor for place, tensor in enumerate(tensors)}
         named[_LAYOUT] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
@@ -129,17 +129,17 @@ class OwnOptimizer(Optimizer):
         return super().layout(saved) | named | {_LAYOUT: text}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        def rebuilt(layout: Any) -> Any:
+        def unflatten(layout: Any) -> Any:
             if not isinstance(layout, dict):
                 return layout
             ((kind, content),) = layout.items()
             if kind == "tensor":  # torch keeps its counts on the CPU
                 tensor = saved[f"optimizer.{content}"].clone()
                 return tensor.to(self.weights.device) if tensor.ndim else tensor
-            return {"list": list, "tuple": tuple, "dict": dict}[kind](map(rebuilt, content))
+            return {"list": list, "tuple": tuple, "dict": dict}[kind](map(unflatten, content))
 
         super().restore(saved)
-        groups, states, counts = rebuilt(json.loads(saved[_LAYOUT].numpy().tobytes())[0])
+        groups, states, counts = unflatten(json.loads(saved[_LAYOUT].numpy().tobytes())[0])
         for group, settings in zip(self._own.param_groups, groups, strict=True):
             group.update(settings)
         vars(self._own).update(counts)

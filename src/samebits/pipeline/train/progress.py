@@ -22,7 +22,7 @@ def silent_reporter(epochs: int, member: str) -> AbstractContextManager[Report]:
 
 @contextmanager
 def epoch_reporter(epochs: int, member: str = "") -> Iterator[Report]:
-    """A `member` of an ensemble gets only its last line."""
+    """Yield a function that shows an epoch. An ensemble's `member` gets only its last line."""
     every, unprinted = math.ceil(epochs / _LINES), ""
     with tqdm(total=epochs, desc=member or "train", unit="epoch", disable=None) as bar:
 

@@ -1,12 +1,7 @@
 """How one network is trained, and the defaults."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
-
-import numpy as np
-
-from samebits.base.portable import sin_cos
 
 ArithmeticName = Literal["exact", "native"]
 
@@ -26,15 +21,3 @@ class Recipe:
     seed: int = 0
     arithmetic: ArithmeticName = "exact"
     loss_weights: tuple[float, ...] = ()  # for each class
-
-    def learning_rate(self, epoch: int) -> float:
-        """The rate of an epoch counted from 0. Decay would reach zero one epoch after the last."""
-        done = epoch / self.epochs
-        if self.schedule == "cosine":
-            return self.lr * (1 + _cosine(done / 2)) / 2
-        return self.lr * (1 - done) if self.schedule == "linear" else self.lr
-
-
-@lru_cache(maxsize=1024)
-def _cosine(turns: float) -> float:
-    return float(sin_cos(np.array([turns]))[1][0])

@@ -41,7 +41,7 @@ class Run:
         member: str = "",
         after_epoch: Callable[[], None] = lambda: None,
     ) -> tuple[nn.Module, loop.Outcome]:
-        """`data` are the rows to train and to validate on. An ensemble names its `member`."""
+        """Train and validate on the two parts of `data`. An ensemble names its `member`."""
         shared: dict[str, Any] = {"group": self.group, "recordings": plan.recordings}
         new_trainer = partial(Trainer, architecture, recipe, *data, plan.device, **shared)
         checkpoint = snapshots = None

@@ -10,8 +10,8 @@ from torch.nn import functional
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.nn.architecture import Architecture
+from samebits.nn.losses import MOST_TERMS
 from samebits.pipeline.train.group import Group
-from samebits.pipeline.train.objective import MOST_TERMS
 from samebits.pipeline.train.optimizers import Optimizer, round_to_float32
 from samebits.pipeline.train.own_optimizer import Gradients
 
@@ -24,12 +24,14 @@ class Shards:
     ) -> None:
         self._count, self._batch_size = (architecture.settings[k] for k in ("shards", "batch_size"))
         self._model, self._file, self._group = model, architecture.code.shown, group
-        self._parameters, self._homes = optimizer.parameters, dict[str, Tensor]()
+        self._parameters, self._buffer_memory = optimizer.parameters, dict[str, Tensor]()
         self._weights = [optimizer.weights]
         self._weights += [p for p in self._model.parameters() if not p.requires_grad]
 
-    def gradients(self, of_part: Callable[..., Gradients], key: int, *batch: Tensor) -> Gradients:
-        """The mean of what `of_part` gives for each part of `batch`, with a key of its own."""
+    def average_gradients(
+        self, of_part: Callable[..., Gradients], key: int, *batch: Tensor
+    ) -> Gradients:
+        """Return the mean of `of_part` over the parts of `batch`, each with a key of its own."""
         parameters, rows = self._parameters, len(batch[0])
         # As with a last batch, no part is left with one row unless full batches have such parts.
         least = min(2, self._batch_size // self._count)
@@ -42,8 +44,8 @@ class Shards:
         sizes += [MOST_TERMS, len(parameters)]
         like, first = self._weights[0].new_empty(()).expand(sum(sizes)), dict[str, Tensor]()
 
-        def term(part: int) -> Tensor:
-            """One vector: gradients, buffers and where they changed, the loss, what it reached."""
+        def part_vector(part: int) -> Tensor:
+            """Pack gradients, buffers and where they changed, the loss, and what it reached."""
             self._set_buffers(before)
             loss, gradients = of_part(streams.key(key, "shard", part), *parts[part])
             after = self._buffers(before)
@@ -59,7 +61,7 @@ class Shards:
             vector = torch.cat([piece.reshape(-1) for piece in pieces])
             return vector.mul_(round_to_float32(len(parts[part][0]) / rows))
 
-        *pieces, loss, reached = self._group.total(count, term, like).split(sizes)
+        *pieces, loss, reached = self._group.ordered_sum(count, part_vector, like).split(sizes)
         moved = {}
         for name, piece in zip(averaged, pieces[len(parameters) :], strict=True):
             mean, changed = piece.view(2, *before[name].shape)
@@ -73,8 +75,8 @@ class Shards:
         gradients = [piece.view_as(p) if share else None for p, piece, share in found]
         return loss.clone(), gradients
 
-    def gathered(self, scored: list[Scores], is_resumable: bool, digest: str) -> list[Scores]:
-        """The scores of all validation batches, which the processes have taken in turn."""
+    def gather_scores(self, scored: list[Scores], is_resumable: bool, digest: str) -> list[Scores]:
+        """Return the scores of all validation batches, which the processes have taken in turn."""
         found, size = self._group.gather((scored, is_resumable, digest)), self._group.size
         each, are_resumable, digests = zip(*found, strict=True)
         if not all(are_resumable):
@@ -95,11 +97,11 @@ class Shards:
         return now
 
     def _set_buffers(self, values: dict[str, Tensor]) -> None:
-        """Each gets memory of its own, and then stays there, where a replay has it."""
+        """Copy `values` into the buffers, whose memory stays in one place for a replay."""
         for name, buffer in self._model.named_buffers():
-            if name not in self._homes:
-                self._homes[name] = torch.empty_like(values[name], device=buffer.device)
-            buffer.data = self._homes[name].copy_(values[name])
+            if name not in self._buffer_memory:
+                self._buffer_memory[name] = torch.empty_like(values[name], device=buffer.device)
+            buffer.data = self._buffer_memory[name].copy_(values[name])
 
     def _needs_one_process(self, fault: str) -> SamebitsError:
         return SamebitsError(

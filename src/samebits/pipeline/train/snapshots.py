@@ -6,8 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from samebits.base.portable import canonical
 from samebits.base.storage import atomic, write_versioned
-from samebits.data.arrays import canonical, write_npz
+from samebits.data.arrays import write_npz
 from samebits.data.history import DIGESTS, SNAPSHOT_DIGEST, History, snapshot_prefix
 from samebits.mode import digest
 from samebits.pipeline.train.checkpoint import as_arrays
@@ -24,12 +25,12 @@ class Snapshots:
         return snapshot_prefix(self.member) + ending
 
     def epochs(self, last: int) -> list[int]:
-        """Those of a run that ends with epoch `last`, as it may early."""
+        """Return the epochs with a snapshot, for a run that ends with epoch `last`."""
         planned = (self.most_epochs * k // self.count for k in range(1, self.count))
         return [*(epoch for epoch in planned if epoch < last), last]
 
     def begin(self, state: Mapping[str, Tensor]) -> None:
-        """The seed gives the initial state again, so its digest is enough."""
+        """Write the initial state's digest, which is enough since the seed gives that state."""
         if self.folder:
             write_versioned(self.folder / self.name("initial.json"), {"sha256": digest(state)})
 

@@ -17,7 +17,7 @@ from samebits.pipeline.train.checkpoint import Checkpoints
 from samebits.pipeline.train.config import TrainingData, resolve
 from samebits.pipeline.train.devices import report_out_of_memory, threads_for
 from samebits.pipeline.train.ensemble import fit_ensemble
-from samebits.pipeline.train.group import Group, joined
+from samebits.pipeline.train.group import Group, join_group
 from samebits.pipeline.train.launch import is_writer
 from samebits.pipeline.train.preflight import preflight
 from samebits.pipeline.train.progress import epoch_reporter, silent_reporter
@@ -45,7 +45,7 @@ def train(
     chosen = TrainSettings.of(settings)
     if chosen.shards == 1 and not is_writer():
         return  # torchrun has started more processes than can be used
-    with joined(chosen.device) if chosen.shards > 1 else nullcontext(Group()) as group:
+    with join_group(chosen.device) if chosen.shards > 1 else nullcontext(Group()) as group:
         checkpoints = Checkpoints(checkpoint_folder, group)
         is_shown = os.environ.get("LOCAL_RANK", "0") == "0"
         run = Run(checkpoints, epoch_reporter if is_shown else silent_reporter, group)
@@ -78,7 +78,7 @@ def fit(data: TrainingData, settings: Settings, run: Run) -> tuple[SavedModel, H
 
 
 def _publish_snapshots(run: Run, checkpoints: Checkpoints, folder: Path) -> None:
-    """They lay beside the first process's checkpoints, where a killed run finds them again."""
+    """Copy the snapshots to `folder`, from where they lay beside the first process's checkpoint."""
     group, wanted = run.group, dict[str, Path]()
     for snapshots, last in run.snapshots if not run.group.rank else ():
         endings = "initial.json", *(f"{epoch}.npz" for epoch in snapshots.epochs(last))

@@ -1,7 +1,4 @@
-"""Refuse a model that keeps a second view of a parameter's memory.
-
-Training moves the parameters, into one vector and perhaps to a card. The view would stay behind.
-"""
+"""Check that a model's parameters can be trained, before the optimizer takes them."""
 
 from collections import defaultdict
 from itertools import permutations
@@ -12,9 +9,35 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from samebits.base.errors import SamebitsError
+from samebits.nn.architecture import Built
+from samebits.nn.hooks import ARGUMENTS
+
+
+def prepare_parameters(built: Built, file: Path, device: torch.device) -> list[nn.Parameter]:
+    """Return the parameters to train, made contiguous. Refuse what could not be trained."""
+    learned = {name: p for name, p in built.network.named_parameters() if p.requires_grad}
+    if not learned:
+        raise SamebitsError(
+            f"the model in {file} has no parameters to train. "
+            "Keep layers in attributes or an nn.ModuleList, not in a plain list."
+        )
+    for name, parameter in learned.items():
+        if parameter.dtype != torch.float32:
+            raise SamebitsError(f"{name} in {file} is {parameter.dtype}. Use float32.")
+        parameter.data = parameter.data.contiguous()
+    for name in ("loss", "augment"):
+        if name in built.hooks and isinstance(part := getattr(built.modules[0], name), nn.Module):
+            if any(parameter.requires_grad for parameter in part.parameters()):
+                raise SamebitsError(
+                    f"`{name}` in {file} has parameters, which would not be trained. Move them "
+                    f"into the model, and write `def {name}({', '.join(ARGUMENTS[name])}, model)`."
+                )
+            part.to(device)
+    return list(learned.values())
 
 
 def require_no_aliases(model: nn.Module, file: Path) -> None:
+    """Refuse a second view of a parameter, which would stay behind when training moves it."""
     by_storage = defaultdict[int, dict[int, tuple[str, Tensor]]](dict)
     for prefix, module in model.named_modules():
         for name, value in (vars(module) | module._parameters | module._buffers).items():
@@ -38,7 +61,7 @@ def require_no_aliases(model: nn.Module, file: Path) -> None:
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:
-    """Of their spans. Slices of one loaded tensor lie side by side."""
+    """Return whether their spans overlap. Slices of one loaded tensor lie side by side."""
 
     def end(x: Tensor) -> int:
         last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
