@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from samebits.base.storage import file_digest
+from samebits.base.storage import file_digest, remove
 from samebits.base.yaml12 import read_yaml
 from samebits.pipeline.train import checkpoint
 from samebits.pipeline.train.checkpoint import Checkpoint
@@ -136,10 +136,10 @@ def test_a_stage_stopped_while_writing_leaves_nothing_finished(project):
         "data/split",
         "data/filtered",
         "results/model",
-        "results/plots",
+        "results/predictions.csv",
     ]
     for name, output in reversed(list(zip(STAGES, outputs, strict=True))):
-        shutil.rmtree(project / output)
+        remove(project / output)
         for handler, killed in (("SIG_IGN", False), ("SIG_DFL", True)):
             (project / ".samebits/log.txt").unlink(missing_ok=True)
             printed = run(project.root, sys.executable, "-Bc", code, name, handler, fails=True)
