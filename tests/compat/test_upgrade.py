@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from samebits.base.yaml12 import read_yaml
 from samebits.scaffold import upgrade as upgrading
-from samebits.scaffold.merging import _merge
+from samebits.scaffold.merging import _merge_values
 from tests.compat.record import PLAIN_MODEL, check_out, write_raw_files
 from tests.support.projects import CHECKOUT, STAGES, Project, run, stages_run
 
@@ -201,12 +201,12 @@ def test_a_failure_part_of_the_way_is_undone(old):
 
 def test_a_project_with_a_record_follows_a_later_release(tmp_path, monkeypatch):
     run(tmp_path, sys.executable, "-m", "samebits", "init", "study")
-    project, files = Project(tmp_path / "study"), upgrading.project_files("study")
+    project, files = Project(tmp_path / "study"), upgrading.build_project_files("study")
     assert "own copy" in project.samebits("upgrade", env={"PYTHONPATH": "src"}, fails=True)
     files["params.yaml"] = files["params.yaml"].replace(b"  lr:", b"  novel: 2\n  lr: 9")
     files["src/models/cnn.py"] = files["src/models/new.py"] = files["stages/split.py"] = b"# new\n"
-    monkeypatch.setattr(upgrading, "project_files", lambda name: files)
-    upgrading.upgrade(project.root)
+    monkeypatch.setattr(upgrading, "build_project_files", lambda name: files)
+    upgrading.upgrade_project(project.root)
     changed = project.git("status", "--porcelain").splitlines()
     assert changed == ["M  params.yaml", "A  src/models/new.py", "M  stages/split.py"]
     train = read_yaml(project / "params.yaml")["train"]
@@ -236,7 +236,7 @@ TREES = st.dictionaries(
 
 @given(TREES, TREES, TREES, TREES)
 def test_changes_to_different_keys_both_survive_a_merge(first, second, mine, theirs):
-    both = _merge(
+    both = _merge_values(
         {"x": first, "y": second}, {"x": mine, "y": dict(second)}, {"x": first, "y": theirs}
     )
     assert both == {"x": mine, "y": theirs}

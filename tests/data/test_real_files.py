@@ -12,7 +12,7 @@ from scipy.io import loadmat
 
 import samebits
 from benchmarks import layouts
-from samebits.pipeline.fetch.description import describe
+from samebits.pipeline.fetch.openml_api import fetch_description
 from tests.evaluate.test_pitfalls import found as warnings_for
 from tests.support.datasets import CATALOG, decoded, own_dataset, run_stages
 
@@ -73,7 +73,7 @@ def test_a_recorded_openml_reply(beside, server):
     server.files["/api/v1/xml/data/1480"] = beside(
         "samples/openml/1480/description.xml"
     ).read_bytes()
-    found = describe(1480)
+    found = fetch_description(1480)
     assert (found.md5, found.targets) == ("155295549a459387fb71312caf1b8360", ["Class"])
 
 

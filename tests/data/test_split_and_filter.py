@@ -31,7 +31,7 @@ def table(tmp_path):
 
 @given(st.integers(20, 3000), st.floats(0.01, 0.9), SEEDS)
 def test_random_holdout_equals_scikit_learns(n, share, seed):
-    found = holdout.at_random(np.arange(n), holdout.held_count(share, n, "test"), seed)
+    found = holdout.split_at_random(np.arange(n), holdout.count_held_out(share, n, "test"), seed)
     expected = train_test_split(np.arange(n), test_size=share, random_state=seed)
     assert all(map(np.array_equal, found, expected))
 
@@ -39,7 +39,7 @@ def test_random_holdout_equals_scikit_learns(n, share, seed):
 @given(st.lists(st.integers(0, 5), min_size=2, max_size=200), st.floats(0, 1), SEEDS)
 def test_stratified_holdout_gives_each_class_its_share(labels, share, seed):
     labels, count = np.array(labels), int(share * len(labels))
-    kept, held = holdout.stratified(np.arange(len(labels)), labels, count, seed)
+    kept, held = holdout.split_stratified(np.arange(len(labels)), labels, count, seed)
     assert sorted([*kept, *held]) == list(range(len(labels)))
     assert len(held) == count
     fair = np.bincount(labels, minlength=6) * count / len(labels)
@@ -49,7 +49,7 @@ def test_stratified_holdout_gives_each_class_its_share(labels, share, seed):
 @given(st.lists(st.integers(0, 20), max_size=100), SEEDS)
 def test_no_group_lies_on_both_sides(groups, seed):
     groups = np.array([0, 1, *groups])
-    kept, held = holdout.by_group(np.arange(len(groups)), groups, 0.3, seed, "test")
+    kept, held = holdout.split_by_group(np.arange(len(groups)), groups, 0.3, seed, "test")
     assert len(kept) + len(held) == len(groups) > len(held) > 0
     assert not set(groups[kept]) & set(groups[held])
 

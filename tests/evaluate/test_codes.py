@@ -9,9 +9,9 @@ from samebits.pipeline.evaluate.disentanglement import (
     Labels,
     dci,
     explained_variance,
-    information,
     linear_score,
     mean_gap,
+    mutual_information,
 )
 
 ROWS = 6000
@@ -31,7 +31,7 @@ def scores(encode):
     (seen, of_seen), (true, factors) = drawn(0), drawn(1)
     seen, codes = (encode(x, np.random.default_rng(k)) for k, x in enumerate((seen, true), 5))
     found = {name: linear_score(seen, of_seen[name], codes, f) for name, f in factors.items()}
-    for name, score in (("mig", information), ("sap", explained_variance)):
+    for name, score in (("mig", mutual_information), ("sap", explained_variance)):
         found[name] = mean_gap({key: score(codes, factor) for key, factor in factors.items()})
     return found, seen, codes
 
@@ -70,7 +70,7 @@ def test_noise_scores_near_0():
 def test_rows_without_a_value_do_not_count():
     codes, factors = drawn(0)
     levels = np.where(np.arange(ROWS) % 2, -1, factors["kind"].levels)
-    for score in (information, explained_variance):
+    for score in (mutual_information, explained_variance):
         assert score(codes, Labels(levels)) == score(codes[::2], Labels(levels[::2]))
 
 

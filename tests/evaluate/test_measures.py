@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
-from samebits.pipeline.evaluate.bootstrap import interval, resampled_means
-from samebits.pipeline.evaluate.class_scores import class_scores
-from samebits.pipeline.evaluate.scoring import intervals, score_classes
-from samebits.pipeline.evaluate.svg import as_typed, figure
-from samebits.pipeline.evaluate.verdict import verdict
+from samebits.pipeline.evaluate.bootstrap import bootstrap_means, percentile_interval
+from samebits.pipeline.evaluate.class_scores import compute_class_scores
+from samebits.pipeline.evaluate.formatting import format_exact, format_score
+from samebits.pipeline.evaluate.scoring import bootstrap_intervals, score_classes
+from samebits.pipeline.evaluate.verdict import judge_model
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # scikit-learn's, about absent classes
@@ -36,13 +36,13 @@ def test_a_classifiers_scores(classes, rows, steps, seed):
         for name in ("roc_auc", "average_precision"):
             score = getattr(metrics, f"{name}_score")
             expected[name] = np.mean([score(labels == k, said[:, k]) for k in ranked])
-    assert class_scores(said, predicted, labels) == pytest.approx(expected, abs=1e-12)
+    assert compute_class_scores(said, predicted, labels) == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("rows", [300, 50_000])
 def test_the_interval_of_a_mean(rows):
     values = np.random.default_rng(0).exponential(size=rows)
-    ours = interval(resampled_means(values[:, None], None)[:, 0])
+    ours = percentile_interval(bootstrap_means(values[:, None], None)[:, 0])
     options = {"method": "percentile", "n_resamples": 2000, "batch": 50, "random_state": 0}
     low, high = stats.bootstrap([values], np.mean, **options).confidence_interval
     assert list(ours.values()) == pytest.approx([low, high], abs=0.07 * (high - low))
@@ -51,9 +51,9 @@ def test_the_interval_of_a_mean(rows):
 def test_copies_of_a_row_within_a_group_do_not_narrow_the_interval():
     values = np.random.default_rng(0).integers(2, size=(100, 1))
     groups = np.repeat(np.arange(100), 9)
-    alone = resampled_means(values, None)
-    assert resampled_means(values[groups], groups) == pytest.approx(alone)
-    assert resampled_means(values[groups], None).std() < alone.std() / 2
+    alone = bootstrap_means(values, None)
+    assert bootstrap_means(values[groups], groups) == pytest.approx(alone)
+    assert bootstrap_means(values[groups], None).std() < alone.std() / 2
 
 
 def classifier(labels, skill, seed=0):
@@ -81,7 +81,7 @@ def test_the_verdict(share, skill, forests, words, is_warning):
     baselines = {"constant": score_classes(shares, 0 * labels, labels)}
     if forests:
         baselines["forest"] = classifier(labels, forests, 1)
-    found = verdict(classifier(labels, skill), baselines, None)
+    found = judge_model(classifier(labels, skill), baselines, None)
     assert re.search(words, found.text) and found.is_warning == is_warning
 
 
@@ -95,14 +95,14 @@ def test_the_interval_of_a_lead_in_roc_auc_is_scipys():
     given = labels, ours.probabilities[:, 1], theirs.probabilities[:, 1]
     options = {"paired": True, "method": "percentile", "n_resamples": 600, "random_state": 0}
     low, high = stats.bootstrap(given, lead, **options).confidence_interval
-    found = intervals(ours, theirs, "roc_auc", None)[1]
+    found = bootstrap_intervals(ours, theirs, "roc_auc", None)[1]
     assert list(found.values()) == pytest.approx([low, high], abs=0.1 * (high - low))
 
 
 def test_values_are_shown_as_they_were_typed():
     typed = ["80331", "0.000125", "21.9", "-1234567.89", "0"]
-    assert [as_typed(float(text)) for text in typed] == typed
-    assert (as_typed(np.float32(0.1)), figure(80331.4), figure(0.123456)) == (
+    assert [format_exact(float(text)) for text in typed] == typed
+    assert (format_exact(np.float32(0.1)), format_score(80331.4), format_score(0.123456)) == (
         "0.1",
         "80331",
         "0.1235",

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from samebits.pipeline.evaluate.pitfalls import pitfalls
-from samebits.pipeline.filter.stage import select
-from samebits.pipeline.split.stage import partition
+from samebits.pipeline.evaluate.pitfalls import find_pitfalls
+from samebits.pipeline.filter.stage import filter_splits
+from samebits.pipeline.split.stage import split_rows
 from samebits.project.settings import Settings
 from tests.support.datasets import run_stages
 from tests.support.own_data import added
@@ -36,9 +36,9 @@ def found(frame, folder, **options):
     frame.to_csv(folder / "table.csv", index=False)
     made = added(folder / "table.csv", **options)
     settings = Settings(made.defaults, {})
-    splits, used = partition(made.decoded, settings)
-    kept = select(made.decoded, splits, settings, used)
-    return pitfalls(made.decoded, kept.preprocessing, kept.rows, kept.use)
+    splits, used = split_rows(made.decoded, settings)
+    kept = filter_splits(made.decoded, splits, settings, used)
+    return find_pitfalls(made.decoded, kept.preprocessing, kept.rows, kept.use)
 
 
 def sometimes(column, value):

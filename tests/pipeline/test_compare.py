@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 from samebits.reports.compare.groups import group_runs
-from samebits.reports.compare.runs import Run, _other_runs
-from samebits.reports.compare.styles import as_text
-from samebits.reports.compare.tables import Display, long_table, wide_table
+from samebits.reports.compare.runs import Run, _parse_other_runs
+from samebits.reports.compare.table_formats import format_table
+from samebits.reports.compare.tables import Display, build_long_table, build_wide_table
 from tests.support.projects import Project, run
 
 PLAIN, EVERY_DIGIT = Display(None, False, False), Display(None, True, True)
@@ -28,9 +28,9 @@ def test_groups_are_ranked_on_validation_and_names_stay_text(caplog):
     runs = [a_run(seed, {"rmse": v}, {"rmse": t}, name=name) for name, seed, v, t in found]
     groups = group_runs(runs, [], [], False)
     assert [(len(group.runs), group.test.mean) for group in groups] == [(2, 6), (1, 1)]
-    assert "d,'=1+1,rmse,2,1.5," in as_text(long_table(groups, EVERY_DIGIT), "csv")
-    assert r"a_b\|c" in as_text(long_table(groups, PLAIN), "markdown")
-    latex = as_text(long_table(groups, PLAIN), "latex")
+    assert "d,'=1+1,rmse,2,1.5," in format_table(build_long_table(groups, EVERY_DIGIT), "csv")
+    assert r"a_b\|c" in format_table(build_long_table(groups, PLAIN), "markdown")
+    latex = format_table(build_long_table(groups, PLAIN), "latex")
     assert r"a\_b" in latex and r"& 6.000 $\pm$ 1.414" in latex and r"\textbf{1.000}" in latex
     assert [record.getMessage()[:26] for record in caplog.records] == ["a difference is of 1 pairs"]
     group_runs([a_run(0, {}, {"rmse": 5}), a_run(0, {}, {"rmse": 4})], [], [], False)
@@ -54,7 +54,7 @@ def study():
 
 def test_methods_are_rows_and_differences_are_scipys(study):
     scores, groups = study
-    text = as_text(wide_table(groups, EVERY_DIGIT, "dataset"), "csv")
+    text = format_table(build_wide_table(groups, EVERY_DIGIT, "dataset"), "csv")
     own, default = csv.DictReader(text.splitlines())
     assert (default["model"], own["model"], own["c_1 rmse_difference"]) == ("mlp", "[x]#%", "")
     for place, metric in enumerate(("rmse", "r2")):
@@ -66,15 +66,15 @@ def test_methods_are_rows_and_differences_are_scipys(study):
 
 
 def test_the_best_of_each_column_is_bold_with_the_digits_asked_for(study, tmp_path):
-    table = wide_table(study[1], Display(1, False, False), "dataset")
+    table = build_wide_table(study[1], Display(1, False, False), "dataset")
     assert [[cell.is_bold for cell in row] for row in table.rows] == [
         [0, 0, 0, 1, 1],
         [0, 1, 1, 0, 0],
     ]
-    assert "**1.0 ± 0.1**" in as_text(table, "markdown")
+    assert "**1.0 ± 0.1**" in format_table(table, "markdown")
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex, to compile the table")
-    latex = as_text(wide_table(study[1], Display(2, True, False), "dataset"), "latex")
+    latex = format_table(build_wide_table(study[1], Display(2, True, False), "dataset"), "latex")
     page = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + latex
     (tmp_path / "paper.tex").write_text(page + r"\end{document}")
     run(tmp_path, "pdflatex", "-halt-on-error", "paper.tex")
@@ -104,7 +104,7 @@ def test_splits_pair_across_files_and_runs():
         return {"rev": number, "data": {"metrics": metrics, "params": {}, "deps": {}, "outs": {}}}
 
     files = {"eval/val.json": {"acc": 1}, "eval/test.json": {"acc": 2}}
-    whole, partial = _other_runs(
+    whole, partial = _parse_other_runs(
         [
             revision("a", files | {"m.json": {"val_f1": 3, "test_f1": 4, "val_loss": 5}}),
             revision("b", files | {"m.json": {"val_f1": 6}}),
@@ -142,7 +142,7 @@ FOREIGN = {
 
 @pytest.mark.extended
 def test_a_project_that_knows_nothing_of_samebits(tmp_path, monkeypatch):
-    from samebits.reports.compare.histories import read_curves
+    from samebits.reports.compare.learning_curves import read_curves
     from samebits.reports.compare.runs import read_runs
 
     project = Project(tmp_path)

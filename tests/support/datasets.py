@@ -11,7 +11,7 @@ from benchmarks import layouts
 from samebits.base.yaml12 import read_yaml
 from samebits.data.decoded import Decoded
 from samebits.ingest.draft import AddOptions, draft
-from samebits.pipeline.check.stage import model_task
+from samebits.pipeline.check.stage import read_model_task
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.evaluate.stage import evaluate
 from samebits.pipeline.fetch.stage import fetch
@@ -158,7 +158,7 @@ def decoded(dataset, out, **settings):
 
 def run_stages(dataset, out, /, **params):
     """All six stages. Returns the metrics."""
-    settings = replace(Settings.read(dataset, params), model_task=model_task(params))
+    settings = replace(Settings.read(dataset, params), model_task=read_model_task(params))
     decoded(dataset, out, **params.get("decode", {}))
     split(out / "decoded", settings, out / "split")
     filter_rows(out / "decoded", out / "split", settings, out / "filtered")

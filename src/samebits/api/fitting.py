@@ -12,9 +12,9 @@ from samebits.ingest.infer import Roles, cell_settings
 from samebits.ingest.recipes import completed
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.decode.stage import write_decoded
-from samebits.pipeline.evaluate.pitfalls import pitfalls
-from samebits.pipeline.filter.stage import select
-from samebits.pipeline.split.stage import partition
+from samebits.pipeline.evaluate.pitfalls import find_pitfalls
+from samebits.pipeline.filter.stage import filter_splits
+from samebits.pipeline.split.stage import split_rows
 from samebits.pipeline.train.config import TrainingData
 from samebits.pipeline.train.run import Run
 from samebits.pipeline.train.stage import fit
@@ -47,9 +47,9 @@ def fit_cells(
         split = {"group": roles.group} if roles.group else {}
         known = {"target": roles.target, "task": task, "split": split}
         settings = Settings(completed(known, decoded, to_test=False), params)
-        splits, used = partition(decoded, settings, to_test=False)
-        found = select(decoded, splits, settings, used)
-        for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
+        splits, used = split_rows(decoded, settings, to_test=False)
+        found = filter_splits(decoded, splits, settings, used)
+        for message in find_pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", message)
         return fit(
             TrainingData(decoded, found.preprocessing, found.rows, found.use, weights),

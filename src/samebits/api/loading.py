@@ -20,11 +20,11 @@ from samebits.data.preprocessing import Preprocessing
 from samebits.ingest.cached import READING, cached_entry, is_source
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.fetch.stage import fetch
-from samebits.pipeline.fetch.store import locked
+from samebits.pipeline.fetch.store import lock_path
 from samebits.pipeline.filter.settings import FilterSettings
-from samebits.pipeline.filter.stage import select
+from samebits.pipeline.filter.stage import filter_splits
 from samebits.pipeline.split.settings import SplitSettings
-from samebits.pipeline.split.stage import partition
+from samebits.pipeline.split.stage import split_rows
 from samebits.project.catalog import dataset_folder, library_digest, require_project
 from samebits.project.settings import Settings
 from samebits.readers.settings import DecodeSettings
@@ -83,8 +83,8 @@ def load(
     chosen = Settings.read(dataset, params)
     seed = FilterSettings.of(chosen).seed  # and so checks the section before any decoding
     decoded = _decoded(dataset, chosen)
-    splits, used = partition(decoded, chosen)
-    found = select(decoded, splits, chosen, used, to_train=False)
+    splits, used = split_rows(decoded, chosen)
+    found = filter_splits(decoded, splits, chosen, used, require_two_classes=False)
     rows = _rows(split, found.rows)
     return Split(decoded, found.preprocessing, rows, transform, target_transform, seed)
 
@@ -150,7 +150,7 @@ def _decoded(dataset: Path, settings: Settings) -> Decoded:
     )
     key = hashlib.sha256("".join(inputs).encode()).hexdigest()
     folder = cache_folder() / "decoded" / f"{dataset.name}-{key[:16]}"
-    with locked(folder):
+    with lock_path(folder):
         if not folder.is_dir():
             raw = folder.with_name(f"{folder.name}-raw")
             try:

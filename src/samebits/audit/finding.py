@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from samebits.pipeline.evaluate.svg import figures
+from samebits.pipeline.evaluate.formatting import format_scores
 from samebits.run.differences import leaves
 from samebits.run.verdict import MATCH, MISMATCH, UNCHECKED, printable_text, shorten
 
@@ -106,9 +106,9 @@ class Finding:
         labelled = [
             ("checked", not self.exit_code and self.spot),
             *(("source", source) for source in self.sources if not self.exit_code),
-            *((name, figures((self.scores or {}).get(name, {}))) for name in ("val", "test")),
+            *((name, format_scores((self.scores or {}).get(name, {}))) for name in ("val", "test")),
             *(
-                (name, figures(dict(leaves(values))))
+                (name, format_scores(dict(leaves(values))))
                 for name, values in self.metrics.items()
                 if not self.scores or name != METRICS
             ),

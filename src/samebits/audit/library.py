@@ -6,7 +6,7 @@ from pathlib import Path
 from samebits.audit.finding import Library
 from samebits.base.storage import is_clutter
 from samebits.project.catalog import PACKAGE
-from samebits.scaffold.project_files import RECORD, blob_id, project_files, record
+from samebits.scaffold.project_files import RECORD, blob_id, build_project_files, build_record
 
 _LIBRARY = ("src/samebits/", "stages/", "dvc.yaml")
 _HARMLESS = ("tests/", "benchmarks/")  # packages of a clone that no stage imports
@@ -19,7 +19,7 @@ def judge_library(project: Path, copy: Path) -> Library:
     is_independent = not PACKAGE.resolve().is_relative_to(project)
     records = [path.read_bytes() for path in sorted(_RELEASES.glob("*.json"))]
     if is_independent or not (copy / RECORD).is_file():
-        records.insert(0, record(project_files("study")))
+        records.insert(0, build_record(build_project_files("study")))
     else:
         records.insert(0, (copy / RECORD).read_bytes())
     files = [*(copy / "src/samebits").rglob("*"), *(copy / "stages").rglob("*"), copy / "dvc.yaml"]

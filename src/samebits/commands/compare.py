@@ -49,7 +49,7 @@ def command(
     ] = False,
 ) -> None:
     """Compare the experiments of any DVC project, as mean ± deviation over seeds."""
-    from samebits.reports.compare import groups, runs, styles, tables
+    from samebits.reports.compare import groups, runs, table_formats, tables
 
     for file in filter(None, (plot, curves)):
         if file.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -60,21 +60,23 @@ def command(
     found = runs.read_runs(project, all_commits)
     grouped = groups.group_runs(found, over or [], metric or [], minimize)
     if best:
-        grouped = groups.best_only(grouped)
+        grouped = groups.hide_all_but_best(grouped)
     if baselines:
-        from samebits.reports.compare.baseline_scores import peer_scores
+        from samebits.reports.compare.baseline_scores import score_baselines_by_rows
 
-        grouped = groups.with_baselines(grouped, peer_scores(project, found))
+        grouped = groups.add_baselines(grouped, score_baselines_by_rows(project, found))
     display = tables.Display(digits, differences, style == Format.CSV)
     if columns:
-        print(styles.as_text(tables.wide_table(grouped, display, columns), style))
+        table = tables.build_wide_table(grouped, display, columns)
     else:
-        print(styles.as_text(tables.long_table(grouped, display), style))
+        table = tables.build_long_table(grouped, display)
+    print(table_formats.format_table(table, style))
     if plot or curves:
-        from samebits.reports.compare import figures, histories
+        from samebits.reports.compare import figures, learning_curves
 
         if plot:
-            figures.write_plot(grouped, plot)
+            figures.plot_scores(grouped, plot)
         if curves:
-            read = histories.read_curves(project, found)
-            figures.write_curves(grouped, read, histories.chosen_names(read, curve or []), curves)
+            read = learning_curves.read_curves(project, found)
+            names = learning_curves.choose_curves(read, curve or [])
+            figures.plot_curves(grouped, read, names, curves)

@@ -5,6 +5,6 @@ from samebits.project import catalog
 
 def command() -> None:
     """Bring this project to the installed release, and keep your own work."""
-    from samebits.scaffold.upgrade import upgrade
+    from samebits.scaffold.upgrade import upgrade_project
 
-    print("\n".join(upgrade(catalog.require_project())))
+    print("\n".join(upgrade_project(catalog.require_project())))

@@ -15,10 +15,10 @@ from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.source import read_source
 from samebits.base.storage import atomic, file_digest
-from samebits.pipeline.fetch.description import PrivateError, describe, server_url
 from samebits.pipeline.fetch.download import Check, UnavailableError, download, is_offline
-from samebits.pipeline.fetch.places import is_url
-from samebits.pipeline.fetch.store import Checksum, is_web_page, locked
+from samebits.pipeline.fetch.locations import is_url
+from samebits.pipeline.fetch.openml_api import PrivateError, fetch_description, server_url
+from samebits.pipeline.fetch.store import Checksum, is_web_page, lock_path
 from samebits.project.catalog import dataset_folder
 from samebits.readers.array_files import npy_files, read_arrays
 from samebits.readers.formats import format_of, parquet
@@ -72,7 +72,7 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
 
 def keep_in_store(path: Path, checksum: Checksum) -> None:
     """Move a download to the store, so that the pipeline need not repeat it."""
-    with locked(checksum.stored), atomic(checksum.stored) as partial:
+    with lock_path(checksum.stored), atomic(checksum.stored) as partial:
         shutil.move(path, partial)
 
 
@@ -95,7 +95,7 @@ def _from_openml(number: str, name: str, scratch: Path) -> Acquired:
     if not number.isdecimal():
         raise SamebitsError(f"openml:{number} has no dataset number. Write it like openml:61.")
     try:
-        found = describe(int(number))
+        found = fetch_description(int(number))
     except UnavailableError as error:
         fix = "" if isinstance(error, PrivateError) else " Check the number and the network."
         raise SamebitsError(f"{server_url()}/data/{number}: {error}.{fix}") from None

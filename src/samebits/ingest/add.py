@@ -11,9 +11,9 @@ from samebits.base.storage import remove
 from samebits.dvc_tools.git_and_dvc import dvc, git
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.summary import summary
-from samebits.pipeline.evaluate.pitfalls import pitfalls
-from samebits.pipeline.filter.stage import select
-from samebits.pipeline.split.stage import partition
+from samebits.pipeline.evaluate.pitfalls import find_pitfalls
+from samebits.pipeline.filter.stage import filter_splits
+from samebits.pipeline.split.stage import split_rows
 from samebits.project.catalog import CATALOG
 from samebits.project.settings import Settings
 
@@ -40,10 +40,10 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch:
         made = draft(name, origin, asked, Path(scratch))
         settings = Settings(made.defaults, {})
-        splits, used = partition(made.decoded, settings)
-        found = select(made.decoded, splits, settings, used)
+        splits, used = split_rows(made.decoded, settings)
+        found = filter_splits(made.decoded, splits, settings, used)
         said = "\n".join(summary(made.decoded, found, made.defaults))
-        warnings = pitfalls(made.decoded, found.preprocessing, found.rows, found.use)
+        warnings = find_pitfalls(made.decoded, found.preprocessing, found.rows, found.use)
         _install(project, made.folder, final, made.local_file)
     for message in warnings:
         log.warning("%s", message)

@@ -10,9 +10,9 @@ from samebits.base.storage import file_digest
 from samebits.base.validation import validate
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.infer import Roles
-from samebits.pipeline.fetch.description import server_url
-from samebits.pipeline.fetch.places import is_url
-from samebits.pipeline.fetch.store import locked
+from samebits.pipeline.fetch.locations import is_url
+from samebits.pipeline.fetch.openml_api import server_url
+from samebits.pipeline.fetch.store import lock_path
 from samebits.pipeline.split.settings import SplitSettings
 from samebits.project.catalog import datasets, library_digest
 from samebits.project.settings import Settings
@@ -49,7 +49,7 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
         library_digest("ingest", "pipeline/decode", "readers", "pipeline/split"),
     )
     home = cache_folder() / "entries" / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-    with locked(home):
+    with lock_path(home):
         if not (home / "data").is_dir():
             home.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=home) as scratch:

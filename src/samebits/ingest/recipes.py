@@ -6,7 +6,7 @@ from typing import Any
 from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Decoded
 from samebits.data.tasks import task_named
-from samebits.pipeline.split.stage import partition
+from samebits.pipeline.split.stage import split_rows
 from samebits.project.settings import Settings
 
 _MOST_BINS = 2048
@@ -40,7 +40,7 @@ def completed(
 
 def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
     try:
-        splits, _ = partition(decoded, Settings(defaults, {}))
+        splits, _ = split_rows(decoded, Settings(defaults, {}))
     except SamebitsError:  # the split stage will say so, unless other settings fix it
         return ()
     return splits["test"]

@@ -7,7 +7,7 @@ import numpy as np
 from tabulate import tabulate
 
 from samebits.data.decoded import Decoded
-from samebits.pipeline.evaluate.measures import LOPSIDED
+from samebits.pipeline.evaluate.measures import IMBALANCED_SHARE
 from samebits.pipeline.filter.stage import Selection
 
 _MOST_LISTED = 60
@@ -27,7 +27,7 @@ def summary(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Ite
         counts = np.bincount(np.asarray(fitted.targets(decoded, found.rows["train"])))
         share = counts.max() / counts.sum()
         yield f"to beat: always saying {classes[counts.argmax()]} has an accuracy of {share:.3f}"
-        if share > LOPSIDED:
+        if share > IMBALANCED_SHARE:
             yield "  so judge by ROC-AUC or balanced accuracy, and try train.class_weight=balanced"
     if not decoded.is_table:
         if decoded.is_tokens:

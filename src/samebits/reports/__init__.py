@@ -1,1 +1,1 @@
-"""`samebits report`, in page.py, and `samebits compare`."""
+"""`samebits report`, in html_report.py, and `samebits compare`."""

@@ -22,10 +22,10 @@ MOST_VALUES = 50_000_000  # rows times inputs to fit on; MNIST has 39 million
 _COMPONENTS = 16
 
 
-def baselines(
+def score_baselines(
     decoded: Decoded, filtered: Path, settings: dict[str, Any], splits: Sequence[str]
 ) -> tuple[dict[str, dict[str, scoring.Scored]], int | None]:
-    """Each model's scores on `splits`, and the number of rows fitted on if that was not all.
+    """Return each model's scores on `splits`, and the number of rows fitted on if not all.
 
     `settings` are the train settings of the model that they are compared with.
     """
@@ -50,7 +50,8 @@ def baselines(
             return scoring.score_values(
                 fitted, decoded, split, lambda at: predict(model, split[at])
             )
-        said, blocks = np.zeros((len(split), fitted.outputs)), scoring.blocks(fitted, split)
+        blocks = scoring.split_into_blocks(fitted, split)
+        said = np.zeros((len(split), fitted.outputs))
         said[:, model.classes_] = np.vstack([model.predict_proba(inputs(b)) for b in blocks])
         labels = scoring.true_values(fitted, decoded, split)
         return scoring.score_classes(said, said.argmax(1), labels)
@@ -58,23 +59,24 @@ def baselines(
     scores: dict[str, dict[str, scoring.Scored]] = defaultdict(dict)
     models, train, cut_to = {}, np.empty(0, int), None
     for split in splits:
-        seen = scoring.trained_rows(settings, rows, use, split)
+        seen = scoring.baseline_train_rows(settings, rows, use, split)
         step = math.ceil(len(seen) * math.prod(fitted.shape) / MOST_VALUES)
         if not np.array_equal(train, seen[::step]):
             train = seen[::step]
             x, y = inputs(train), scoring.true_values(fitted, decoded, train)
             components = min(*(settings.get("hidden") or [_COMPONENTS]), *x.shape)
-            models = _models(fitted.kind, components, is_one_class=len(np.unique(y)) == 1)
+            models = _make_models(fitted.kind, components, is_one_class=len(np.unique(y)) == 1)
             with warnings.catch_warnings(action="ignore"):  # about convergence and target shapes
                 for model in models.values():
                     model.fit(x, y)
-        cut_to = len(train) if step > 1 else cut_to
+        if step > 1:
+            cut_to = len(train)
         for name, model in models.items():
             scores[name][split] = score(model, rows[split])
     return scores, cut_to
 
 
-def _models(task: Task, components: int, *, is_one_class: bool) -> dict[str, Any]:
+def _make_models(task: Task, components: int, *, is_one_class: bool) -> dict[str, Any]:
     if task.rebuilds_input:
         return {f"PCA, {components} components": decomposition.PCA(components, random_state=0)}
     if task.has_classes and is_one_class:

@@ -18,8 +18,8 @@ def require_up_to_date(project: Path) -> None:
         )
 
 
-def reproduction(project: Path) -> tuple[list[str], bool]:
-    """The commands, and whether they need changes that no commit holds yet.
+def list_audit_commands(project: Path) -> tuple[list[str], bool]:
+    """Return the commands, and whether they need changes that no commit holds yet.
 
     They name a commit only if its dvc.lock is the workspace's, since that is what an audit checks.
     """

@@ -17,10 +17,10 @@ from samebits.project.catalog import MODELS, PRETRAINED, dataset_folder, model_p
 from samebits.project.settings import Settings
 
 # Inputs, outputs and vocabulary, for a model that does not suit the data at hand.
-_USUAL = [((3, 224, 224), 10, 0), ((3, 32, 32), 10, 0), ((32,), 2, 100), ((1, 16_000), 2, 0)]
+_USUAL_SHAPES = [((3, 224, 224), 10, 0), ((3, 32, 32), 10, 0), ((32,), 2, 100), ((1, 16_000), 2, 0)]
 
 
-def pin(project: Path, name: str) -> str:
+def pin_weights(project: Path, name: str) -> str:
     path, folder = model_path(name), project / PRETRAINED / name
     if not path.is_relative_to(project):
         raise SamebitsError(f"there is no {MODELS / name}.py to pin. Name a model's file.")
@@ -30,7 +30,7 @@ def pin(project: Path, name: str) -> str:
         if folder.is_dir():  # other options may need what was pinned before
             copy_pinned(folder, caches)
         with caches_in(caches, offline=False):
-            _build(project, ModelFile.read(path))
+            _build_model(project, ModelFile.read(path))
         if not any(map(Path.is_file, caches.rglob("*"))):
             return (
                 f"{name} downloads nothing through timm, transformers, torchvision or torch.hub, "
@@ -47,18 +47,15 @@ def pin(project: Path, name: str) -> str:
     )
 
 
-def _build(project: Path, code: ModelFile) -> None:
-    """With the options in params.yaml, if they are this model's."""
+def _build_model(project: Path, code: ModelFile) -> None:
+    """Build the model, with the options in params.yaml if they are this model's."""
     params = read_yaml(project / "params.yaml")
     settings = Settings.read(dataset_folder(str(params.get("dataset"))), params)
     if TrainSettings.of(settings).model != code.path.stem:
         settings = Settings(settings.defaults, {"train": {"model": code.path.stem}})
-    used = TrainSettings.of(settings).model_dump() | {
-        "arithmetic": "native",
-        "members": 1,
-        "bins": 0,
-    }
-    shapes, errors = list(_USUAL), []
+    overrides = {"arithmetic": "native", "members": 1, "bins": 0}
+    used = TrainSettings.of(settings).model_dump() | overrides
+    shapes, errors = list(_USUAL_SHAPES), []
     with suppress(SamebitsError):
         fitted = Preprocessing.read(project / "data/filtered")
         shapes.insert(0, (tuple(fitted.shape), fitted.outputs, fitted.vocabulary))

@@ -22,10 +22,11 @@ COPIED = (
 _GENERATED = b"/src/samebits/** linguist-generated gitlab-generated\n"  # reviews fold these away
 
 
-def project_files(name: str) -> dict[str, bytes]:
-    """The content of each path."""
+def build_project_files(name: str) -> dict[str, bytes]:
+    """Return the content of each file of a new project, by path."""
     files = {}
-    for part, origin in ({n: template() / n for n in COPIED} | {"src/samebits": PACKAGE}).items():
+    origins = {part: template() / part for part in COPIED} | {"src/samebits": PACKAGE}
+    for part, origin in origins.items():
         for path in filter(Path.is_file, [origin, *origin.rglob("*")]):
             inner = path.relative_to(origin).parts
             # Data that a user added to a clone lies in that clone's DVC cache, so it stays there.
@@ -42,25 +43,26 @@ def project_files(name: str) -> dict[str, bytes]:
     files[".ignore"] = (
         b"# For ripgrep and editors' searches. Git still tracks it.\n/src/samebits/\n"
     )
-    files["pyproject.toml"] = _pyproject(name, files["pyproject.toml"].decode()).encode()
+    files["pyproject.toml"] = _build_pyproject(name, files["pyproject.toml"].decode()).encode()
     # A project's own copy of the library may have been edited, and its record still tells how.
     inherited = template() / RECORD
-    return files | {RECORD: inherited.read_bytes() if inherited.exists() else record(files)}
+    files[RECORD] = inherited.read_bytes() if inherited.exists() else build_record(files)
+    return files
 
 
-def record(files: Mapping[str, bytes], release: str = __version__) -> bytes:
+def build_record(files: Mapping[str, bytes]) -> bytes:
     ids = {path: blob_id(content) for path, content in sorted(files.items())}
-    content = {"format_version": FORMAT_VERSION, "release": release, "files": ids}
+    content = {"format_version": FORMAT_VERSION, "release": __version__, "files": ids}
     return (json.dumps(content, indent=1) + "\n").encode()
 
 
 def blob_id(content: bytes) -> str:
-    """The start of git's name for a text file, by which a project's history gives it back."""
+    """Return the start of git's id for a text file, by which a project's history gives it back."""
     content = content.replace(b"\r\n", b"\n")
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()[:16]
 
 
-def _pyproject(name: str, library: str) -> str:
+def _build_pyproject(name: str, library: str) -> str:
     given = tomlkit.parse(library).unwrap()["project"]
     extras = given["optional-dependencies"]
     project = {

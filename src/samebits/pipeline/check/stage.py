@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 SECTIONS = (DecodeSettings, SplitSettings, FilterSettings, TrainSettings)
 
 
-def model_task(params: dict[str, Any]) -> str | None:
-    """The `TASK` of the model that `params` name. It is read, since running the file is slow."""
+def read_model_task(params: dict[str, Any]) -> str | None:
+    """Return the `TASK` of the model that `params` name, without the cost of running its file."""
     name = Settings({}, params).given("train").get("model")
     if name is None:
         return None
@@ -46,7 +46,7 @@ def model_task(params: dict[str, Any]) -> str | None:
 
 
 def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:
-    """Returns the settings that differ from the dataset's defaults, as `KEY=VALUE`."""
+    """Return the settings that differ from the dataset's defaults, as `KEY=VALUE`."""
     settings, usual = Settings.read(dataset, params), Settings.read(dataset, {})
     overrides = {"target": settings.target()} if settings.target() != usual.target() else {}
     for section in SECTIONS:
@@ -57,8 +57,8 @@ def check_settings(dataset: Path, params: dict[str, Any]) -> list[str]:
             if getattr(chosen, key) != getattr(default, key)
         }
     if settings.task() is not None:
-        task_named(settings.task())
+        task_named(settings.task())  # raises for an unknown name
     train, given = TrainSettings.of(settings), settings.given("train")
     if train.model_file(given).stem == MLP:
-        train.dropout_rates(given)
+        train.dropout_rates(given)  # raises unless they fit the layers
     return [f"{key}={format_override(value)}" for key, value in flatten(overrides).items()]

@@ -41,7 +41,7 @@ def decode_files(
     dataset: str, source: Source, files: list[Path], settings: Settings, folder: Path
 ) -> None:
     reader, chosen = format_named(source.format), DecodeSettings.of(settings)
-    _check_applies(chosen, reader, dataset)
+    _check_settings_apply(chosen, reader, dataset)
     request = Request(files, source.options, chosen)
     if hasattr(reader, "read"):
         contents = reader.read(request)
@@ -63,9 +63,9 @@ def write_decoded(
         shape = (*shape[:2], chosen.size, chosen.size)
     with atomic_folder(folder) as partial:
         _check_disk_space(math.prod(shape) * dtype.itemsize, partial, about["dataset"])
-        blocks = _strided(contents.blocks, chosen.stride)
+        blocks = _apply_stride(contents.blocks, chosen.stride)
         if shape[1:] != contents.shape[1:]:
-            blocks = _resized(blocks, contents, shape[2:])
+            blocks = _resize_blocks(blocks, contents, shape[2:])
         write_blocks(partial / "x.npy", shape, dtype, _with_progress(blocks, shape[0]))
         write_array(partial / "factors.npy", contents.indices[:: chosen.stride].astype(np.int32))
         for name in ("clean", "parts", "source_rows"):
@@ -81,16 +81,15 @@ def write_decoded(
             "reading": contents.reading,
             "settings": chosen.model_dump(exclude={"table"}),
         }
-        meta["checksum"] = _checksum(partial, meta)
-        write_versioned(
-            partial / "meta.json", meta, 3 if len(shape) == 3 or dtype.kind == "i" else 2
-        )
+        meta["checksum"] = _compute_crc(partial, meta)
+        is_signals_or_tokens = len(shape) == 3 or dtype.kind == "i"
+        write_versioned(partial / "meta.json", meta, version=3 if is_signals_or_tokens else 2)
     held = "x".join(map(str, shape[1:])) + (" pixels" if is_images else " numbers")
     log.info("decoded: %s rows of %s; factors: %d", f"{shape[0]:,}", held, len(contents.factors))
 
 
-def _checksum(folder: Path, meta: dict[str, object]) -> str:
-    """A CRC of the folder's files and `meta`. It costs a fraction of what a hash would."""
+def _compute_crc(folder: Path, meta: dict[str, object]) -> str:
+    """Return a CRC of the folder's files and `meta`. It costs a fraction of what a hash would."""
     checksum = zlib.crc32(json.dumps(meta, sort_keys=True).encode())
     for path in sorted(folder.iterdir()):
         with path.open("rb") as file:
@@ -99,7 +98,7 @@ def _checksum(folder: Path, meta: dict[str, object]) -> str:
     return f"{checksum:08x}"
 
 
-def _check_applies(chosen: DecodeSettings, reader: ModuleType, dataset: str) -> None:
+def _check_settings_apply(chosen: DecodeSettings, reader: ModuleType, dataset: str) -> None:
     applicable = sorted({"stride", *reader.SETTINGS})
     for key in chosen.model_dump(exclude_defaults=True):
         if key not in applicable:
@@ -124,14 +123,14 @@ def _check_disk_space(size: int, folder: Path, dataset: str) -> None:
         )
 
 
-def _strided(blocks: Iterable[np.ndarray], stride: int) -> Iterator[np.ndarray]:
+def _apply_stride(blocks: Iterable[np.ndarray], stride: int) -> Iterator[np.ndarray]:
     seen = 0
     for block in blocks:
         yield block[-seen % stride :: stride]
         seen += len(block)
 
 
-def _resized(
+def _resize_blocks(
     blocks: Iterable[np.ndarray], contents: Contents, size: tuple[int, ...]
 ) -> Iterator[np.ndarray]:
     image_bytes = max(math.prod(contents.shape[1:]), contents.shape[1] * math.prod(size))

@@ -1,10 +1,15 @@
 """The charts of the evaluate stage, as SVG text."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from samebits.base.portable import ordered_mean
+from samebits.data.decoded import Level
+from samebits.pipeline.evaluate.class_scores import RocCurve, list_roc_classes
+from samebits.pipeline.evaluate.formatting import shorten
 from samebits.pipeline.evaluate.svg import (
     CHARACTER_WIDTH,
     FAINT,
@@ -13,13 +18,17 @@ from samebits.pipeline.evaluate.svg import (
     Drawing,
     draw_axes,
     draw_curve,
-    shorten,
+    draw_dots,
+    draw_legend_entry,
 )
 
 _LEFT, _TOP = 84, 44
+_SQUARE_LEFT, _SIDE = 64, 300  # of the ROC and calibration charts
+_ROC_COLOURS = (*PALETTE, "#7b3294", "#000000")
+_MOST_BINS, _ROWS_A_BIN = 10, 15
 
 
-def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: Sequence[object]) -> str:
+def draw_confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: list[Level]) -> str:
     n = len(classes)
     cell = max(34, 240 // n) if n <= 24 else 816 / n
     labelled = range(0, n, 1 if cell >= 12 else int(12 / cell) + 1)
@@ -51,18 +60,68 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: Sequence[
     return drawing.svg()
 
 
-def predicted_against_true(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
+def draw_roc_curves(probabilities: np.ndarray, labels: np.ndarray, classes: list[Level]) -> str:
+    """Return the curves of the commonest classes, each against the rest."""
+    counts, ranked = np.bincount(labels), list_roc_classes(labels, len(classes))
+    shown = sorted(sorted(ranked, key=lambda k: -counts[k])[: len(_ROC_COLOURS)])
+    title = "ROC, test rows"
+    if shown != ranked:
+        title += f": {len(shown)} of {len(ranked)} classes"
+    names = {k: shorten(classes[k], 14) for k in shown}
+    margin = 130 + 7 * max(map(len, names.values()))
+    drawing, x, y = _draw_square(title, "false positive rate", "true positive rate", margin)
+    for place, (k, colour) in enumerate(zip(shown, _ROC_COLOURS, strict=False)):
+        found = RocCurve.of(probabilities[:, k], labels == k)
+        rates = np.column_stack([found.false / found.false[-1], found.true / found.true[-1]])
+        points = np.unique(np.rint(rates * _SIDE), axis=0) / _SIDE
+        draw_curve(drawing, x, y, points.tolist(), colour, dot=0)
+        draw_legend_entry(drawing, x, y, place, f"{names[k]}: AUC {found.roc_auc:.3f}", colour)
+    return drawing.svg()
+
+
+def draw_calibration(probabilities: np.ndarray, labels: np.ndarray, classes: list[Level]) -> str:
+    """Return the curve of the second of two classes, or else of each row's likeliest."""
+    if len(classes) == 2:
+        confidence, came_true, name = probabilities[:, 1], labels == 1, shorten(classes[1])
+    else:
+        confidence, came_true = probabilities.max(1), probabilities.argmax(1) == labels
+        name = "the predicted class"
+    bins = max(1, min(_MOST_BINS, len(labels) // _ROWS_A_BIN))
+    pairs = np.column_stack([confidence, came_true])[np.argsort(confidence, kind="stable")]
+    means = np.array([ordered_mean(part) for part in np.array_split(pairs, bins)])
+    title = f"Calibration, test rows in {bins} equal bins"
+    top = next(top for top in (0.02, 0.1, 0.25, 0.5, 1.0) if means.max() <= top)  # for a rare class
+    drawing, x, y = _draw_square(title, f"probability of {name}", f"share that is {name}", 24, top)
+    draw_curve(drawing, x, y, means.tolist(), PALETTE[0], dot=3)
+    return drawing.svg()
+
+
+def _draw_square(
+    title: str, across: str, up: str, margin: int, top: float = 1.0
+) -> tuple[Drawing, Axis, Axis]:
+    x, y = Axis(0, top, _SQUARE_LEFT, _SQUARE_LEFT + _SIDE), Axis(0, top, _TOP + _SIDE, _TOP)
+    drawing = Drawing(_SQUARE_LEFT + _SIDE + margin, _TOP + _SIDE + 50, title)
+    draw_axes(drawing, x, y, across, up)
+    diagonal = {"x1": x.start, "y1": y.start, "x2": x.end, "y2": y.end}
+    drawing.add("line", "", **diagonal, stroke=PALETTE[7], stroke_dasharray="4 4")
+    return drawing, x, y
+
+
+def draw_predicted_against_true(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
     low, high = float(min(true.min(), predicted.min())), float(max(true.max(), predicted.max()))
     x, y = Axis.around(low, high, _LEFT, _LEFT + 400), Axis.around(low, high, _TOP + 400, _TOP)
     drawing = Drawing(_LEFT + 430, _TOP + 450, "Predicted against true, test rows")
     draw_axes(drawing, x, y, f"true {shorten(name, 40)}", f"predicted {shorten(name, 40)}")
     drawing.add("line", x1=x.start, y1=y.start, x2=x.end, y2=y.end, stroke=PALETTE[7])
-    _dots(drawing, x, y, np.column_stack([true, predicted]), PALETTE[0])
+    points = np.column_stack([true, predicted]).tolist()
+    draw_dots(drawing, x, y, points, PALETTE[0], _dot_size(len(points)))
     return drawing.svg()
 
 
-def points(title: str, series: dict[str, np.ndarray], axes: Sequence[str], one_scale: bool) -> str:
-    """Sets of 2-D points, one colour each."""
+def draw_scatter(
+    title: str, series: dict[str, np.ndarray], axes: Sequence[str], one_scale: bool
+) -> str:
+    """Return a chart of sets of 2-D points, in one colour each."""
     every = np.vstack(list(series.values()))
     (x_low, y_low), (x_high, y_high) = every.min(0).tolist(), every.max(0).tolist()
     aspect = (y_high - y_low) / (x_high - x_low) if one_scale and x_high > x_low else 1.0
@@ -74,14 +133,13 @@ def points(title: str, series: dict[str, np.ndarray], axes: Sequence[str], one_s
     draw_axes(drawing, x, y, shorten(axes[0], 40), shorten(axes[1], 40))
     for place, (name, found) in enumerate(series.items()):
         colour = PALETTE[place % len(PALETTE)]
-        _dots(drawing, x, y, found, colour)
+        draw_dots(drawing, x, y, found.tolist(), colour, _dot_size(len(found)))
         if place < len(PALETTE):
-            drawing.add("circle", cx=x.end + 20, cy=_TOP + 8 + 18 * place, r=4, fill=colour)
-            drawing.text(x.end + 30, _TOP + 12 + 18 * place, shorten(name))
+            draw_legend_entry(drawing, x, y, place, shorten(name), colour)
     return drawing.svg()
 
 
-def sample_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def draw_sample_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     cells = [[shorten(value, 20) for value in row] for row in (header, *rows)]
     widths = [8 * max(map(len, column)) + 18 for column in zip(*cells, strict=True)]
     drawing = Drawing(sum(widths) + 24, _TOP + 22 * len(cells) + 12, "Some test rows")
@@ -94,11 +152,12 @@ def sample_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str
     return drawing.svg()
 
 
-def signals(rows: np.ndarray, captions: Sequence[str]) -> str:
-    """A panel for each (channels, length), all on one scale, with a line for each channel."""
+def draw_signals(rows: np.ndarray, captions: Sequence[str]) -> str:
+    """Return a panel for each (channels, length), all on one scale, with a line a channel."""
     width, height, across = 240, 100, 4
-    rows = rows[:, : len(PALETTE), :: -(-rows.shape[2] // (2 * width))]
-    size = across * (width + 12) + 20, _TOP + -(-len(rows) // across) * (height + 28)
+    stride = math.ceil(rows.shape[2] / (2 * width))
+    rows = rows[:, : len(PALETTE), ::stride]
+    size = across * (width + 12) + 20, _TOP + math.ceil(len(rows) / across) * (height + 28)
     drawing = Drawing(*size, "Some test rows")
     for place, (row, caption) in enumerate(zip(rows, captions, strict=False)):
         left, top = 16 + place % across * (width + 12), _TOP + place // across * (height + 28)
@@ -111,8 +170,5 @@ def signals(rows: np.ndarray, captions: Sequence[str]) -> str:
     return drawing.svg()
 
 
-def _dots(drawing: Drawing, x: Axis, y: Axis, found: np.ndarray, colour: str) -> None:
-    # One path of zero-length round strokes is a tenth the size of as many circles.
-    path = "".join(f"M{x(a):.1f} {y(b):.1f}h0" for a, b in found.tolist())
-    size = 6 if len(found) < 200 else 3
-    drawing.add("path", d=path, stroke=colour, stroke_width=size, stroke_linecap="round")
+def _dot_size(count: int) -> int:
+    return 6 if count < 200 else 3

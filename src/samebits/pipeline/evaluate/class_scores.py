@@ -12,14 +12,14 @@ from samebits.base.portable import ordered_mean, ordered_sum
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RocCurve:
     """The true and false positives at each threshold, from above all scores down to the least."""
 
     true: np.ndarray
     false: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "Ranking":
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "RocCurve":
         order = np.argsort(-scores)
         ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))  # ties pass together
         true = np.cumsum(is_positive[order])[ends]
@@ -36,13 +36,15 @@ class Ranking:
         return float(ordered_sum(np.diff(self.true) * precision)) / int(self.true[-1])
 
 
-def ranked_classes(labels: np.ndarray, classes: int) -> list[int]:
-    """The classes that get a ROC curve: none if the rows all have one class."""
+def list_roc_classes(labels: np.ndarray, classes: int) -> list[int]:
+    """Return the classes that get a ROC curve: none if the rows all have one class."""
     present = np.unique(labels).tolist()
-    return [] if len(present) < 2 else [1] if classes == 2 else present
+    if len(present) < 2:
+        return []
+    return [1] if classes == 2 else present
 
 
-def class_scores(
+def compute_class_scores(
     probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray
 ) -> dict[str, float]:
     classes = probabilities.shape[1]
@@ -56,20 +58,19 @@ def class_scores(
         "balanced_accuracy": float(ordered_mean(right[true > 0] / true[true > 0])),
         "macro_f1": float(ordered_mean(2 * right[either > 0] / either[either > 0])),
     }
-    rankings = (
-        Ranking.of(probabilities[:, k], labels == k) for k in ranked_classes(labels, classes)
-    )
-    if areas := [(ranking.roc_auc, ranking.average_precision) for ranking in rankings]:
+    ranked = list_roc_classes(labels, classes)
+    curves = (RocCurve.of(probabilities[:, k], labels == k) for k in ranked)
+    if areas := [(curve.roc_auc, curve.average_precision) for curve in curves]:
         scores["roc_auc"], scores["average_precision"] = ordered_mean(np.array(areas)).tolist()
     return scores
 
 
 def roc_auc_terms(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """ROC-AUC to first order, as a mean of one term for each row (DeLong's placement values)."""
-    classes, terms = ranked_classes(labels, probabilities.shape[1]), np.zeros(len(labels))
+    """Return a term for each row, whose mean is ROC-AUC to first order (DeLong's placements)."""
+    classes, terms = list_roc_classes(labels, probabilities.shape[1]), np.zeros(len(labels))
     for k in classes:
         scores, is_positive = probabilities[:, k], labels == k
-        area = Ranking.of(scores, is_positive).roc_auc
+        area = RocCurve.of(scores, is_positive).roc_auc
         for own, sign in ((is_positive, 1), (~is_positive, -1)):
             others, values = np.sort(sign * scores[~own]), sign * scores[own]
             beaten = sum(np.searchsorted(others, values, side) for side in ("left", "right")) / 2

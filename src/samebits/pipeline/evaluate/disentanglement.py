@@ -23,42 +23,42 @@ class Labels:
     numbers: np.ndarray | None = None  # the true ones, unless the levels are names
 
     def known(self, codes: np.ndarray) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The codes, levels and numbers of the rows that have a value."""
+        """Return the codes, levels and numbers of the rows that have a value."""
         rows = self.levels >= 0
         numbers = None if self.numbers is None else torch.from_numpy(self.numbers[rows])
         return torch.from_numpy(codes[rows]).double(), torch.from_numpy(self.levels[rows]), numbers
 
 
-def binned(values: np.ndarray) -> np.ndarray:
-    """Each value's place among `BINS` of one width, from the least value to the greatest."""
+def bin_values(values: np.ndarray) -> np.ndarray:
+    """Return each value's bin, of `BINS` equal ones from the least value to the greatest."""
     values = values.astype(np.float64)
     edges = np.arange(BINS) * ((values.max() - values.min()) / BINS) + values.min()
     return np.searchsorted(edges, values, "right") - 1
 
 
 @exact()
-def information(codes: np.ndarray, factor: Labels) -> list[float]:
-    """Each code's mutual information with the factor, as a share of the factor's entropy."""
+def mutual_information(codes: np.ndarray, factor: Labels) -> list[float]:
+    """Return each code's mutual information with the factor, as a share of the latter's entropy."""
     rows = factor.levels >= 0
     levels = factor.levels[rows]
-    entropy, bins = _entropy(levels), (binned(code) for code in codes[rows].T)
+    entropy, bins = _entropy(levels), (bin_values(code) for code in codes[rows].T)
     return [(entropy + _entropy(b) - _entropy(levels * BINS + b)) / entropy for b in bins]
 
 
 @exact()
 def explained_variance(codes: np.ndarray, factor: Labels) -> list[float]:
-    """Each code's R² with the factor. For names, it is the share of variance between them."""
+    """Return each code's R² with the factor. For names, the share of variance between them."""
     x, levels, numbers = factor.known(codes)
-    x = _standardised(x, x)
+    x = _standardise(x, x)
     if numbers is None:
         means, counts = _class_means(x, levels)
         return list((counts @ means.square() / len(x)).tolist())
-    y = _standardised(numbers[:, None], numbers[:, None])
+    y = _standardise(numbers[:, None], numbers[:, None])
     return list((x * y).mean(0).square().tolist())
 
 
 def mean_gap(scores: Mapping[str, list[float]]) -> float:
-    """The lead of each factor's best code over its second, averaged."""
+    """Return the mean lead of each factor's best code over its second."""
     total = 0.0
     for found in scores.values():
         best, second = sorted([*found, 0.0], reverse=True)[:2]
@@ -68,18 +68,18 @@ def mean_gap(scores: Mapping[str, list[float]]) -> float:
 
 @exact()
 def linear_score(seen: np.ndarray, of_seen: Labels, codes: np.ndarray, factor: Labels) -> float:
-    """That of a linear model fitted on the `seen` codes: 1 is perfect, and 0 is chance."""
+    """Return the score of a linear model fitted on the `seen` codes: 1 is perfect, 0 is chance."""
     (train, train_levels, train_numbers), (x, levels, y) = of_seen.known(seen), factor.known(codes)
-    train, x = _standardised(train, train), _standardised(x, train)
+    train, x = _standardise(train, train), _standardise(x, train)
     if y is not None and train_numbers is not None:  # least squares
         mean = train_numbers.mean()
-        predicted = x @ _solved(train, (train.T @ (train_numbers - mean))[:, None] / len(train))
-        errors = predicted[:, 0] + mean - y
+        covariance = (train.T @ (train_numbers - mean))[:, None] / len(train)
+        errors = (x @ _solve_ridge(train, covariance))[:, 0] + mean - y
         return float(1 - errors.square().sum() / (y - y.mean()).square().sum())
     # Linear discriminant analysis, with equal priors.
     classes, places = train_levels.unique(return_inverse=True)
     means, _ = _class_means(train, places)
-    weights = _solved(train - means[places], means.T)
+    weights = _solve_ridge(train - means[places], means.T)
     is_right = classes[(x @ weights - (means.T * weights).sum(0) / 2).argmax(1)] == levels
     recalls, _ = _class_means(is_right.double()[:, None], levels)
     chance = 1 / len(recalls)
@@ -87,29 +87,30 @@ def linear_score(seen: np.ndarray, of_seen: Labels, codes: np.ndarray, factor: L
 
 
 def dci(codes: np.ndarray, factors: Sequence[Labels]) -> tuple[float, float]:
-    """Eastwood and Williams' disentanglement and completeness, with a lasso for each factor."""
-    importance = torch.from_numpy(np.column_stack([importances(codes, f) for f in factors]))
+    """Return Eastwood and Williams' disentanglement and completeness, with a lasso a factor."""
+    importance = torch.from_numpy(np.column_stack([_lasso_importances(codes, f) for f in factors]))
     with exact():
         if not importance.any():
             return 0.0, 0.0
         return _concentration(importance), _concentration(importance.T)
 
 
-def importances(codes: np.ndarray, factor: Labels) -> np.ndarray:
-    """The size of each code's weight in a lasso. For names, the mean over one lasso for each."""
+def _lasso_importances(codes: np.ndarray, factor: Labels) -> np.ndarray:
+    """Return the size of each code's lasso weight. For names, the mean over one lasso for each."""
     with exact():
         x, levels, numbers = factor.known(codes)
         y = (levels[:, None] == levels.unique()).double() if numbers is None else numbers[:, None]
-        x, y = _standardised(x, x), _standardised(y, y)
-        gram, left = (x.T @ x / len(x)).numpy(), (x.T @ y / len(x)).numpy()
-    weights = np.zeros_like(left)
-    for _ in range(_MOST_SWEEPS):  # of coordinate descent. `left` is each code times the residual
+        x, y = _standardise(x, x), _standardise(y, y)
+        gram, correlations = (x.T @ x / len(x)).numpy(), (x.T @ y / len(x)).numpy()
+    weights = np.zeros_like(correlations)
+    # Coordinate descent, in which `correlations` stays each code times the residual.
+    for _ in range(_MOST_SWEEPS):
         before = weights.copy()
         for code in range(len(gram)):
-            free = left[code] + weights[code]
+            free = correlations[code] + weights[code]
             shrunk = np.sign(free) * np.maximum(np.abs(free) - LASSO_PENALTY, 0)
             if (change := shrunk - weights[code]).any():
-                left -= gram[code][:, None] * change
+                correlations -= gram[code][:, None] * change
                 weights[code] = shrunk
         if np.abs(weights - before).max() < 1e-7:
             break
@@ -117,7 +118,7 @@ def importances(codes: np.ndarray, factor: Labels) -> np.ndarray:
 
 
 def _concentration(importance: Tensor) -> float:
-    """One less the entropy of each row's shares, averaged with the rows' totals as weights."""
+    """Return one less the entropy of each row's shares, as a mean weighted by the rows' totals."""
     totals = importance.sum(1, keepdim=True)
     shares = (importance / totals).nan_to_num(0.0)
     entropy = -shares.xlogy(shares).sum(1, keepdim=True) / totals.new_tensor(shares.shape[1]).log()
@@ -129,7 +130,7 @@ def _entropy(levels: np.ndarray) -> float:
     return float(-(shares * shares.log()).sum())
 
 
-def _standardised(x: Tensor, like: Tensor) -> Tensor:
+def _standardise(x: Tensor, like: Tensor) -> Tensor:
     is_constant = like.amax(0) == like.amin(0)
     return ((x - like.mean(0)) / like.std(0, correction=0)).masked_fill(is_constant, 0)
 
@@ -140,6 +141,6 @@ def _class_means(x: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
     return sums / counts[:, None], counts.double()
 
 
-def _solved(centred: Tensor, right: Tensor) -> Tensor:
+def _solve_ridge(centred: Tensor, right: Tensor) -> Tensor:
     ridge = _RIDGE * torch.eye(centred.shape[1], dtype=torch.float64)
     return torch.linalg.solve(centred.T @ centred / len(centred) + ridge, right)

@@ -25,16 +25,16 @@ class _LogAxis(Axis):
     """`low` and `high` are powers of ten. Unlike the C library's, decimal's log is portable."""
 
     def __call__(self, value: float) -> float:
-        return super().__call__(_log(value))
+        return super().__call__(_log10(value))
 
     def ticks(self) -> list[float]:
         span, powers = self.high - self.low, range(math.floor(self.low), math.ceil(self.high))
         leads = (1, 2, 5) if span < 3 else (1,)
         values = (float(f"{k}e{n}") for n in powers[:: math.ceil(span / 8)] for k in leads)
-        return [value for value in values if self.low <= _log(value) <= self.high]
+        return [value for value in values if self.low <= _log10(value) <= self.high]
 
 
-def learning_curves(history: History, about: dict[str, Any]) -> str:
+def draw_learning_curves(history: History, about: dict[str, Any]) -> str:
     """`about` is the model's record, which has the epoch that each network kept."""
     kept = about.get("kept_epochs", [about["kept_epoch"]])
     heading, note = "Learning curves", f"dotted: weights kept, epoch {kept[0]}"
@@ -57,11 +57,11 @@ def learning_curves(history: History, about: dict[str, Any]) -> str:
             drawing.add("line", "", **ends, stroke=PALETTE[7], stroke_dasharray="2 3")
         drawing.text(x.end, top - 10, note, "end")
         for order, name in enumerate(names):
-            rows = name.partition("_")[0]
+            split = name.partition("_")[0]
             points = [(row["epoch"], row[name]) for row in history if name in row]
-            colour = _COLOURS[rows]
+            colour = _COLOURS[split]
             draw_curve(drawing, x, y, points, colour, dot=2.5 if len(points) <= _MOST_DOTS else 0)
-            drawing.text(left + 44 * order, top - 10, rows, fill=colour, font_weight="bold")
+            drawing.text(left + 44 * order, top - 10, split, fill=colour, font_weight="bold")
     return drawing.svg()
 
 
@@ -70,9 +70,9 @@ def _value_axis(values: list[float], top: int) -> Axis:
     if low == high:
         low, high = low - 0.01, high + 0.01
     if high > _WIDE_RANGE * low > 0:
-        return _LogAxis.around(_log(low), _log(high), top + _HEIGHT, top)
+        return _LogAxis.around(_log10(low), _log10(high), top + _HEIGHT, top)
     return Axis.around(low, high, top + _HEIGHT, top)
 
 
-def _log(value: float) -> float:
+def _log10(value: float) -> float:
     return float(Decimal(value).log10())

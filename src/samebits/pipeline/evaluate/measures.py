@@ -24,8 +24,8 @@ MEASURES = {
     "dci_completeness": Measure("DCI completeness", 1),
     "dci_informativeness": Measure("DCI informativeness", 1),
 }
-LOPSIDED = 0.85  # if one class has more of the training rows, accuracy says little
+IMBALANCED_SHARE = 0.85  # if one class has more of the training rows, accuracy says little
 
 
-def headline(scores: dict[str, float]) -> str:
+def choose_main_score(scores: dict[str, float]) -> str:
     return "accuracy" if "accuracy" in scores else "rmse"

@@ -14,20 +14,20 @@ from samebits.base.memory import require_memory
 from samebits.data.decoded import Decoded
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.evaluate.measures import MEASURES
-from samebits.pipeline.evaluate.scoring import Scores, blocks, true_values
+from samebits.pipeline.evaluate.scoring import Scores, split_into_blocks, true_values
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def own_scores(
+def compute_own_scores(
     model: SavedModel, decoded: Decoded, rows: np.ndarray, given: np.ndarray, taken: Collection[str]
 ) -> Scores:
-    """Of the outputs `given` for all `rows`. A name that is `taken`, or ours, gets `own_` first."""
+    """Return the scores of the outputs `given`. A name that is `taken` or built in gets `own_`."""
     fitted, file = model.preprocessing, model.architecture.code.shown
     require_memory(16 * len(rows) * fitted.outputs, "`metrics`", "Lower filter.n_val and n_test.")
     outputs, targets = torch.tensor(given), []
-    for block in blocks(fitted, np.arange(len(rows))):
+    for block in split_into_blocks(fitted, np.arange(len(rows))):
         true = torch.from_numpy(true_values(fitted, decoded, rows[block]))
         targets.append(true if fitted.kind.has_classes else true.float())
         if not fitted.kind.has_classes:

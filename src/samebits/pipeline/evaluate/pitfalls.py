@@ -11,7 +11,7 @@ from samebits.base.spelling import column_flag, either, flag
 from samebits.data.decoded import Decoded
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
-from samebits.pipeline.evaluate.svg import as_typed
+from samebits.pipeline.evaluate.formatting import format_exact
 
 _MOST_OF_A_KIND = 5
 _SAMPLE_ROWS = 20_000
@@ -34,25 +34,25 @@ _CODE = re.compile(r"-[1789]|-?(9+[789]|99+\.9+|777+|888+|32767)|-32768|65535")
 _MOST_CODES = 3  # at one end: refused, unknown and not asked, say
 
 
-def pitfalls(
+def find_pitfalls(
     decoded: Decoded, fitted: Preprocessing, rows: dict[str, np.ndarray], use: RowUse
 ) -> list[str]:
-    """A warning for each pitfall found, with its fix."""
-    mistyped = list(_mistyped_classes(fitted))[:_MOST_OF_A_KIND]
+    """Return a warning for each pitfall found, with its fix."""
+    mistyped = list(_warn_of_mistyped_classes(fitted))[:_MOST_OF_A_KIND]
     if not (decoded.is_table and fitted.kind.has_target):
         return mistyped
-    seen = np.concatenate([rows["train"], rows["val"]])
-    seen = np.unique(seen)[streams.permutation(streams.key(0, "pitfalls"), len(np.unique(seen)))]
-    leaks = [*_leaking_columns(decoded, fitted, seen[:_SAMPLE_ROWS])]
+    seen = np.union1d(rows["train"], rows["val"])
+    seen = seen[streams.permutation(streams.key(0, "pitfalls"), len(seen))]
+    leaks = [*_find_leaks(decoded, fitted, seen[:_SAMPLE_ROWS])]
     kinds = (
-        [] if use.group else [*_shared_ids(decoded, fitted, seen, rows["test"], leaks)],
+        [] if use.group else [*_warn_of_shared_ids(decoded, fitted, seen, rows["test"], leaks)],
         [
             f"{name} alone all but gives {fitted.target} away. If it is not known before "
             f"{fitted.target} is, the scores mean nothing: {either('add the data with', 'pass')} "
             f"{column_flag('type', name, 'ignore')}."
             for name in leaks
         ],
-        [*_codes_for_missing(decoded, fitted)],
+        [*_warn_of_missing_codes(decoded, fitted)],
     )
     for found in kinds:
         if (more := len(found) - _MOST_OF_A_KIND) > 1:
@@ -60,8 +60,8 @@ def pitfalls(
     return mistyped + [message for found in kinds for message in found]
 
 
-def _mistyped_classes(fitted: Preprocessing) -> Iterator[str]:
-    """Those that differ from another only by a mark at one end. A sign, as in A+, is no slip."""
+def _warn_of_mistyped_classes(fitted: Preprocessing) -> Iterator[str]:
+    """Warn of classes that differ only by a mark at one end. A sign, as in A+, is no slip."""
     first: dict[str, str] = {}
     for name in sorted(map(str, fitted.classes), key=len):
         key = name.rstrip(" .,;:!?'\"").lstrip(" ,;:'\"").casefold()
@@ -72,20 +72,22 @@ def _mistyped_classes(fitted: Preprocessing) -> Iterator[str]:
             )
 
 
-def _values(decoded: Decoded, name: str, rows: np.ndarray | slice) -> np.ndarray:
-    """Numbers, or a factor's indices. A missing value is minus infinity."""
+def _read_column(decoded: Decoded, name: str, rows: np.ndarray | slice) -> np.ndarray:
+    """Return numbers, or a factor's indices. A missing value is minus infinity."""
     values = np.asarray(decoded.stored(name)[rows], np.float64)
-    return np.where(values < 0 if name in decoded.factors else np.isnan(values), -np.inf, values)
+    is_missing = values < 0 if name in decoded.factors else np.isnan(values)
+    return np.where(is_missing, -np.inf, values)
 
 
-def _shared_ids(
+def _warn_of_shared_ids(
     decoded: Decoded, fitted: Preprocessing, seen: np.ndarray, test: np.ndarray, leaks: list[str]
 ) -> Iterator[str]:
     names = [name for name in (*decoded.factors, *decoded.columns) if name != fitted.target]
     named = [name for name in names if _ID_NAME.search(name) or _SUBJECT.fullmatch(name)]
     compared = [str(fitted.target), *(name for name in names if name not in leaks)]
-    for name in named or _unnamed_id(decoded, compared[:_MOST_COMPARED], seen[:_SAMPLE_ROWS]):
-        known, tested = np.unique(_values(decoded, name, seen)), _values(decoded, name, test)
+    for name in named or _guess_id_column(decoded, compared[:_MOST_COMPARED], seen[:_SAMPLE_ROWS]):
+        known = np.unique(_read_column(decoded, name, seen))
+        tested = _read_column(decoded, name, test)
         shared = int(np.isin(tested, known[known > -np.inf]).sum())
         is_many = len(known) >= (5 if _SUBJECT.fullmatch(name) else _FEWEST_SUBJECTS)
         if is_many and shared > len(test) / 50:
@@ -99,12 +101,12 @@ def _shared_ids(
             )
 
 
-def _unnamed_id(decoded: Decoded, names: list[str], rows: np.ndarray) -> list[str]:
-    """At most one likely id: it determines the target or two other columns, but not all.
+def _guess_id_column(decoded: Decoded, names: list[str], rows: np.ndarray) -> list[str]:
+    """Return at most one likely id: it determines the target or two other columns, but not all.
 
     The target is the first of `names`.
     """
-    table, found = np.array([_values(decoded, name, rows) for name in names]), []
+    table, found = np.array([_read_column(decoded, name, rows) for name in names]), []
     by_chance = (table[:, 1:] != table[:, :-1]).mean(1) if len(rows) > 1 else np.zeros(1)
     for name, values in zip(names[1:], table[1:], strict=True):
         order = np.argsort(values, kind="stable")
@@ -119,12 +121,12 @@ def _unnamed_id(decoded: Decoded, names: list[str], rows: np.ndarray) -> list[st
     return [max(found)[1]] if found else []
 
 
-def _leaking_columns(decoded: Decoded, fitted: Preprocessing, rows: np.ndarray) -> Iterator[str]:
-    """Columns that leak the target: sorted by one, neighbouring rows have nearly one target."""
+def _find_leaks(decoded: Decoded, fitted: Preprocessing, rows: np.ndarray) -> Iterator[str]:
+    """Yield the columns that leak: sorted by one, neighbouring rows have nearly one target."""
     target = np.asarray(fitted.targets(decoded, rows)).reshape(-1)
     runs_smoothly = _classes_run_smoothly if fitted.kind.has_classes else _values_run_smoothly
     for name in (column.name for column in fitted.columns):
-        values = _values(decoded, name, rows)
+        values = _read_column(decoded, name, rows)
         ordered, gaps = target[np.argsort(values, kind="stable")], int((values == -np.inf).sum())
         tried = [ordered[start:] for start in {0, gaps} if start <= len(rows) / 2]
         if any(len(y) >= _FEWEST_ROWS and y.min() < y.max() and runs_smoothly(y) for y in tried):
@@ -149,14 +151,14 @@ def _values_run_smoothly(values: np.ndarray) -> bool:
     )
 
 
-def _codes_for_missing(decoded: Decoded, fitted: Preprocessing) -> Iterator[str]:
-    """Values such as -999 or 9999, at one end of a column and apart from the others."""
+def _warn_of_missing_codes(decoded: Decoded, fitted: Preprocessing) -> Iterator[str]:
+    """Warn of values such as -999 or 9999, at one end of a column and apart from the others."""
     names = [column.name for column in fitted.columns if column.levels is None]
     names += [name for name in decoded.columns if name == fitted.target]
-    found = {name: [*_codes(decoded.numbers(name))] for name in names}
+    found = {name: [*_find_missing_codes(decoded.numbers(name))] for name in names}
     for name, codes in found.items():
         for code in codes:
-            count, shown = int((decoded.stored(name) == code).sum()), as_typed(code)
+            count, shown = int((decoded.stored(name) == code).sum()), format_exact(code)
             others = (n for n in names if code not in found[n] and code in decoded.stored(n))
             if other := next(others, None):
                 fix = (
@@ -170,11 +172,11 @@ def _codes_for_missing(decoded: Decoded, fitted: Preprocessing) -> Iterator[str]
             )
 
 
-def _codes(values: np.ndarray) -> Iterator[float]:
+def _find_missing_codes(values: np.ndarray) -> Iterator[float]:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     for step in (1, -1):
         inward, tally = distinct[::step], counts[::step]
-        run = len([*takewhile(lambda v: _CODE.fullmatch(as_typed(v)), inward[:_MOST_CODES])])
+        run = len([*takewhile(lambda v: _CODE.fullmatch(format_exact(v)), inward[:_MOST_CODES])])
         for size in range(run, 0, -1):
             is_repeated = abs(inward[0]) >= 100 or tally[:size].sum() > 1
             if is_repeated and _lies_apart(inward[size - 1], inward[0], inward[size:]):

@@ -22,13 +22,13 @@ def write_predictions(
     outputs: np.ndarray,
     scored: Scored,
 ) -> None:
-    """In the source's order. A reconstruction is as large as its input, so only its error is."""
+    """Write the rows in the source's order. Of a reconstruction, write only the error."""
     columns = {"row": decoded.source_rows(rows)}
     if fitted.kind.rebuilds_input:
         columns["rmse"] = np.sqrt(scored.by_row)
     else:
-        columns |= _named(fitted, "target", true_values(fitted, decoded, rows))
-        columns |= _named(fitted, "prediction", fitted.interpret(outputs))
+        columns |= _to_columns(fitted, "target", true_values(fitted, decoded, rows))
+        columns |= _to_columns(fitted, "prediction", fitted.interpret(outputs))
     if scored.probabilities is not None:
         names = (f"probability_{name}" for name in fitted.classes)
         columns |= zip(names, scored.probabilities.T, strict=True)
@@ -42,7 +42,7 @@ def write_predictions(
 def read_predictions(
     path: Path, fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, scores: Scores
 ) -> Scored:
-    """What was written for those test rows, in their own order."""
+    """Return what was written for those test rows, in the order of `rows`."""
     with path.open(encoding="utf-8", newline="") as file:
         cells = np.array(list(csv.reader(file))[1:], object)[:, 1:]
     cells[np.argsort(rows, kind="stable")] = cells.copy()
@@ -55,7 +55,7 @@ def read_predictions(
     return Scored(scores, cells[:, 0] == cells[:, 1], labels, cells[:, 2:].astype(float))
 
 
-def _named(fitted: Preprocessing, name: str, values: np.ndarray) -> Iterator[tuple[str, Any]]:
+def _to_columns(fitted: Preprocessing, name: str, values: np.ndarray) -> Iterator[tuple[str, Any]]:
     if fitted.kind.has_classes:
         yield name, np.array(fitted.classes)[values]
     elif values.shape[1] == 1:

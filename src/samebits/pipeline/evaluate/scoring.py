@@ -17,9 +17,9 @@ from samebits.data.row_use import RowUse
 from samebits.data.streaming import scratch_array
 from samebits.nn import losses
 from samebits.nn.saved import SavedModel
-from samebits.pipeline.evaluate import regression_scores
-from samebits.pipeline.evaluate.bootstrap import FEWEST_UNITS, interval, resampled_means
-from samebits.pipeline.evaluate.class_scores import class_scores, roc_auc_terms
+from samebits.pipeline.evaluate.bootstrap import FEWEST_UNITS, bootstrap_means, percentile_interval
+from samebits.pipeline.evaluate.class_scores import compute_class_scores, roc_auc_terms
+from samebits.pipeline.evaluate.regression_scores import compute_regression_scores
 
 _BLOCK_VALUES = 1 << 22
 
@@ -36,20 +36,20 @@ class Scored:
     probabilities: np.ndarray | None = None
 
     def terms(self, measure: str) -> np.ndarray:
-        """A value for each row, whose mean over resampled rows follows `measure`, or its square."""
+        """Return a value for each row, whose resampled mean follows `measure`, or its square."""
         if measure != "roc_auc":
             return self.by_row
         assert self.probabilities is not None and self.labels is not None
         return roc_auc_terms(self.probabilities, self.labels)
 
 
-def blocks(fitted: Preprocessing, rows: np.ndarray) -> Iterator[np.ndarray]:
+def split_into_blocks(fitted: Preprocessing, rows: np.ndarray) -> Iterator[np.ndarray]:
     step = max(1, _BLOCK_VALUES // max(math.prod(fitted.shape), fitted.outputs))
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def true_values(fitted: Preprocessing, decoded: Decoded, rows: np.ndarray) -> np.ndarray:
-    """Class numbers, or a matrix in the target's own units. Pixels run from 0 to 1."""
+    """Return class numbers, or a matrix in the target's own units. Pixels run from 0 to 1."""
     targets = fitted.targets(decoded, rows)
     if targets is not None:
         return targets
@@ -57,15 +57,15 @@ def true_values(fitted: Preprocessing, decoded: Decoded, rows: np.ndarray) -> np
     return x.reshape(len(x), -1) / fitted.pixels.maximum if fitted.pixels else fitted.own_units(x)
 
 
-def model_outputs(
+def compute_outputs(
     model: SavedModel, decoded: Decoded, rows: np.ndarray, members: np.ndarray | None = None
 ) -> np.ndarray:
-    """`members` gives each row to one member of an ensemble, and not to the whole."""
+    """Return the outputs for `rows`. `members` gives each row to one member of an ensemble."""
     fitted = model.preprocessing
     outputs = scratch_array((len(rows), fitted.outputs), np.float32)
     for member in [None] if members is None else np.unique(members).tolist():
         own = np.arange(len(rows)) if members is None else np.flatnonzero(members == member)
-        for block in blocks(fitted, own):
+        for block in split_into_blocks(fitted, own):
             outputs[block] = found = model.outputs(fitted.inputs(decoded, rows[block]), member)
             if not found.isfinite().all():
                 raise SamebitsError(
@@ -75,11 +75,12 @@ def model_outputs(
     return outputs
 
 
-def constant_prediction(fitted: Preprocessing, decoded: Decoded, train: np.ndarray) -> np.ndarray:
-    """The classes' shares, or the mean target, of the training rows."""
+def _fit_constant(fitted: Preprocessing, decoded: Decoded, train: np.ndarray) -> np.ndarray:
+    """Return the classes' shares, or the mean target, of the training rows."""
     if fitted.kind.has_classes:
         return np.bincount(true_values(fitted, decoded, train), None, fitted.outputs) / len(train)
-    sums = [ordered_sum(true_values(fitted, decoded, block)) for block in blocks(fitted, train)]
+    blocks = split_into_blocks(fitted, train)
+    sums = [ordered_sum(true_values(fitted, decoded, block)) for block in blocks]
     return ordered_sum(np.stack(sums)) / len(train)
 
 
@@ -95,8 +96,9 @@ def score_model(
 
 
 def score_constant(
-    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, constant: np.ndarray
+    fitted: Preprocessing, decoded: Decoded, rows: np.ndarray, train: np.ndarray
 ) -> Scored:
+    constant = _fit_constant(fitted, decoded, train)
     if not fitted.kind.has_classes:
         return score_values(fitted, decoded, rows, lambda block: constant)
     shares = np.broadcast_to(constant, (len(rows), fitted.outputs))
@@ -105,7 +107,7 @@ def score_constant(
 
 
 def score_classes(probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> Scored:
-    scores = class_scores(probabilities, predicted, labels)
+    scores = compute_class_scores(probabilities, predicted, labels)
     return Scored(scores, predicted == labels, labels, probabilities)
 
 
@@ -116,43 +118,43 @@ def score_values(
     predict: Callable[[np.ndarray], np.ndarray],
 ) -> Scored:
     """`predict` takes places in `rows`, and gives values in the target's own units."""
-    errors, by_row = regression_scores.Errors(), []
-    for block in blocks(fitted, np.arange(len(rows))):
-        true, predicted = true_values(fitted, decoded, rows[block]), predict(block)
-        errors.add(predicted, true)
-        by_row.append(ordered_mean(np.square(predicted - true).T))
-    return Scored(errors.scores(), np.concatenate(by_row))
+    blocks = split_into_blocks(fitted, np.arange(len(rows)))
+    pairs = ((predict(block), true_values(fitted, decoded, rows[block])) for block in blocks)
+    return Scored(*compute_regression_scores(pairs))
 
 
-def intervals(
+def bootstrap_intervals(
     ours: Scored, theirs: Scored, measure: str, groups: np.ndarray | None
 ) -> tuple[Scores, Scores] | None:
-    """95% intervals for our accuracy, ROC-AUC or RMSE, and for our lead. None with too few rows."""
+    """Return 95% intervals for our `measure` and for our lead, or None with too few rows."""
     if len(ours.by_row if groups is None else np.unique(groups)) < FEWEST_UNITS:
         return None
-    means = resampled_means(np.column_stack([x.terms(measure) for x in (ours, theirs)]), groups)
-    own, other = (np.sqrt(means) if measure == "rmse" else means).T
-    return interval(own), interval(other - own if measure == "rmse" else own - other)
+    means = bootstrap_means(np.column_stack([x.terms(measure) for x in (ours, theirs)]), groups)
+    if measure == "rmse":
+        own, other = np.sqrt(means).T
+        return percentile_interval(own), percentile_interval(other - own)
+    own, other = means.T
+    return percentile_interval(own), percentile_interval(own - other)
 
 
-def trained_rows(
+def baseline_train_rows(
     train_settings: dict[str, Any], rows: dict[str, np.ndarray], use: RowUse, split: str
 ) -> np.ndarray:
-    """What a baseline may learn from, to be scored on `split` beside a model of these settings."""
+    """Return the rows that a baseline may learn from, to be scored on `split` beside the model."""
     is_pooled = split == "test" and train_settings.get("members", 1) > 1
     return use.fitted_on(rows) if is_pooled else rows["train"]
 
 
-def duplicated(fitted: Preprocessing, decoded: Decoded, train: np.ndarray, test: np.ndarray) -> int:
-    """How many test rows have the very inputs of a training row."""
+def count_duplicates(
+    fitted: Preprocessing, decoded: Decoded, train: np.ndarray, test: np.ndarray
+) -> int:
+    """Return how many test rows have the very inputs of a training row."""
 
-    def fingerprints(block: np.ndarray) -> np.ndarray:
-        """A digest of each row, to find equal rows without holding them."""
-        inputs = fitted.inputs(decoded, block).reshape(len(block), -1)
-        return np.array([hashlib.sha256(row.data).digest()[:12] for row in inputs], "S12")
+    def digest_rows(rows: np.ndarray) -> np.ndarray:  # to compare rows without holding them
+        digests = []
+        for block in split_into_blocks(fitted, np.sort(rows)):
+            inputs = fitted.inputs(decoded, block).reshape(len(block), -1)
+            digests.append(np.array([hashlib.sha256(x.data).digest()[:12] for x in inputs], "S12"))
+        return np.concatenate(digests)
 
-    tested, seen = (
-        np.concatenate([*map(fingerprints, blocks(fitted, np.sort(rows)))])
-        for rows in (test, train)
-    )
-    return int(np.isin(tested, seen).sum())
+    return int(np.isin(digest_rows(test), digest_rows(train)).sum())

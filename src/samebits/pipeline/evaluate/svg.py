@@ -2,37 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-
-import numpy as np
 
 INK, FAINT = "#1f2933", "#d9dee3"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8c6d31", "#666666")
 CHARACTER_WIDTH = 7
-
-
-def as_typed(number: float | np.floating) -> str:
-    """The fewest digits that give this number back."""
-    if number == 0 or 1e-6 <= abs(float(number)) < 1e16:
-        return np.format_float_positional(number, trim="-")
-    return np.format_float_scientific(number, trim="-")
-
-
-def figure(number: float) -> str:
-    """Four significant digits, or the whole part if that has more."""
-    return f"{number:.0f}" if 1000 <= abs(number) < 1e16 else f"{number:.4g}"
-
-
-def figures(scores: Mapping[str, object]) -> str:
-    """Each score after its name, on one line."""
-    return ", ".join(f"{k} {figure(v) if isinstance(v, float) else v}" for k, v in scores.items())
-
-
-def shorten(text: object, most: int = 22) -> str:
-    shown = figure(text) if isinstance(text, float) else str(text)
-    return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
 class Drawing:
@@ -43,10 +19,10 @@ class Drawing:
         self.text(16, 24, title, font_size=14, font_weight="bold")
 
     def add(self, tag: str, content: str = "", **attributes: object) -> None:
-        listed = "".join(
-            f' {name.replace("_", "-")}="{f"{v:.1f}" if isinstance(v, float) else v}"'
-            for name, v in attributes.items()
-        )
+        listed = ""
+        for name, value in attributes.items():
+            shown = f"{value:.1f}" if isinstance(value, float) else value
+            listed += f' {name.replace("_", "-")}="{shown}"'
         safe = escape(re.sub("[\x00-\x1f\ufffe\uffff]", " ", content))
         self._parts.append(f"<{tag}{listed}>{safe}</{tag}>" if content else f"<{tag}{listed}/>")
 
@@ -105,8 +81,24 @@ def draw_axes(drawing: Drawing, x: Axis, y: Axis, x_name: str, y_name: str) -> N
 def draw_curve(
     drawing: Drawing, x: Axis, y: Axis, points: Sequence[Sequence[float]], colour: str, dot: float
 ) -> None:
-    """A line through `points`, with a circle of radius `dot` at each unless that is 0."""
+    """Draw a line through `points`, with a circle of radius `dot` at each unless that is 0."""
     listed = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in points)
     drawing.add("polyline", points=listed, fill="none", stroke=colour, stroke_width=2)
-    for a, b in points if dot else ():
-        drawing.add("circle", cx=x(a), cy=y(b), r=dot, fill=colour)
+    if dot:
+        for a, b in points:
+            drawing.add("circle", cx=x(a), cy=y(b), r=dot, fill=colour)
+
+
+def draw_dots(
+    drawing: Drawing, x: Axis, y: Axis, points: Iterable[Sequence[float]], colour: str, size: int
+) -> None:
+    # One path of zero-length round strokes is a tenth the size of as many circles.
+    path = "".join(f"M{x(a):.1f} {y(b):.1f}h0" for a, b in points)
+    drawing.add("path", d=path, stroke=colour, stroke_width=size, stroke_linecap="round")
+
+
+def draw_legend_entry(
+    drawing: Drawing, x: Axis, y: Axis, line: int, name: str, colour: str
+) -> None:
+    drawing.add("circle", cx=x.end + 20, cy=y.end + 8 + 18 * line, r=4, fill=colour)
+    drawing.text(x.end + 30, y.end + 12 + 18 * line, name)

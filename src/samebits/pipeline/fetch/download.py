@@ -52,7 +52,7 @@ def is_offline() -> bool:
 
 
 def timeout_seconds() -> float:
-    """How long a server may stay silent."""
+    """Return how long a server may stay silent."""
     text = os.environ.get("SAMEBITS_TIMEOUT") or "30"
     if not text.replace(".", "", 1).isdecimal() or not float(text):
         raise SamebitsError(f"SAMEBITS_TIMEOUT is {text!r}. Set it to a number of seconds.")
@@ -70,7 +70,7 @@ def download(url: str, part: Path, check: Check) -> None:
     problem = check(part)
     # Servers put Content-Encoding both on .gz files and on files they packed themselves.
     # Only the check can tell which, so the bytes as sent get the first try.
-    if problem and gzip_encoded and _unpack(part):
+    if problem and gzip_encoded and _try_gunzip(part):
         problem = check(part)
     if problem:
         part.unlink()
@@ -83,7 +83,7 @@ def _size(part: Path) -> int:
     return part.stat().st_size if part.exists() else 0
 
 
-def with_retries(url: str, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+def with_retries(url: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
     """Repeat `attempt` on a `TransientError`. A rise in `progress` starts the count again."""
     failures, furthest = 0, progress()
     while True:
@@ -102,47 +102,48 @@ def with_retries(url: str, attempt: Callable[[], T], progress: Callable[[], int]
 
 
 @contextmanager
-def requested(url: str, headers: dict[str, str]) -> Iterator[requests.Response]:
-    """The reply to a GET, with its body still to read. Failures become this module's errors."""
+def open_url(url: str, headers: dict[str, str]) -> Iterator[requests.Response]:
+    """Yield the reply to a GET, with its body unread. Failures become this module's errors."""
     silence = timeout_seconds()
     try:
         with requests.get(
             url, headers=headers, stream=True, timeout=(min(_CONNECT_SECONDS, silence), silence)
         ) as reply:
             if reply.status_code in _TRANSIENT_STATUSES:
-                raise TransientError(status_of(reply), _retry_after(reply))
+                raise TransientError(format_status(reply), _retry_after(reply))
             yield reply
     except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
         raise TransientError(f"no data for {silence:g} s") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         if _is_dropped(error):
             raise TransientError("the connection dropped") from None
-        raise UnavailableError(_connection_problem(error)) from None
+        raise UnavailableError(_explain_connection_error(error)) from None
 
 
 def _is_dropped(error: BaseException) -> bool:
-    """Whether the other side hung up, at any step. requests wraps that up to three times."""
+    """Return whether the other side hung up. requests wraps that error up to three times."""
     inner = (*error.args, getattr(error, "reason", None))
     return isinstance(error, _DROPPED) or any(
         _is_dropped(cause) for cause in inner if isinstance(cause, BaseException)
     )
 
 
-def status_of(reply: requests.Response) -> str:
+def format_status(reply: requests.Response) -> str:
     return f"HTTP {reply.status_code} {reply.reason}"
 
 
 def _transfer(url: str, part: Path) -> bool:
-    """One request. Returns whether the body came with a gzip Content-Encoding."""
+    """Make one request, and return whether the body came with a gzip Content-Encoding."""
     start = _size(part)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
-    with requested(url, headers) as reply:
+    headers = {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+    with open_url(url, headers) as reply:
         _save_body(reply, part, start)
         return "gzip" in reply.headers.get("Content-Encoding", "")
 
 
-def _connection_problem(error: BaseException) -> str:
-    """A few words for an error that requests wraps several times."""
+def _explain_connection_error(error: BaseException) -> str:
     text = str(error)
     if "timed out" in text:
         return "timed out"
@@ -164,7 +165,7 @@ def _save_body(reply: requests.Response, part: Path, start: int) -> None:
     if reply.status_code == 412 and b"<oml:code>107<" in reply.raw.read(4096, decode_content=True):
         raise TransientError("OpenML's database is busy")
     if reply.status_code not in (200, 206):
-        raise UnavailableError(status_of(reply))
+        raise UnavailableError(format_status(reply))
     size = start if reply.status_code == 206 else 0  # 200 means that Range was ignored
     total = size + reply.raw.length_remaining if reply.raw.length_remaining else None
     name = urlsplit(reply.url).path.rsplit("/", 1)[-1][:40]
@@ -189,7 +190,7 @@ def _retry_after(reply: requests.Response) -> float:
         return 0
 
 
-def _unpack(part: Path) -> bool:
+def _try_gunzip(part: Path) -> bool:
     try:
         with atomic(part) as unpacked, gzip.open(part) as packed, unpacked.open("wb") as file:
             shutil.copyfileobj(packed, file)

@@ -31,7 +31,7 @@ class Checksum:
         return cls("md5", file.md5) if file.md5 else None
 
     def mismatch(self, path: Path) -> str | None:
-        """Why `path` is not the file that this checksum names, or None if it is."""
+        """Return why `path` is not the file that this checksum names, or None if it is."""
         found = file_digest(path, self.algorithm)
         if found == self.value:
             return None
@@ -43,7 +43,7 @@ class Checksum:
         return cache_folder() / "downloads" / f"{self.algorithm}-{self.value}"
 
 
-def locked(path: Path) -> AbstractContextManager[object]:
+def lock_path(path: Path) -> AbstractContextManager[object]:
     """Hold the lock of `path` for a `with` block. The system frees it if the process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{path}.lock")
@@ -54,8 +54,8 @@ def locked(path: Path) -> AbstractContextManager[object]:
         return lock.acquire()
 
 
-def holds(checksum: Checksum) -> bool:
-    """Whether the store has the file, verified now. A damaged one is dropped."""
+def is_stored(checksum: Checksum) -> bool:
+    """Return whether the store has the file, verified now. A damaged one is deleted."""
     if not checksum.stored.is_file():
         return False
     if checksum.mismatch(checksum.stored) is None:

@@ -22,7 +22,7 @@ MOST_LEVELS = 100
 Normalize = str | list[Statistic]
 
 
-def fit(
+def fit_preprocessing(
     decoded: Decoded,
     rows: np.ndarray,
     normalize: Normalize,
@@ -34,20 +34,20 @@ def fit(
     """`left_out` names the columns that must not become inputs."""
     pixels = _fit_pixels(decoded, rows, normalize) if decoded.is_images else None
     channels = _fit_channels(decoded, rows, normalize) if decoded.is_signals else []
-    vocabulary = _vocabulary(decoded, normalize, task) if decoded.is_tokens else 0
+    vocabulary = _count_vocabulary(decoded, normalize, task) if decoded.is_tokens else 0
     columns = _fit_columns(decoded, rows, normalize, left_out) if decoded.is_table else []
     shape = [sum(c.width for c in columns)] if decoded.is_table else list(decoded.x.shape[1:])
     if not shape[0]:
         raise SamebitsError("no column is left as an input. Check the target and the column types.")
+    reading = decoded.meta["reading"]
     fitted = Preprocessing(
-        task.name, target, shape, pixels, columns, classes, [], [], decoded.meta["reading"]
+        task.name, target, shape, pixels, columns, classes, [], [], reading, channels, vocabulary
     )
-    fitted = replace(fitted, channels=channels, vocabulary=vocabulary)
     if task.has_classes:
         return fitted
     targets = fitted.targets(decoded, rows)
     if targets is not None:
-        scales = [mean_and_std(values) for values in targets.T]
+        scales = [_mean_and_std(values) for values in targets.T]
     elif pixels:
         scales = list(zip(pixels.mean, pixels.std, strict=True))
     elif channels:
@@ -61,29 +61,31 @@ def fit(
     return replace(fitted, target_mean=[s[0] for s in scales], target_std=[s[1] for s in scales])
 
 
-def mean_and_std(values: np.ndarray) -> tuple[float, float]:
+def _mean_and_std(values: np.ndarray) -> tuple[float, float]:
     """The std is 1 for constant values, which then all become exactly 0."""
-    if not len(values) or values.min() == values.max():
-        return (float(values[0]) if len(values) else 0.0), 1.0
+    if not len(values):
+        return 0.0, 1.0
+    if values.min() == values.max():
+        return float(values[0]), 1.0
     mean = float(ordered_mean(values))
     centred = values - mean
     return mean, math.sqrt(ordered_mean(centred * centred)) or 1.0
 
 
-def median_and_spread(values: np.ndarray) -> tuple[float, float]:
+def _median_and_spread(values: np.ndarray) -> tuple[float, float]:
     """The spread is the interquartile range, or the std where the middle half is one value."""
     if not len(values):
         return 0.0, 1.0
     ordered, places = np.sort(values), (len(values) - 1) * np.array([0.25, 0.5, 0.75])
     below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
     low, median, high = (below + (above - below) * (places % 1)).tolist()
-    return median, high - low or mean_and_std(values)[1]
+    return median, high - low or _mean_and_std(values)[1]
 
 
 def _fit_pixels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> PixelScale:
     maximum, channels = decoded.meta["pixel_max"], decoded.x.shape[1]
     if normalize != "standard":
-        return PixelScale(maximum, *_given_scale(normalize, channels, "channel"))
+        return PixelScale(maximum, *_parse_scale(normalize, channels, "channel"))
     # Integer sums are exact, and a block at a time needs no copy of the images.
     sums, squares = np.zeros((2, channels), np.int64)
     for some in row_slices((len(rows), *decoded.x.shape[1:])):
@@ -103,12 +105,12 @@ def _fit_channels(decoded: Decoded, rows: np.ndarray, normalize: Normalize) -> l
     count = decoded.x.shape[1]
     if normalize == "standard":
         x, rows = np.asarray(decoded.x), np.sort(rows)
-        return [list(_channel_scale(x[:, channel], rows)) for channel in range(count)]
-    return [list(pair) for pair in zip(*_given_scale(normalize, count, "channel"), strict=True)]
+        return [list(_fit_channel(x[:, channel], rows)) for channel in range(count)]
+    return [list(pair) for pair in zip(*_parse_scale(normalize, count, "channel"), strict=True)]
 
 
-def _channel_scale(signals: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-    """`mean_and_std` of all values of those rows, which need not fit in memory."""
+def _fit_channel(signals: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """Return `_mean_and_std` of all values of those rows, which need not fit in memory."""
     length, first = signals.shape[1], signals[rows[0], 0]
     if all((signals[rows[block]] == first).all() for block in row_slices((len(rows), length))):
         return float(first), 1.0
@@ -127,8 +129,8 @@ def _channel_scale(signals: np.ndarray, rows: np.ndarray) -> tuple[float, float]
     return mean, math.sqrt(streamed_sum(squares, count) / count) or 1.0
 
 
-def _vocabulary(decoded: Decoded, normalize: Normalize, task: Task) -> int:
-    """From every row: it is a size, and tells nothing of a target."""
+def _count_vocabulary(decoded: Decoded, normalize: Normalize, task: Task) -> int:
+    """Count over every row: the result is a size, and tells nothing of a target."""
     if normalize != "none" or not task.has_target:
         raise SamebitsError(
             "token ids are neither scaled nor reconstructed. Set "
@@ -143,14 +145,14 @@ def _fit_columns(
 ) -> list[Column]:
     names = [name for name in decoded.columns if name not in left_out]
     is_robust, is_fitted = normalize == "robust", normalize in ("standard", "robust")
-    given = None if is_fitted else _given_scale(normalize, len(names), "column")
+    given = None if is_fitted else _parse_scale(normalize, len(names), "column")
     rows = np.sort(rows)  # reading in file order is several times faster
     columns = []
     for place, name in enumerate(names):
         values = np.asarray(decoded.stored(name)[rows], np.float64)
         missing = np.isnan(values)
         present = values[~missing]
-        fill, std = (median_and_spread if is_robust else mean_and_std)(present)
+        fill, std = _median_and_spread(present) if is_robust else _mean_and_std(present)
         mean, std = (given[0][place], given[1][place]) if given else (fill, std)
         span = [float(present.min()), float(present.max())] if len(present) else None
         is_whole = bool((present == present.round()).all())
@@ -173,10 +175,10 @@ def _fit_category(factor: Factor, indices: np.ndarray) -> Column:
         )
         seen = np.sort(seen[np.argsort(-counts, kind="stable")[:MOST_LEVELS]])
     flagged, levels = bool((indices == MISSING).any()), [factor.values[i] for i in seen]
-    return Column(factor.name, flagged, levels, is_constant=len(levels) + flagged == 1)
+    return Column(factor.name, flagged, levels, is_constant=len(levels) + int(flagged) == 1)
 
 
-def _given_scale(
+def _parse_scale(
     normalize: Normalize, count: int, unit: str
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     given: list[Statistic] = [0.0, 1.0] if isinstance(normalize, str) else normalize

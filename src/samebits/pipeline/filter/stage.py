@@ -17,9 +17,9 @@ from samebits.data.origins import require_origin, write_origin
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.data.tasks import Task, task_named, usual_task
-from samebits.pipeline.filter.fitting import fit
+from samebits.pipeline.filter.fitting import fit_preprocessing
+from samebits.pipeline.filter.levels import match_factors, parse_levels
 from samebits.pipeline.filter.settings import FilterSettings
-from samebits.pipeline.filter.terms import factor_mask, level_indices
 from samebits.project.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def filter_rows(decoded_folder: Path, split_folder: Path, settings: Settings, fo
     split_settings = read_versioned(split_folder / "split.json")["settings"]
     decoded = Decoded(decoded_folder)
     require_origin(split_folder, decoded)
-    found = select(decoded, read_splits(split_folder), settings, split_settings)
+    found = filter_splits(decoded, read_splits(split_folder), settings, split_settings)
     with atomic_folder(folder) as partial:
         for name, rows in found.rows.items():
             write_array(partial / f"{name}.npy", rows)
@@ -52,22 +52,22 @@ def filter_rows(decoded_folder: Path, split_folder: Path, settings: Settings, fo
     log.info("kept: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in found.rows.items()))
 
 
-def select(
+def filter_splits(
     decoded: Decoded,
     splits: dict[str, np.ndarray],
     settings: Settings,
     split: dict[str, Any],
     *,
-    to_train: bool = True,
+    require_two_classes: bool = True,
 ) -> Selection:
-    """The rows kept, and the preprocessing fitted on them.
+    """Return the rows kept, and the preprocessing fitted on them.
 
-    `split` holds the split's settings, as used. With `to_train`, one class alone is an error.
+    `split` holds the split's settings, as used.
     """
     target = settings.target()
-    task = _task(decoded, target, settings.task())
-    chosen = _applicable(settings, task, decoded, val_is_given=split["val"] is None)
-    keep = factor_mask(decoded, chosen.factors)
+    task = _choose_task(decoded, target, settings.task())
+    chosen = _resolve_settings(settings, task, decoded, val_is_given=split["val"] is None)
+    keep = match_factors(decoded, chosen.factors)
     if target is not None and task.has_target:
         keep &= _has_target(decoded, target)
     if chosen.classes:
@@ -77,14 +77,17 @@ def select(
                 f"{setting('filter.factors')}."
             )
         factor, labels = decoded.levels(target)
-        wanted = [i for c in chosen.classes for i in level_indices(factor, c, "filter.classes")]
+        wanted = [i for c in chosen.classes for i in parse_levels(factor, c, "filter.classes")]
         keep &= np.isin(labels, wanted)
     rows = {
-        name: _subset(found[keep[found]], name, chosen) if len(found) or name == "val" else found
+        name: _draw_subset(found[keep[found]], name, chosen)
+        if len(found) or name == "val"
+        else found
         for name, found in splits.items()
     }
-    classes = _classes(decoded, target, keep) if target is not None and task.has_classes else []
-    if len(classes) == 1 and to_train:
+    has_classes = target is not None and task.has_classes
+    classes = _list_classes(decoded, str(target), keep) if has_classes else []
+    if len(classes) == 1 and require_two_classes:
         raise SamebitsError(
             f"the rows kept all have {target} = {classes[0]}, and a classifier needs two classes. "
             f"Widen {setting('filter.classes')} or {setting('filter.factors')}, or choose another "
@@ -94,15 +97,15 @@ def select(
     # As inputs, the columns that decided the split would leak it.
     left_out = {split["group"], split["column"], None if task.may_see_target else target}
     # The other scalings are promised to give what they gave before there was a pool.
-    fitted_on = use.fitted_on(rows) if chosen.normalize == "robust" else rows["train"]
-    preprocessing = fit(decoded, fitted_on, chosen.normalize, task, target, classes, left_out)
-    return Selection(rows, preprocessing, use, chosen)
+    seen = use.fitted_on(rows) if chosen.normalize == "robust" else rows["train"]
+    fitted = fit_preprocessing(decoded, seen, chosen.normalize, task, target, classes, left_out)
+    return Selection(rows, fitted, use, chosen)
 
 
-def _applicable(
+def _resolve_settings(
     settings: Settings, task: Task, decoded: Decoded, *, val_is_given: bool
 ) -> FilterSettings:
-    """The filter settings. One that cannot apply is replaced if a default, else an error."""
+    """Return the filter settings. One that cannot apply is replaced if a default, else an error."""
     chosen, given = FilterSettings.of(settings), settings.given("filter")
     if chosen.normalize == "robust" and not (decoded.is_table and task.has_target):
         if "normalize" in given:
@@ -116,7 +119,7 @@ def _applicable(
     return chosen
 
 
-def _task(decoded: Decoded, target: str | None, name: object) -> Task:
+def _choose_task(decoded: Decoded, target: str | None, name: object) -> Task:
     if target is not None:
         decoded.require(target, "target")
     task = usual_task(decoded, target) if name is None else task_named(name)
@@ -129,10 +132,10 @@ def _has_target(decoded: Decoded, target: str) -> np.ndarray:
     present = stored >= 0 if target in decoded.factors else ~np.isnan(stored)
     if not present.all():
         log.warning("%d rows have no %s, and are left out", (~present).sum(), target)
-    return np.asarray(present)
+    return present
 
 
-def _classes(decoded: Decoded, target: str, keep: np.ndarray) -> list[Level]:
+def _list_classes(decoded: Decoded, target: str, keep: np.ndarray) -> list[Level]:
     factor, labels = decoded.levels(target)
     classes = [factor.values[index] for index in np.unique(labels[keep])]
     if len(classes) > MOST_CLASSES:
@@ -143,8 +146,8 @@ def _classes(decoded: Decoded, target: str, keep: np.ndarray) -> list[Level]:
     return classes
 
 
-def _subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
-    """A seeded subset in the split's own order. A smaller one lies within a larger one."""
+def _draw_subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
+    """Return a seeded subset in the split's own order. A smaller one lies within a larger one."""
     count: int | None = getattr(chosen, f"n_{split}")
     if not len(rows) and (split != "val" or count):
         raise SamebitsError(
@@ -156,10 +159,10 @@ def _subset(rows: np.ndarray, split: str, chosen: FilterSettings) -> np.ndarray:
         return rows
     stream = streams.key(chosen.seed, "subset", split)
     if chosen.replace:
-        return np.asarray(rows[streams.draws(stream, np.arange(count)) % max(len(rows), 1)])
+        return rows[streams.draws(stream, np.arange(count)) % max(len(rows), 1)]
     if count > len(rows):
         raise SamebitsError(
             f"{setting(f'filter.n_{split}')} is {count}, and there are {len(rows)} {split} rows. "
             f"Lower it, or set {setting('filter.replace', True)} to repeat rows."
         )
-    return np.asarray(rows[np.sort(streams.permutation(stream, len(rows))[:count])])
+    return rows[np.sort(streams.permutation(stream, len(rows))[:count])]

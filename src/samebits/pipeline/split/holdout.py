@@ -13,11 +13,11 @@ from samebits.base.spelling import setting
 from samebits.data.folds import assign_folds
 from samebits.pipeline.split.settings import SplitSettings
 
-Parted = tuple[np.ndarray, np.ndarray]  # the rows kept, and the rows held out
+KeptAndHeld = tuple[np.ndarray, np.ndarray]  # row numbers
 
 
-def held_count(amount: float, available: int, key: str, unit: str = "rows") -> int:
-    """How many of `available` a share or a count stands for."""
+def count_held_out(amount: float, available: int, key: str, unit: str = "rows") -> int:
+    """Return how many of `available` a share or a count stands for."""
     count = amount if isinstance(amount, int) else math.ceil(amount * available)
     if count >= available:
         raise SamebitsError(
@@ -27,13 +27,13 @@ def held_count(amount: float, available: int, key: str, unit: str = "rows") -> i
     return count
 
 
-def at_random(rows: np.ndarray, count: int, seed: int) -> Parted:
+def split_at_random(rows: np.ndarray, count: int, seed: int) -> KeptAndHeld:
     shuffled = rows[RandomState(seed).permutation(len(rows))]
     return shuffled[count:], shuffled[:count]
 
 
-def stratified(rows: np.ndarray, labels: np.ndarray, count: int, seed: int) -> Parted:
-    """Each class gives its share of `count`, to within one row. `labels` covers all rows."""
+def split_stratified(rows: np.ndarray, labels: np.ndarray, count: int, seed: int) -> KeptAndHeld:
+    """Hold out each class's share of `count`, to within one row. `labels` covers all rows."""
     shuffled = rows[RandomState(seed).permutation(len(rows))]
     _, classes, sizes = np.unique(labels[shuffled], return_inverse=True, return_counts=True)
     quotas, remainders = np.divmod(sizes * count, len(rows))
@@ -45,18 +45,22 @@ def stratified(rows: np.ndarray, labels: np.ndarray, count: int, seed: int) -> P
     return shuffled[~held], shuffled[held]
 
 
-def by_group(rows: np.ndarray, groups: np.ndarray, amount: float, seed: int, key: str) -> Parted:
-    """`amount` is a share or a count of the groups."""
+def split_by_group(
+    rows: np.ndarray, groups: np.ndarray, amount: float, seed: int, key: str
+) -> KeptAndHeld:
+    """Hold out whole groups. `amount` is a share or a count of them."""
     present = np.unique(groups[rows])
-    _, held_groups = at_random(present, held_count(amount, len(present), key, "groups"), seed)
+    count = count_held_out(amount, len(present), key, "groups")
+    _, held_groups = split_at_random(present, count, seed)
     held = np.isin(groups[rows], held_groups)
     return rows[~held], rows[held]
 
 
-def one_fold(
+def split_by_fold(
     rows: int, chosen: SplitSettings, labels: np.ndarray | None, groups: np.ndarray | None
-) -> Parted:
-    folds, units = int(chosen.folds or 0), rows if groups is None else len(np.unique(groups))
+) -> KeptAndHeld:
+    folds = chosen.folds or 0
+    units = rows if groups is None else len(np.unique(groups))
     if folds > units:
         raise SamebitsError(
             f"{setting('split.folds')} is {folds}, and there are only {units} "

@@ -23,7 +23,7 @@ _DEFAULT_SHARE = 0.2
 
 def split(decoded_folder: Path, settings: Settings, folder: Path) -> None:
     decoded = Decoded(decoded_folder)
-    splits, used = partition(decoded, settings)
+    splits, used = split_rows(decoded, settings)
     with atomic_folder(folder) as partial:
         for name, rows in splits.items():
             write_array(partial / f"{name}.npy", rows.astype(np.int64))
@@ -32,27 +32,29 @@ def split(decoded_folder: Path, settings: Settings, folder: Path) -> None:
     log.info("split: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()))
 
 
-def partition(
+def split_rows(
     decoded: Decoded, settings: Settings, *, to_test: bool = True
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Each split's rows, and the settings as used. Without `to_test`, no test rows are drawn."""
+    """Return each split's rows, and the settings as used. Only `to_test` draws test rows."""
     chosen = SplitSettings.of(settings)
-    labels = _labels(decoded, settings.target()) if chosen.stratify else None
-    groups = _groups(decoded, chosen.group) if chosen.group else None
+    labels = _read_labels(decoded, settings.target()) if chosen.stratify else None
+    groups = _read_groups(decoded, chosen.group) if chosen.group else None
 
-    def hold_out(rows: np.ndarray, amount: float, key: str, last: bool = False) -> holdout.Parted:
+    def hold_out(
+        rows: np.ndarray, amount: float, key: str, last: bool = False
+    ) -> holdout.KeptAndHeld:
         if not amount:
             return rows, rows[:0]
         if groups is not None:
-            return holdout.by_group(rows, groups, amount, chosen.seed, key)
-        count = holdout.held_count(amount, len(rows), key)
+            return holdout.split_by_group(rows, groups, amount, chosen.seed, key)
+        count = holdout.count_held_out(amount, len(rows), key)
         if labels is not None:
-            return holdout.stratified(rows, labels, count, chosen.seed)
+            return holdout.split_stratified(rows, labels, count, chosen.seed)
         if last:
             return rows[:-count], rows[-count:]
-        return holdout.at_random(rows, count, chosen.seed)
+        return holdout.split_at_random(rows, count, chosen.seed)
 
-    parts = _given_parts(decoded, chosen.column) if chosen.column else decoded.optional("parts")
+    parts = _read_parts(decoded, chosen.column) if chosen.column else decoded.optional("parts")
     if parts is None:
         parts = np.zeros(len(decoded), np.int8)
     train, val, test = (np.flatnonzero(parts == part) for part in range(3))
@@ -75,7 +77,7 @@ def partition(
                 f"{setting('split.folds')} and {setting('split.fold')} cannot apply: the data says "
                 "which rows are test or val rows. Leave them blank."
             )
-        train, test = holdout.one_fold(len(decoded), chosen, labels, groups)
+        train, test = holdout.split_by_fold(len(decoded), chosen, labels, groups)
     elif to_test and not len(test):
         test_amount = _DEFAULT_SHARE if chosen.test is None else chosen.test
         if not test_amount:
@@ -98,7 +100,7 @@ def partition(
     return {"train": train, "val": val, "test": test}, used
 
 
-def _labels(decoded: Decoded, target: str | None) -> np.ndarray:
+def _read_labels(decoded: Decoded, target: str | None) -> np.ndarray:
     if target is not None:
         decoded.require(target, "target")
         factor, labels = decoded.levels(target)
@@ -109,7 +111,7 @@ def _labels(decoded: Decoded, target: str | None) -> np.ndarray:
     )
 
 
-def _groups(decoded: Decoded, name: str) -> np.ndarray:
+def _read_groups(decoded: Decoded, name: str) -> np.ndarray:
     decoded.require(name, "split.group")
     groups = decoded.levels(name)[1]
     if missing := int((groups == MISSING).sum()):
@@ -120,7 +122,7 @@ def _groups(decoded: Decoded, name: str) -> np.ndarray:
     return groups
 
 
-def _given_parts(decoded: Decoded, name: str) -> np.ndarray:
+def _read_parts(decoded: Decoded, name: str) -> np.ndarray:
     decoded.require(name, "split.column")
     factor, indices = decoded.levels(name)
     unknown = [repr(value) for value in factor.values if str(value).lower() not in PART_NAMES]
@@ -129,4 +131,4 @@ def _given_parts(decoded: Decoded, name: str) -> np.ndarray:
             f"{setting('split.column')}: {name} holds {unknown[0] if unknown else 'a blank'}. "
             "Every row must say train, val or test."
         )
-    return np.asarray(np.array([PART_NAMES[str(v).lower()] for v in factor.values])[indices])
+    return np.array([PART_NAMES[str(value).lower()] for value in factor.values])[indices]

@@ -1,1 +1,1 @@
-"""`samebits compare`: runs.py reads experiments, groups.py groups them, and the rest show them."""
+"""`samebits compare`: runs.py reads experiments, groups.py groups them, the rest show them."""

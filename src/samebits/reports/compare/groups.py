@@ -5,12 +5,12 @@ import logging
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from samebits.base.errors import SamebitsError, choices
-from samebits.pipeline.evaluate.measures import MEASURES, headline
+from samebits.pipeline.evaluate.measures import MEASURES, choose_main_score
 from samebits.reports.compare.runs import DATA, Run, Scores
 
 log = logging.getLogger(__name__)
@@ -30,11 +30,12 @@ class Spread:
 
     @classmethod
     def of(cls, scores: Iterable[Scores], metric: str) -> "Spread | None":
-        """None unless every run has that score."""
+        """Return None unless every run has that score."""
         found = [own.get(metric) for own in scores]
-        if len(values := [value for value in found if value is not None]) < len(found):
+        values = [value for value in found if value is not None]
+        if len(values) < len(found):
             return None
-        return cls(statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -58,24 +59,24 @@ class Group:
 def group_runs(
     runs: list[Run], over: Sequence[str], metrics: Sequence[str], minimize: bool
 ) -> list[Group]:
-    """By dataset and metric, the best validation score first. A run made twice counts once.
+    """Return groups by dataset and metric, the best on validation first. A repeat counts once.
 
     A samebits run that has none of `metrics` keeps its accuracy or RMSE.
     """
     if "dataset" in over:
         raise SamebitsError("--over dataset: scores of different datasets have no mean. Omit it.")
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    for key in set(over) - keys.keys():
-        raise SamebitsError(f"--over {key}: {choices(keys, key, 40)}")
-    over = over or (["train.seed"] if runs[0].train else [*filter(_SEED.fullmatch, keys)])
-    signs = _signs(runs, metrics, minimize)
+    for key in over:
+        if key not in keys:
+            raise SamebitsError(f"--over {key}: {choices(keys, key, 40)}")
+    if not over:
+        over = ["train.seed"] if runs[0].is_samebits else [k for k in keys if _SEED.fullmatch(k)]
+    signs = _choose_signs(runs, metrics, minimize)
     members: dict[str, dict[str, Run]] = defaultdict(dict)
     for run in runs:
         kept = {key: value for key, value in run.settings.items() if key not in over}
-        own, pairing = (
-            members[json.dumps(kept, sort_keys=True)],
-            repr([*map(run.settings.get, over)]),
-        )
+        own = members[json.dumps(kept, sort_keys=True)]
+        pairing = repr([run.settings.get(key) for key in over])
         if (twin := own.get(pairing)) and twin.scores != run.scores:
             log.warning(
                 "experiments %s and %s have the same settings but other scores, and only the "
@@ -83,28 +84,26 @@ def group_runs(
                 *(twin.revision[:7], run.revision[:7]),
             )
         own[pairing] = run
-    groups = [
-        x for key, own in sorted(members.items()) for x in _groups(json.loads(key), own, signs)
-    ]
+    groups = []
+    for key, own in sorted(members.items()):
+        groups += _group_by_metric(json.loads(key), own, signs)
 
     def rank(group: Group) -> tuple[Any, ...]:
-        score = group.val or (None if runs[0].train else group.test)
+        score = group.val or (None if runs[0].is_samebits else group.test)
         place = [*signs, group.metric].index(group.metric), group.metric
         return group.problem, place, score is None, -group.sign * score.mean if score else 0
 
     return sorted(groups, key=rank)
 
 
-def _signs(runs: list[Run], metrics: Sequence[str], minimize: bool) -> dict[str, int]:
-    """Which way is better, for each metric. `NAME:min` and `NAME:max` say so themselves."""
+def _choose_signs(runs: list[Run], metrics: Sequence[str], minimize: bool) -> dict[str, int]:
+    """Return 1 for each metric where more is better, else -1. `NAME:min` and `NAME:max` say so."""
     known = list(dict.fromkeys(name for run in runs for name in run.scores["test"]))
     if minimize and all(name in MEASURES for name in metrics):
         raise SamebitsError("--minimize is for a model's own score. Name one with --metric.")
     signs = {}
-    for asked in metrics or ([] if runs[0].train else known):
-        name, _, way = (
-            asked.rpartition(":") if asked.endswith((":min", ":max")) else (asked, "", "")
-        )
+    for asked in metrics or ([] if runs[0].is_samebits else known):
+        name, way = asked.rsplit(":", 1) if asked.endswith((":min", ":max")) else (asked, "")
         if name not in known:
             raise SamebitsError(f"--metric {name}: {choices(sorted(known), name)}")
         if way:
@@ -117,7 +116,7 @@ def _signs(runs: list[Run], metrics: Sequence[str], minimize: bool) -> dict[str,
 
 
 def _sign_by_name(name: str, minimize: bool) -> int:
-    """The last word decides. If it is unknown, `minimize` does, or a guess with a notice."""
+    """Judge by the last word. If that is unknown, go by `minimize`, or guess with a notice."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", name)]
     is_negated = "neg" in words  # as in scikit-learn's neg_log_loss
     last = set(words[-1:])
@@ -131,19 +130,20 @@ def _sign_by_name(name: str, minimize: bool) -> int:
     return sign
 
 
-def _groups(settings: dict[str, str], runs: dict[str, Run], signs: dict[str, int]) -> list[Group]:
+def _group_by_metric(
+    settings: dict[str, str], runs: dict[str, Run], signs: dict[str, int]
+) -> list[Group]:
     def spread(split: str, metric: str) -> Spread | None:
         return Spread.of((run.scores[split] for run in runs.values()), metric)
 
     first, folds = next(iter(runs.values())), settings.get("split.folds", "null")
     done = len({run.settings.get("split.fold") for run in runs.values()})
-    if first.train and folds != "null" and "split.fold" not in settings and done < int(folds):
+    if first.is_samebits and folds != "null" and "split.fold" not in settings and done < int(folds):
         log.warning("%s has runs on only %d of its %s folds", settings["dataset"], done, folds)
-    if first.train:
-        usual = headline(first.scores["test"])
-        signs = {k: x for k, x in signs.items() if spread("test", k)} or {
-            usual: MEASURES[usual].sign
-        }
+    if first.is_samebits:
+        usual = choose_main_score(first.scores["test"])
+        present = {metric: sign for metric, sign in signs.items() if spread("test", metric)}
+        signs = present or {usual: MEASURES[usual].sign}
     groups = []
     for metric, sign in signs.items():
         val, test, constant = (spread(split, metric) for split in ("val", "test", "constant"))
@@ -154,11 +154,11 @@ def _groups(settings: dict[str, str], runs: dict[str, Run], signs: dict[str, int
     return groups
 
 
-def best_only(groups: list[Group]) -> list[Group]:
-    """Of groups that were scored on the same rows, only the first by its first metric is tested."""
+def hide_all_but_best(groups: list[Group]) -> list[Group]:
+    """Among groups scored on the same rows, keep the test scores of the first alone."""
     rivals: dict[object, list[Group]] = defaultdict(list)
     for group in groups:
-        rows = sorted({repr(_choosing_rows(run.settings)) for run in group.runs.values()})
+        rows = sorted({repr(_row_settings(run.settings)) for run in group.runs.values()})
         rivals[group.problem, *rows].append(group)
     for first, *others in rivals.values():
         if first.val is None and any(other.settings != first.settings for other in others):
@@ -170,12 +170,12 @@ def best_only(groups: list[Group]) -> list[Group]:
     return [group if group.settings in winners else replace(group, test=None) for group in groups]
 
 
-def _choosing_rows(settings: dict[str, str]) -> dict[str, str]:
+def _row_settings(settings: dict[str, str]) -> dict[str, str]:
     return {k: v for k, v in settings.items() if k.startswith(_CHOOSE_ROWS) and v != "null"}
 
 
-def with_baselines(groups: list[Group], scores: dict[str, dict[str, Scores]]) -> list[Group]:
-    """`scores` has each baseline's, by `Run.rows`."""
+def add_baselines(groups: list[Group], scores: dict[str, dict[str, Scores]]) -> list[Group]:
+    """Return the groups with each baseline's scores, which `scores` has by `Run.rows`."""
 
     def spreads(group: Group) -> dict[str, Spread]:
         by_run = [scores[run.rows] for run in group.runs.values()]
@@ -185,8 +185,8 @@ def with_baselines(groups: list[Group], scores: dict[str, dict[str, Scores]]) ->
     return [replace(group, others=group.others | spreads(group)) for group in groups]
 
 
-def differing_keys(settings: Iterable[dict[str, str]]) -> list[str]:
-    """The keys that tell apart two of these on one dataset. One that some lack does so alone."""
+def find_differing_keys(settings: Iterable[dict[str, str]]) -> list[str]:
+    """Return the keys that differ within a dataset. Absence counts only if nothing else differs."""
     by_dataset = defaultdict(list)
     for own in settings:
         by_dataset[own.get("dataset")].append(own)
@@ -194,14 +194,18 @@ def differing_keys(settings: Iterable[dict[str, str]]) -> list[str]:
     for group in by_dataset.values():
         keys = {key for own in group for key in own}
         stated = [key for key in keys if len({own[key] for own in group if key in own}) > 1]
-        told, distinct = (len({repr([*map(x.get, ks)]) for x in group}) for ks in (stated, keys))
-        partial = [key for key in keys if any(key not in own for own in group)]
-        found.update(stated, partial if told < distinct else ())
+        found.update(stated)
+        if _count_distinct(group, stated) < _count_distinct(group, keys):
+            found.update(key for key in keys if any(key not in own for own in group))
     return sorted(found)
 
 
-def method_labels(groups: list[Group], ignored: str = "") -> list[dict[str, str]]:
-    """For each group, the settings that name its method, alike on every dataset.
+def _count_distinct(settings: list[dict[str, str]], keys: Collection[str]) -> int:
+    return len({tuple(own.get(key) for key in keys) for own in settings})
+
+
+def label_methods(groups: list[Group], ignored: str = "") -> list[dict[str, str]]:
+    """Return, for each group, the settings that name its method alike on every dataset.
 
     They are the ones that were given, since each dataset fills in the others in its own way.
     """
@@ -215,20 +219,20 @@ def method_labels(groups: list[Group], ignored: str = "") -> list[dict[str, str]
         used = {groups[n].settings.get(key, "default") for n in blank}
         for n in blank:
             given[n][key] = next(iter(used)) if len(used) == 1 else "default"
-    keys = [key for key in differing_keys(given) if key not in (*_PROBLEM, ignored)]
+    keys = [key for key in find_differing_keys(given) if key not in (*_PROBLEM, ignored)]
     labels = [{key: own.get(key, "default") for key in keys} for own in given]
     cells = {
         repr((x.problem, x.metric, x.settings.get(ignored), y))
         for x, y in zip(groups, labels, strict=True)
     }
     if len(cells) < len(groups):  # as when a dataset's defaults were edited between runs
-        keys = [key for key in differing_keys(x.settings for x in groups) if key != ignored]
+        keys = [key for key in find_differing_keys(x.settings for x in groups) if key != ignored]
         return [{key: group.settings.get(key, "") for key in keys} for group in groups]
     return labels
 
 
-def problem_names(groups: list[Group]) -> dict[tuple[str, ...], str]:
-    """The dataset's name, with the target or the task where it has several."""
+def name_problems(groups: list[Group]) -> dict[tuple[str, ...], str]:
+    """Return each problem's title: its dataset, with the target or task where that has several."""
     problems = list(dict.fromkeys(group.problem for group in groups))
 
     def name(problem: tuple[str, ...]) -> str:
@@ -240,7 +244,7 @@ def problem_names(groups: list[Group]) -> dict[tuple[str, ...], str]:
 
 
 def paired_difference(group: Group, best: Group) -> tuple[float, float, float] | None:
-    """The mean of its test score less the best's, over the runs that pair, and a 95% t interval."""
+    """Return the mean paired difference from the best's test score, and its 95% t interval."""
     from scipy import stats
 
     pairs = sorted(group.runs.keys() & best.runs.keys())

@@ -34,10 +34,10 @@ def undo_experiment(repository: Repository) -> Iterator[str]:
     if not lock.exists():  # no experiment has been started
         return
     held, written_at = lock.read_bytes(), int(lock.stat().st_mtime)
-    for place, entry in reversed(list(enumerate(repository.log("refs/stash")))):
+    for place, entry in reversed(list(enumerate(repository.reflog("refs/stash")))):
         if "dvc-exp:" in entry.message:
             repository.git("stash", "drop", f"stash@{{{place}}}")
-    branch, left_at = _branch_left(repository) or (None, 0)
+    branch, left_at = _find_left_branch(repository) or (None, 0)
     yield from _restore_files(repository, held, written_at, left_at)
     if branch and left_at <= written_at + _SNAPSHOT_SECONDS:  # later, it was the user who left
         committed = repository.resolve("HEAD") != repository.resolve(branch)
@@ -55,8 +55,8 @@ def _restore_files(
     records, params = repository.folder / _RECORDS, repository.folder / "params.yaml"
     started = (records / "run/workspace").exists() or repository.resolve(_RESULT)
     applied = started and b'"refs/exps/exec"' not in held
-    if stashed := _edits_stashed_by_dvc(repository, written_at):
-        if _grew_from_head(repository, stashed):
+    if stashed := _find_stashed_edits(repository, written_at):
+        if _is_based_on_head(repository, stashed):
             repository.restore(stashed, f"{stashed}^2")
             repository.git("stash", "drop", stashed)
             yield f"restored your uncommitted edits {_REPLACED}"
@@ -66,14 +66,14 @@ def _restore_files(
         if left_branch_at >= written_at or not params.exists() or not params.stat().st_size:
             repository.restore("HEAD", "HEAD")
             yield f"restored your files, which had no uncommitted edits {_REPLACED}"
-    elif not applied and _grew_from_head(repository, _SNAPSHOT):
+    elif not applied and _is_based_on_head(repository, _SNAPSHOT):
         repository.restore(_SNAPSHOT, "HEAD")
         yield f"restored your files, with the run's settings {_REPLACED}"
 
 
-def _edits_stashed_by_dvc(repository: Repository, around: int) -> str | None:
-    """DVC's stash of the user's edits. Unlike git, its libgit2 ends a message with a newline."""
-    for place, entry in enumerate(repository.log("refs/stash")):
+def _find_stashed_edits(repository: Repository, around: int) -> str | None:
+    """Return DVC's stash of the user's edits. Unlike git, libgit2 ends a message in a newline."""
+    for place, entry in enumerate(repository.reflog("refs/stash")):
         if (
             abs(entry.time - around) <= _SNAPSHOT_SECONDS
             and entry.message.startswith("WIP on")
@@ -83,15 +83,15 @@ def _edits_stashed_by_dvc(repository: Repository, around: int) -> str | None:
     return None
 
 
-def _grew_from_head(repository: Repository, stash: str) -> bool:
+def _is_based_on_head(repository: Repository, stash: str) -> bool:
     return repository.resolve(f"{stash}^") == repository.resolve("HEAD")
 
 
-def _branch_left(repository: Repository) -> tuple[str, int] | None:
-    """The branch that HEAD was detached from, and when. None if going back would drop a commit."""
+def _find_left_branch(repository: Repository) -> tuple[str, int] | None:
+    """Return the branch that HEAD left, and when, or None if going back would drop a commit."""
     if repository.git("branch", "--show-current"):
         return None
-    last = next(dropwhile(_is_by_dvc, repository.log("HEAD")), None)
+    last = next(dropwhile(_is_by_dvc, repository.reflog("HEAD")), None)
     if last and (moved := re.match(r"checkout: moving from (\S+) to", last.message)):
         branch = f"refs/heads/{moved[1]}"
         if repository.resolve(branch) == last.commit:
@@ -104,7 +104,7 @@ def _is_by_dvc(entry: LogEntry) -> bool:
 
 
 def _forget_run(repository: Repository) -> Iterator[str]:
-    """The experiments that `dvc exp run --queue` holds are kept elsewhere, and stay."""
+    """Delete the killed run's records. Those of `dvc exp run --queue` lie elsewhere, and stay."""
     refs = repository.git("for-each-ref", "--format=%(refname)", *_OF_ONE_RUN).split()
     for ref in refs:
         repository.git("update-ref", "--no-deref", "-d", ref)

@@ -14,8 +14,8 @@ from samebits.scaffold.recover.experiment import undo_experiment
 from samebits.scaffold.recover.repository import Repository
 
 
-def recover(project: Path) -> Iterator[str]:
-    """Yields a line for each thing fixed."""
+def recover_project(project: Path) -> Iterator[str]:
+    """Yield a line for each thing fixed."""
     repository = Repository(project)
     git_locks = repository.locks()
     _require_idle(project, with_git=bool(git_locks))
@@ -43,15 +43,18 @@ def _require_idle(project: Path, *, with_git: bool) -> None:
 
 
 def _clear_path_locks(project: Path) -> Iterator[str]:
-    """A file that is empty stops DVC, and so does a dead owner whose id has been reused."""
+    """Remove a lock that is cut short or has an owner, whose id may be reused. Both stop DVC."""
     for path in (project / ".dvc/tmp/rwlock", project / ".dvc/tmp/exps/rwlock"):
-        if path.exists() and (not (held := path.read_bytes()).endswith(b"}") or b'"pid"' in held):
+        if not path.exists():
+            continue
+        held = path.read_bytes()
+        if not held.endswith(b"}") or b'"pid"' in held:
             path.unlink()
             yield f"removed the stale {path.relative_to(project).as_posix()}"
 
 
 def _clear_run_cache(project: Path) -> Iterator[str]:
-    """DVC crashes on an entry's folder that it made and did not fill."""
+    """Remove each entry's folder that DVC made and did not fill, since DVC crashes on it."""
     cache = project / dvc(project, "cache", "dir").decode().strip()
     for entry in cache.glob("runs/*/*"):
         if all(path.suffix == ".tmp" for path in entry.iterdir()):

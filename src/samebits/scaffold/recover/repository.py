@@ -1,4 +1,4 @@
-"""What recovery asks of git."""
+"""The git calls that `samebits recover` makes."""
 
 import re
 from dataclasses import dataclass
@@ -38,8 +38,8 @@ class Repository:
         patterns = ("*.lock", "refs/**/*.lock", "logs/**/*.lock")
         return [path for folder in folders for pattern in patterns for path in folder.glob(pattern)]
 
-    def log(self, ref: str) -> list[LogEntry]:
-        """The reflog, newest first."""
+    def reflog(self, ref: str) -> list[LogEntry]:
+        """Return the entries, newest first."""
         if not self.resolve(ref):
             return []
         lines = self.git("log", "--walk-reflogs", "--date=unix", "--format=%gd %H %gs", ref, "--")

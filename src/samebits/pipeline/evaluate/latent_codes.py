@@ -13,16 +13,17 @@ from samebits.data.decoded import Decoded, Level
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.evaluate.disentanglement import (
     Labels,
-    binned,
+    bin_values,
     dci,
     explained_variance,
-    information,
     linear_score,
     mean_gap,
+    mutual_information,
 )
-from samebits.pipeline.evaluate.image_sheets import COLUMNS, sheet
-from samebits.pipeline.evaluate.scoring import Scores, blocks
-from samebits.pipeline.evaluate.svg import FAINT, PALETTE, Axis, Drawing, shorten
+from samebits.pipeline.evaluate.formatting import shorten
+from samebits.pipeline.evaluate.image_grid import COLUMNS, draw_image_grid
+from samebits.pipeline.evaluate.scoring import Scores, split_into_blocks
+from samebits.pipeline.evaluate.svg import FAINT, PALETTE, Axis, Drawing, draw_dots
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _PANEL, _GAP, _LEFT, _TOP = 72, 6, 130, 84
 
 
 class Codes:
-    """Those of up to 10,000 rows of each split."""
+    """The latent codes of up to 10,000 rows of each split."""
 
     def __init__(self, model: SavedModel, decoded: Decoded, rows: dict[str, np.ndarray]) -> None:
         self._model, self._decoded = model, decoded
@@ -43,7 +44,7 @@ class Codes:
             for split, found in rows.items()
             if len(found)
         }
-        self._codes = {split: self._encoded(found) for split, found in self._rows.items()}
+        self._codes = {split: self._encode(found) for split, found in self._rows.items()}
         inputs = {column.name for column in model.preprocessing.columns}
         self._factors = [name for name in decoded.factors if name not in inputs]
         if self._codes["test"].shape[1] > _MOST_CODES or len(self._factors) > _MOST_FACTORS:
@@ -52,16 +53,16 @@ class Codes:
             )
             self._factors = []
 
-    def _encoded(self, rows: np.ndarray) -> np.ndarray:
+    def _encode(self, rows: np.ndarray) -> np.ndarray:
         fitted = self._model.preprocessing
-        inputs = (fitted.inputs(self._decoded, block) for block in blocks(fitted, rows))
+        inputs = (fitted.inputs(self._decoded, block) for block in split_into_blocks(fitted, rows))
         codes = torch.cat([self._model.codes(x) for x in inputs]).numpy()
         if not np.isfinite(codes).all():
             raise SamebitsError("`encode` gives NaN or infinity for some rows. Lower train.lr.")
-        return codes + 0
+        return codes + 0  # turns -0.0 into 0.0
 
-    def _labels(self, split: str) -> dict[str, Labels]:
-        """Of the factors that vary there."""
+    def _read_factors(self, split: str) -> dict[str, Labels]:
+        """Return the labels of the factors that vary in that split."""
         found = {}
         for name in self._factors:
             levels = self._decoded.stored(name)[self._rows[split]].astype(np.int64)
@@ -72,7 +73,7 @@ class Codes:
             if factor.is_numeric or (are_many and not is_class and _are_whole(factor.values)):
                 numbers = self._decoded.numbers(name)[self._rows[split]]
                 if are_many and is_known.any():  # a measurement
-                    levels[is_known] = binned(numbers[is_known])
+                    levels[is_known] = bin_values(numbers[is_known])
             elif are_many and len(factor.values) > len(self._decoded) / 2:  # an id
                 continue
             if len(np.unique(levels[is_known])) > 1:
@@ -80,7 +81,8 @@ class Codes:
         return found
 
     def scores(self, split: str) -> Scores:
-        codes, factors, seen = self._codes[split], self._labels(split), self._labels("train")
+        codes = self._codes[split]
+        factors, seen = self._read_factors(split), self._read_factors("train")
         if not factors:
             return {}
         linear = {
@@ -89,7 +91,7 @@ class Codes:
             if name in seen
         }
         found = {
-            "mig": mean_gap({name: information(codes, f) for name, f in factors.items()}),
+            "mig": mean_gap({name: mutual_information(codes, f) for name, f in factors.items()}),
             "sap": mean_gap({name: explained_variance(codes, f) for name, f in factors.items()}),
         }
         if len(linear) > 1 and 1 < codes.shape[1] <= _MOST_DCI_CODES:
@@ -102,19 +104,19 @@ class Codes:
         variances = ordered_mean(np.square(codes - ordered_mean(codes)))
         shown = np.sort(np.argsort(-variances, kind="stable")[:_SHOWN_CODES]).tolist()
         drawn = {}
-        if factors := dict(list(self._labels("test").items())[:_SHOWN_FACTORS]):
-            drawn["codes.svg"] = _against_factors(codes, shown, factors).encode()
+        if factors := dict(list(self._read_factors("test").items())[:_SHOWN_FACTORS]):
+            drawn["codes.svg"] = _draw_against_factors(codes, shown, factors).encode()
         fitted = self._model.preprocessing
         if "decode" in self._model.hooks and fitted.pixels and fitted.kind.rebuilds_input:
             try:
-                drawn["traversals.png"] = self._traversals(codes, shown, fitted.pixels.maximum)
+                drawn["traversals.png"] = self._draw_traversals(codes, shown, fitted.pixels.maximum)
             except SamebitsError as error:
                 log.warning("no traversals were drawn: %s", error)
         return drawn
 
     @torch.no_grad()
-    def _traversals(self, codes: np.ndarray, shown: list[int], maximum: int) -> bytes:
-        """One test row, with each code in turn moved over the range that it has in all."""
+    def _draw_traversals(self, codes: np.ndarray, shown: list[int], maximum: int) -> bytes:
+        """Return a PNG of one test row, with each code in turn moved over its whole range."""
         fitted, images, captions = self._model.preprocessing, [], []
         for code in shown:
             low, high = float(codes[:, code].min()), float(codes[:, code].max())
@@ -123,14 +125,14 @@ class Codes:
             images.append(fitted.own_units(self._model.decode(torch.from_numpy(moved)).numpy()))
             captions += [[(f"code {code}: {value:.2f}", False)] for value in moved[:, code]]
         pixels = np.rint(np.nan_to_num(np.vstack(images)).clip(0, 1) * maximum)
-        return sheet(pixels.reshape(-1, *fitted.shape), captions, maximum)
+        return draw_image_grid(pixels.reshape(-1, *fitted.shape), captions, maximum)
 
 
 def _are_whole(names: tuple[Level, ...]) -> bool:
     return all(str(name).removeprefix("-").isdecimal() for name in names)
 
 
-def _against_factors(codes: np.ndarray, shown: list[int], factors: dict[str, Labels]) -> str:
+def _draw_against_factors(codes: np.ndarray, shown: list[int], factors: dict[str, Labels]) -> str:
     step = _PANEL + _GAP
     size = max(560, _LEFT + step * len(shown) + 10), _TOP + step * len(factors) + 10
     drawing = Drawing(*size, "Codes against factors, test rows")
@@ -143,12 +145,11 @@ def _against_factors(codes: np.ndarray, shown: list[int], factors: dict[str, Lab
         values = (factor.levels if factor.numbers is None else factor.numbers)[rows].tolist()
         drawing.text(_LEFT - 8, top + _PANEL / 2 + 4, shorten(name, 16), "end")
         y = Axis.around(low, high, top + _PANEL, top)
-        for column, share in enumerate(information(codes[:, shown], factor)):
+        for column, share in enumerate(mutual_information(codes[:, shown], factor)):
             left, tint = _LEFT + column * step, f"{0.7 * max(share, 0):.2f}"
             x = Axis.around(min(values), max(values), left, left + _PANEL)
             box = {"x": left, "y": top, "width": _PANEL, "height": _PANEL, "stroke": FAINT}
             drawing.add("rect", "", **box, fill=PALETTE[1], fill_opacity=tint)
             points = zip(values, codes[rows, shown[column]].tolist(), strict=True)
-            path = "".join(f"M{x(a):.1f} {y(b):.1f}h0" for a, b in points)
-            drawing.add("path", d=path, stroke=PALETTE[0], stroke_width=2, stroke_linecap="round")
+            draw_dots(drawing, x, y, points, PALETTE[0], size=2)
     return drawing.svg()

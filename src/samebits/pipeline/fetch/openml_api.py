@@ -41,15 +41,15 @@ def server_url() -> str:
     return server if server.endswith("/xml") else f"{server}/api/v1/xml"
 
 
-def describe(dataset_id: int) -> Description:
+def fetch_description(dataset_id: int) -> Description:
     if download.is_offline():
         raise UnavailableError("not asked, as SAMEBITS_OFFLINE is set")
     url = f"{server_url()}/data/{dataset_id}"
-    return download.with_retries(url, lambda: _ask(url))
+    return download.with_retries(url, lambda: _request_description(url))
 
 
-def _ask(url: str) -> Description:
-    with download.requested(url, {}) as reply:
+def _request_description(url: str) -> Description:
+    with download.open_url(url, {}) as reply:
         body = reply.raw.read(_LONGEST_REPLY, decode_content=True)
     try:
         content = xmltodict.parse(body)
@@ -65,14 +65,14 @@ def _ask(url: str) -> Description:
         is_busy = error.get("oml:code") == _DATABASE_BUSY
         raise TransientError(said) if is_busy else UnavailableError(said)
     if reply.status_code != 200:
-        raise UnavailableError(download.status_of(reply))
+        raise UnavailableError(download.format_status(reply))
     try:
-        return _read(content["oml:data_set_description"])
+        return _parse_description(content["oml:data_set_description"])
     except (KeyError, TypeError, ValueError):
         raise TransientError("the reply is not a whole description") from None
 
 
-def _read(fields: dict[str, Any]) -> Description:
+def _parse_description(fields: dict[str, Any]) -> Description:
     from openml.datasets.functions import _create_dataset_from_description  # a slow import
 
     found = _create_dataset_from_description(fields)

@@ -12,8 +12,8 @@ from samebits.data.decoded import Decoded, Factor
 _WHOLE = re.compile(r"-?[0-9]+")
 
 
-def level_index(factor: Factor, term: object, key: str) -> int:
-    """The level that `term` names or numbers.
+def _parse_level(factor: Factor, term: object, key: str) -> int:
+    """Return the index of the level that `term` names or numbers.
 
     Where some name is itself a whole number, only names count, so that `1` has one meaning.
     """
@@ -32,19 +32,19 @@ def level_index(factor: Factor, term: object, key: str) -> int:
     raise SamebitsError(f"{key}: {factor.name} has no level {text!r}; give {wanted}. {levels}")
 
 
-def level_indices(factor: Factor, term: object, key: str) -> range:
-    """One level, or the range FIRST..LAST with both ends included."""
+def parse_levels(factor: Factor, term: object, key: str) -> range:
+    """Return the indices of one level, or of the range FIRST..LAST with both ends included."""
     first, dots, last = str(term).partition("..")
     if not dots or str(term) in factor.values:
         first = last = str(term)
-    indices = range(level_index(factor, first, key), level_index(factor, last, key) + 1)
+    indices = range(_parse_level(factor, first, key), _parse_level(factor, last, key) + 1)
     if not indices:
         raise SamebitsError(f"{key}: the range {term} runs backwards. Write {last}..{first}.")
     return indices
 
 
-def factor_mask(decoded: Decoded, terms: Sequence[str]) -> np.ndarray:
-    """The rows that match: any term on one factor, and every factor that has terms."""
+def match_factors(decoded: Decoded, terms: Sequence[str]) -> np.ndarray:
+    """Return a mask of the rows that, for each factor with terms, match one of its terms."""
     wanted: dict[str, set[int]] = {}
     for term in terms:
         named = [name for name in decoded.factors if term.startswith(f"{name}:")]
@@ -54,7 +54,7 @@ def factor_mask(decoded: Decoded, terms: Sequence[str]) -> np.ndarray:
                 "dataset. " + choices(decoded.factors, term.partition(":")[0])
             )
         name = max(named, key=len)
-        levels = level_indices(decoded.factors[name], term[len(name) + 1 :], "filter.factors")
+        levels = parse_levels(decoded.factors[name], term[len(name) + 1 :], "filter.factors")
         wanted.setdefault(name, set()).update(levels)
     mask = np.ones(len(decoded), bool)
     for name, indices in wanted.items():

@@ -1,8 +1,7 @@
-"""Each run's learning curves: the plots of dvc.yaml that have an epoch or a step."""
+"""Read each run's learning curves: the plots of dvc.yaml that have an epoch or a step."""
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from dvc.repo import Repo
 
 from samebits.base.errors import SamebitsError, choices
-from samebits.reports.compare.runs import Run
+from samebits.reports.compare.runs import Run, merge_by_key
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ class Curve(NamedTuple):
 
 
 def read_curves(project: Path, runs: Sequence[Run]) -> dict[str, dict[str, Curve]]:
-    """By revision, and then by name. A name that several files have is `FILE:NAME`."""
+    """Return the curves by revision, and then by name."""
     found: dict[str, dict[str, Curve]] = {run.revision: {} for run in runs}
     with Repo(str(project)) as repository:
         for revision in found:
@@ -34,12 +33,8 @@ def read_curves(project: Path, runs: Sequence[Run]) -> dict[str, dict[str, Curve
                 revs=[revision], onerror=lambda *_, **__: None
             ):
                 files = collected.get(revision, {}).get("sources", {}).get("data", {})
-                curves = {key: x for file in files for key, x in _curves(file, files[file])}
-                counts = Counter(name for _, name in curves)
-                found[revision] |= {
-                    name if counts[name] == 1 else f"{file}:{name}": curve
-                    for (file, name), curve in curves.items()
-                }
+                curves = {file: dict(_parse_file(file, files[file])) for file in files}
+                found[revision] |= merge_by_key(curves)
     if lacking := [revision[:7] for revision, curves in found.items() if not curves]:
         raise SamebitsError(
             f"--curves: {len(lacking)} experiments have none here, such as {lacking[0]}. Get them "
@@ -49,39 +44,42 @@ def read_curves(project: Path, runs: Sequence[Run]) -> dict[str, dict[str, Curve
     return found
 
 
-def _curves(file: str, source: dict[str, Any]) -> Iterator[tuple[tuple[str, str], Curve]]:
+def _parse_file(file: str, source: dict[str, Any]) -> Iterator[tuple[str, Curve]]:
     if not file.endswith((".csv", ".tsv", ".json", ".yaml")):
         return
     rows = source["data_source"]().get("data")
-    rows = next(iter(rows.values())) if isinstance(rows, dict) and len(rows) == 1 else rows
+    if isinstance(rows, dict) and len(rows) == 1:
+        (rows,) = rows.values()
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
         return
     names = list(dict.fromkeys(name for row in rows for name in row))
     axes = [name for wanted in _AXES for name in names if str(name).lower() == wanted]
-    for name in names if axes else ():
+    for name in names:
         if name not in (*axes, "timestamp") and "_digest" not in str(name):
             # A log with both may have several steps of one epoch.
-            curves = (_curve(rows, axis, name) for axis in axes)
+            curves = (_parse_curve(rows, axis, name) for axis in axes)
             if curve := next(filter(None, curves), None):
                 # DVCLive keeps `loss` of `train/loss` as the column, and the rest as the folder.
                 folder = file.partition("plots/metrics/")[2].rpartition("/")[0]
-                yield (file, f"{folder}/{name}".lstrip("/")), curve
+                yield f"{folder}/{name}".lstrip("/"), curve
 
 
-def _curve(rows: list[dict[str, Any]], axis: str, name: str) -> Curve | None:
-    """None unless there are numbers, and at most one for each place on the axis."""
+def _parse_curve(rows: list[dict[str, Any]], axis: str, name: str) -> Curve | None:
+    """Return None unless there are numbers, and at most one for each place on the axis."""
     points = []
     for row in rows:
         with suppress(KeyError, TypeError, ValueError):
             points.append((float(row[axis]), float(row[name])))
     points = [point for point in points if all(map(math.isfinite, point))]
-    return Curve(axis, dict(points)) if len(dict(points)) == len(points) > 0 else None
+    values = dict(points)
+    return Curve(axis, values) if values and len(values) == len(points) else None
 
 
-def chosen_names(curves: dict[str, dict[str, Curve]], asked: Sequence[str]) -> list[str]:
+def choose_curves(curves: dict[str, dict[str, Curve]], asked: Sequence[str]) -> list[str]:
     known = list(dict.fromkeys(name for own in curves.values() for name in own))
-    for name in set(asked) - set(known):
-        raise SamebitsError(f"--curve {name}: {choices(known, name)}")
+    for name in asked:
+        if name not in known:
+            raise SamebitsError(f"--curve {name}: {choices(known, name)}")
     usual = [name for name in known if name != "lr"] or known
     if not asked and len(usual) > _MOST_UNASKED:
         log.warning("only some curves are drawn. For others, pass --curve. %s", choices(known))

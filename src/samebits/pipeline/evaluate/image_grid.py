@@ -1,5 +1,6 @@
-"""A sheet of sample images, as a PNG whose bytes no zlib build changes."""
+"""A grid of sample images, as a PNG whose bytes no zlib build changes."""
 
+import math
 import struct
 import zlib
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from samebits.pipeline.evaluate.svg import shorten
+from samebits.pipeline.evaluate.formatting import shorten
 
 COLUMNS, _GAP, _LINE, _LETTER = 8, 8, 12, 6
 _STORED_BLOCK = 65_535
@@ -15,16 +16,16 @@ _STORED_BLOCK = 65_535
 Caption = Sequence[tuple[str, bool]]  # lines, and whether each reports a mistake
 
 
-def sheet(images: np.ndarray, captions: Sequence[Caption], pixel_max: int) -> bytes:
-    """uint8 images (N, C, H, W) in a grid. Channels other than RGB go side by side."""
+def draw_image_grid(images: np.ndarray, captions: Sequence[Caption], pixel_max: int) -> bytes:
+    """Return a PNG of uint8 images (N, C, H, W). Channels other than RGB go side by side."""
     pixels = (images.astype(np.int32) * 255 // pixel_max).astype(np.uint8)
     if pixels.shape[1] != 3:
         pixels = np.concatenate(np.split(pixels, pixels.shape[1], axis=1), axis=3).repeat(3, axis=1)
-    zoom, skip = max(1, 112 // max(pixels.shape[2:])), -(-max(pixels.shape[2:]) // 256)
+    zoom, skip = max(1, 112 // max(pixels.shape[2:])), math.ceil(max(pixels.shape[2:]) / 256)
     pixels = pixels[:, :, ::skip, ::skip].repeat(zoom, axis=2).repeat(zoom, axis=3)
     height, width = pixels.shape[2:]
     cell = (max(width, 108) + _GAP, height + _LINE * max(map(len, captions)) + _GAP + 2)
-    grid = (min(COLUMNS, len(pixels)), -(-len(pixels) // COLUMNS))
+    grid = (min(COLUMNS, len(pixels)), math.ceil(len(pixels) / COLUMNS))
     canvas = Image.new("RGB", (grid[0] * cell[0] + _GAP, grid[1] * cell[1] + _GAP), "white")
     pen, font = ImageDraw.Draw(canvas), ImageFont.load_default_imagefont()  # a bitmap, Latin-1 only
     for place, (image, caption) in enumerate(zip(pixels, captions, strict=True)):
@@ -35,11 +36,11 @@ def sheet(images: np.ndarray, captions: Sequence[Caption], pixel_max: int) -> by
             latin = fitted.encode("latin-1", "replace").decode("latin-1")
             colour = "#c00" if is_mistake else "#000"
             pen.text((x, y + height + 2 + line * _LINE), latin, colour, font)
-    return _png(np.asarray(canvas))
+    return _encode_png(np.asarray(canvas))
 
 
-def _png(rgb: np.ndarray) -> bytes:
-    """Even at level 0, zlib builds differ in where they end a block. So the blocks are cut here."""
+def _encode_png(rgb: np.ndarray) -> bytes:
+    # Even at level 0, zlib builds differ in where they end a block. So the blocks are cut here.
     height, width, _ = rgb.shape
     lines = np.pad(rgb.reshape(height, -1), ((0, 0), (1, 0))).tobytes()  # filter type 0 leads each
     stream = [b"\x78\x01"]
