@@ -1,6 +1,7 @@
 """The two wheels, and the project that `init` makes."""
 
 import json
+import re
 import sys
 import tomllib
 import zipfile
@@ -33,7 +34,7 @@ def test_both_wheels_hold_the_same_files(wheels):
         for site in wheels.values()
     )
     assert full == skinny
-    assert all((wheels["full"] / "samebits/_project" / name).exists() for name in COPIED)
+    assert all((wheels["full"] / "samebits/_project" / name).exists() for name in (*COPIED, "docs"))
 
 
 @pytest.mark.extended
@@ -77,19 +78,26 @@ def test_the_skinny_package_runs_the_mode_and_says_what_the_rest_needs(wheels, t
     assert python("-m", "samebits", "--version") == f"samebits {samebits.__version__}\n"
 
 
-def test_a_new_project_holds_the_pipeline_and_the_library_alone(tmp_path):
+def test_a_new_project_holds_the_pipeline_the_library_and_its_manual(tmp_path):
     run(tmp_path, sys.executable, "-m", "samebits", "init", "My Study!")
     made = Project(tmp_path / "My Study!")
     tracked = made.git("ls-files").splitlines()
     assert {name.split("/")[0] for name in tracked if "/" in name} == {
         ".dvc",
         "data",
+        "docs",
         "src",
         "stages",
     }
     assert (made / "README.md").read_text().startswith("# My-Study\n")
     marked = made.git("ls-files", ":(attr:linguist-generated)").split()
-    assert marked and marked == made.git("ls-files", "src/samebits").split()
+    assert marked and marked == made.git("ls-files", "src/samebits", "docs/samebits").split()
+    pages = [made / "README.md", *made.root.glob("docs/samebits/*.md")]
+    links = {
+        p.parent / x for p in pages for x in re.findall(r"\]\(([\w/.-]+)", p.read_text("utf-8"))
+    }
+    assert made / "docs/samebits/tutorial.md" in links
+    assert [link for link in links if not link.exists()] == []
     declared, ours = (tomllib.loads((p / "pyproject.toml").read_text()) for p in (made, CHECKOUT))
     assert declared["project"]["name"] == "My-Study"
     assert declared["project"]["dependencies"] == ours["project"]["dependencies"]

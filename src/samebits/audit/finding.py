@@ -59,7 +59,7 @@ class Library:
 
 @dataclass
 class Finding:
-    """docs/audit.md describes each field, since `--json` prints them."""
+    """What an audit found. `--json` prints these fields, and docs/audit.md lists them."""
 
     machine: dict[str, str]
     verdict: Verdict = "could not check"

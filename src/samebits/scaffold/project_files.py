@@ -19,13 +19,13 @@ COPIED = (
     *("data/catalog", "dvc.lock", "dvc.yaml", "params.yaml", "pyproject.toml"),
     *("data/pretrained/.gitignore", "requirements.lock", "src/models", "stages"),
 )
-_GENERATED = b"/src/samebits/** linguist-generated gitlab-generated\n"  # reviews fold these away
+_LIBRARY, _MANUAL = "src/samebits", "docs/samebits"
 
 
 def build_project_files(name: str) -> dict[str, bytes]:
     """Return the content of each file of a new project, by path."""
     files = {}
-    origins = {part: template() / part for part in COPIED} | {"src/samebits": PACKAGE}
+    origins = {part: template() / part for part in COPIED} | {_LIBRARY: PACKAGE}
     for part, origin in origins.items():
         for path in filter(Path.is_file, [origin, *origin.rglob("*")]):
             inner = path.relative_to(origin).parts
@@ -33,19 +33,23 @@ def build_project_files(name: str) -> dict[str, bytes]:
             is_own_data = inner and any((origin / inner[0]).glob("source/*.dvc"))
             if not (is_own_data or "_project" in inner or any(map(is_clutter, inner))):
                 files[Path(part, *inner).as_posix()] = path.read_bytes()
+    inherited = template() / RECORD  # if this library is a project's own copy
+    manual = template() / (_MANUAL if inherited.exists() else "docs")
+    for page in (*manual.glob("[!.]*.md"), *manual.glob("pictures/*.svg")):
+        files[f"{_MANUAL}/{page.relative_to(manual).as_posix()}"] = page.read_bytes()
     name = re.sub("[^A-Za-z0-9_.]+", "-", name).strip("-_.") or "study"
     if name == "samebits" or f"\n{name}==".lower() in files["requirements.lock"].decode().lower():
         name += "-project"  # or pip would take it for that package
     readme = Path(__file__).with_name("project_readme.md").read_text("utf-8")
     files["README.md"] = readme.format(name=name).encode()
-    if _GENERATED not in files[".gitattributes"]:  # a project's own template has it already
-        files[".gitattributes"] += _GENERATED
-    files[".ignore"] = (
-        b"# For ripgrep and editors' searches. Git still tracks it.\n/src/samebits/\n"
-    )
+    files[".ignore"] = b"# For ripgrep and editors' searches. Git still tracks these.\n"
+    for folder in (_LIBRARY, _MANUAL):
+        files[".ignore"] += f"/{folder}/\n".encode()
+        generated = f"/{folder}/** linguist-generated gitlab-generated\n".encode()
+        if generated not in files[".gitattributes"]:  # a project's own template has it already
+            files[".gitattributes"] += generated
     files["pyproject.toml"] = _build_pyproject(name, files["pyproject.toml"].decode()).encode()
     # A project's own copy of the library may have been edited, and its record still tells how.
-    inherited = template() / RECORD
     files[RECORD] = inherited.read_bytes() if inherited.exists() else build_record(files)
     return files
 
