@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -25,27 +25,20 @@ from samebits.api.model import TrainedModel
 from samebits.api.weights import refusing_weights_as_groups, row_weights
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import in_python_terms
-from samebits.base.validation import validate
 from samebits.data.tasks import CLASSIFY, REGRESS
 from samebits.ingest.infer import Roles
 from samebits.nn.saved import FILES
-from samebits.readers.settings import TableSettings
+from samebits.readers.settings import TABLE_OPTIONS, TableSettings
 from samebits.readers.tables.categories import categorise
 from samebits.readers.tables.cells import Cells, Source, name_key
 from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.typed import typed_cells
 
 _SECTIONS = {"val": "split", "normalize": "filter"}  # any other setting is one of train
-_READING = {"types": "columns"} | {x: x for x in ("missing", "replacements", "decimal", "dates")}
 
 
 class InputError(SamebitsError, ValueError):
     """scikit-learn's tools expect a ValueError."""
-
-
-class _Rows(NamedTuple):
-    groups: np.ndarray | None
-    weights: np.ndarray | None
 
 
 @contextmanager
@@ -91,6 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     """
 
     model_: TrainedModel
+    _task: ClassVar[str]
 
     def __init__(
         self,
@@ -128,9 +122,40 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             setattr(self, name, given[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(
-            dict.fromkeys(self._get_param_names()) | state
-        )  # an earlier release had fewer
+        # A pickle of an earlier release lacks the newer parameters.
+        super().__setstate__(dict.fromkeys(self._get_param_names()) | state)
+
+    @_value_errors()
+    @refusing_weights_as_groups
+    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Train on all of these rows.
+
+        Args:
+            X: An array, or a DataFrame with numbers, text, dates and gaps.
+            y: Each row's label, or for a regressor its number.
+            groups: A value for each row. Rows that share one are held out together.
+            sample_weight: What each row's loss counts for. A row with 0 is left out.
+        """
+        if hasattr(self, "model_"):  # a fit that fails leaves no model beside other classes
+            del self.model_
+        require_aligned([X, y, groups, sample_weight])
+        name = getattr(y, "name", None)
+        x = validate_data(self, _check_x(X), y, skip_check_array=True)[0]
+        y = column_or_1d(y, warn=True)
+        y = check_array(y, ensure_2d=False, ensure_min_samples=2, dtype=None, input_name="y")
+        check_consistent_length(x, y)
+        self._is_named = hasattr(x, "columns")
+        if groups is not None:
+            check_consistent_length(y, groups)
+            groups = np.asarray(groups).ravel()
+        cells, weights = frame_cells(x, []), None
+        if sample_weight is not None:
+            kept, weights = row_weights(sample_weight, len(y))
+            cells, y = cells.without(np.flatnonzero(~kept).tolist()), y[kept]
+            groups = None if groups is None else groups[kept]
+        target, class_weight = self._prepare_target(name, y)
+        self._train(cells, target, groups, weights, class_weight)
+        return self
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `samebits.load_model`, `predict` and `export` open.
@@ -153,52 +178,33 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _table(self, x: Any, y: Any, groups: Any, weights: Any) -> tuple[Cells, np.ndarray, _Rows]:
-        """The inputs' cells and the targets as a vector, without the rows that weigh nothing."""
-        if hasattr(self, "model_"):  # a fit that fails leaves no model beside other classes
-            del self.model_
-        require_aligned([x, y, groups, weights])
-        x = validate_data(self, _checked(x), y, skip_check_array=True)[0]
-        y = column_or_1d(y, warn=True)
-        y = check_array(y, ensure_2d=False, ensure_min_samples=2, dtype=None, input_name="y")
-        check_consistent_length(x, y)
-        self._is_named = hasattr(x, "columns")
-        if groups is not None:
-            check_consistent_length(y, groups)
-            groups = np.asarray(groups).ravel()
-        if weights is None:
-            return frame_cells(x, []), y, _Rows(groups, None)
-        kept, weights = row_weights(weights, len(y))
-        rows = _Rows(None if groups is None else groups[kept], weights)
-        return frame_cells(x, []).without(np.flatnonzero(~kept).tolist()), y[kept], rows
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+        """Return `y` as a column, and `class_weight` as the pipeline takes it."""
+        raise NotImplementedError
 
-    def _fit(self, cells: Cells, target: Source, rows: _Rows, task: str, **changed: Any) -> None:
-        given = {key: to_plain(value) for key, value in (self.get_params() | changed).items()}
-        reading = {name: given.pop(key) for key, name in _READING.items()}
+    def _train(
+        self, cells: Cells, target: Source, groups: Any, weights: Any, class_weight: Any
+    ) -> None:
+        given = to_plain(self.get_params() | {"class_weight": class_weight})
+        reading = {key: given.pop(key) for key in TABLE_OPTIONS if key in given}
         params: dict[str, dict[str, Any]] = {"split": {}, "filter": {}, "train": {}}
         for key, value in given.items():
             params[_SECTIONS.get(key, "train")][key] = value
-        added = [target]
-        if rows.groups is not None:
-            added += typed_cells("groups", [("group", rows.groups)]).columns
-        for source in added:
-            taken = set(map(name_key, cells.names))
-            names = (source.name + "_" * count for count in range(len(taken) + 1))
-            unique = replace(source, name=next(n for n in names if name_key(n) not in taken))
-            cells = replace(cells, columns=[*cells.columns, unique])
-        roles = Roles(*cells.names[-len(added) :])
-        reading["columns"] = (reading["columns"] or {}) | {roles.target: target.kind or "number"}
-        table = validate(TableSettings, reading, "")
-        self.model_ = TrainedModel(
-            fit_cells(cells, roles, table, task, params, rows.weights)
-        ).eval()
+        width, cells = len(cells.columns), _append_column(cells, target)
+        if groups is not None:
+            cells = _append_column(cells, typed_cells("groups", [("group", groups)]).columns[0])
+        roles = Roles(*cells.names[width:])
+        reading["types"] = (reading["types"] or {}) | {roles.target: target.kind or "number"}
+        table = TableSettings.from_options(reading)
+        saved = fit_cells(cells, roles, table, self._task, params, weights)
+        self.model_ = TrainedModel(saved).eval()
 
     def _rows(self, x: Any) -> Any:
         """The input for the model: matched by column name if `fit` had names, else by position."""
         check_is_fitted(self)
         if self._is_named and (hasattr(x, "columns") or isinstance(x, Mapping | str | Path)):
             return x
-        x = np.asarray(_checked(x))
+        x = np.asarray(_check_x(x))
         if x.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {x.shape[1]} features, but {type(self).__name__} is expecting "
@@ -211,27 +217,17 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """An ensemble of MLPs for a table, with the same bytes on every machine."""
 
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
+    _task = CLASSIFY.name
 
-    @_value_errors()
-    @refusing_weights_as_groups
-    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
-        """Train on all of these rows.
-
-        Args:
-            X: An array, or a DataFrame with numbers, text, dates and gaps.
-            y: Each row's label.
-            groups: A value for each row. Rows that share one are held out together.
-            sample_weight: What each row's loss counts for. A row with 0 is left out.
-        """
-        cells, labels, rows = self._table(X, y, groups, sample_weight)
-        target = _target(y, labels)
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+        target = _target_column(name, y)
         if target.values.null_count:
             raise InputError(f"y has no label in {target.values.null_count} rows. Drop those rows.")
-        check_classification_targets(labels)
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class, and a classifier needs two.")
-        missing = validate(TableSettings, {"missing": to_plain(self.missing)}, "").missing
+        missing = TableSettings.from_options({"missing": to_plain(self.missing)}).missing
         reader = ColumnReader(Cells("y", [target]), missing)
         names, places = categorise(reader.levels(0, cased=True), cased=True)
         # The network's outputs are in the pipeline's order of classes, which is not numpy's.
@@ -245,9 +241,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if isinstance(weights, Mapping):
             named = dict(zip(self.classes_.tolist(), np.take(names, self._outputs), strict=True))
             weights = {str(named.get(label, label)): w for label, w in weights.items()}
-        target = replace(target, kind="cased_category")
-        self._fit(cells, target, rows, CLASSIFY.name, class_weight=weights)
-        return self
+        return replace(target, kind="cased_category"), weights
 
     @_value_errors()
     def predict_proba(self, X: Any) -> np.ndarray:  # noqa: N803
@@ -275,22 +269,11 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """An ensemble of MLPs for a table, with the same bytes on every machine."""
 
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
+    _task = REGRESS.name
 
-    @_value_errors()
-    @refusing_weights_as_groups
-    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
-        """Train on all of these rows.
-
-        Args:
-            X: An array, or a DataFrame with numbers, text, dates and gaps.
-            y: Each row's number.
-            groups: A value for each row. Rows that share one are held out together.
-            sample_weight: What each row's loss counts for. A row with 0 is left out.
-        """
-        cells, values, rows = self._table(X, y, groups, sample_weight)
-        values = check_array(values, ensure_2d=False, dtype=np.float64, input_name="y")
-        self._fit(cells, _target(y, values), rows, REGRESS.name)
-        return self
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return _target_column(name, y), self.class_weight
 
     @_value_errors()
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
@@ -304,7 +287,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self.model_.predict(rows)
 
 
-def _checked(x: Any) -> Any:
+def _check_x(x: Any) -> Any:
     """A DataFrame unchanged, or else a checked array. A list may mix numbers and text."""
     if hasattr(x, "columns"):
         return x
@@ -312,8 +295,15 @@ def _checked(x: Any) -> Any:
     return check_array(x, dtype=kind, ensure_all_finite="allow-nan", input_name="X")
 
 
-def _target(y: Any, values: np.ndarray) -> Source:
-    name = getattr(y, "name", None)
-    return typed_cells(
-        "y", [(name if name and isinstance(name, str) else "target", values)]
-    ).columns[0]
+def _target_column(name: object, values: np.ndarray) -> Source:
+    if not (name and isinstance(name, str)):
+        name = "target"
+    return typed_cells("y", [(name, values)]).columns[0]
+
+
+def _append_column(cells: Cells, column: Source) -> Cells:
+    """Return `cells` with `column` last. Its name gains underscores until it is unique."""
+    name, taken = column.name, set(map(name_key, cells.names))
+    while name_key(name) in taken:
+        name += "_"
+    return replace(cells, columns=[*cells.columns, replace(column, name=name)])

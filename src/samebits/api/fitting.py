@@ -32,7 +32,7 @@ def fit_cells(
     table: TableSettings,
     task: str,
     params: dict[str, Any],
-    weights: np.ndarray | None = None,
+    weights: np.ndarray | None,
 ) -> SavedModel:
     """A model trained with the defaults of `add`, overridden by `params`, and no test rows."""
     roles, schema = cell_settings(cells, roles, table.model_copy(update={"format_version": 2}))
@@ -51,8 +51,5 @@ def fit_cells(
         found = select(decoded, splits, settings, used)
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):
             log.warning("%s", message)
-        return fit(
-            TrainingData(decoded, found.preprocessing, found.rows, found.use, weights),
-            settings,
-            Run(),
-        )[0]
+        data = TrainingData(decoded, found.preprocessing, found.rows, found.use, weights)
+        return fit(data, settings, Run())[0]

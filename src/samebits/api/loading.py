@@ -17,7 +17,7 @@ from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
-from samebits.ingest.cached import READING, cached_entry, is_source
+from samebits.ingest.cached import cached_entry, is_source
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.fetch.stage import fetch
 from samebits.pipeline.fetch.store import locked
@@ -27,7 +27,7 @@ from samebits.pipeline.split.settings import SplitSettings
 from samebits.pipeline.split.stage import partition
 from samebits.project.catalog import dataset_folder, library_digest, require_project
 from samebits.project.settings import Settings
-from samebits.readers.settings import DecodeSettings
+from samebits.readers.settings import TABLE_OPTIONS, DecodeSettings
 
 _SCHEMAS = (DecodeSettings, SplitSettings, FilterSettings)
 _KEYWORDS = {
@@ -65,7 +65,7 @@ def load(
             f"`name` is a {type(name).__name__}. Give a dataset's name or a file's path."
         )
     _check_split(split)
-    reading = {key: to_plain(settings.pop(key)) for key in READING & settings.keys()}
+    reading = {key: to_plain(settings.pop(key)) for key in TABLE_OPTIONS if key in settings}
     params = _as_params(settings)
     if is_source(name):
         reading |= params.get("decode", {}).pop("table", {})
@@ -75,7 +75,8 @@ def load(
         params["split"] = params.get("split", {}) | {"group": None, "column": None}
     else:
         dataset = dataset_folder(name)
-        for key in reading:
+        if reading:
+            key = next(iter(reading))
             raise SamebitsError(
                 f"`{key}` cannot apply: {dataset.name} is in a catalog, where its defaults.yaml "
                 "says how to read it. Edit that, or load the data's own file."
@@ -136,7 +137,7 @@ def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
             section, key = _KEYWORDS[keyword]
             params.setdefault(section, {})[key] = to_plain(value)
         else:
-            known = choices(["target", *_KEYWORDS, *sorted(READING)], keyword)
+            known = choices(["target", *_KEYWORDS, *sorted(TABLE_OPTIONS)], keyword)
             raise SamebitsError(f"there is no setting {keyword!r}. {known}")
     return params
 

@@ -15,7 +15,7 @@ from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
 from samebits.readers.encoding import encoding_of
 from samebits.readers.formats import format_named, format_of
-from samebits.readers.settings import TableSettings
+from samebits.readers.settings import PREDICT_OPTIONS, TableSettings
 from samebits.readers.tables.categories import distinct, match_levels
 from samebits.readers.tables.cells import Cells, numbered_names
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
@@ -25,16 +25,6 @@ from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
 
-READING = (
-    "decimal",
-    "dates",
-    "encoding",
-    "quotes",
-    "sheet",
-    "missing",
-    "replacements",
-    "header_rows",
-)
 _MOST_NOTICES = 10
 
 
@@ -42,9 +32,10 @@ def table_inputs(
     fitted: Preprocessing, raw: Any, reading: dict[str, Any]
 ) -> tuple[np.ndarray, Cells]:
     """The inputs, and the cells they came from. `reading` overrules the schema."""
-    for key in reading.keys() - set(READING):
-        raise SamebitsError(f"there is no argument {key!r}. {choices(READING, key)}")
-    given = validate(TableSettings, reading, "")
+    if unknown := [key for key in reading if key not in PREDICT_OPTIONS]:
+        known = choices(PREDICT_OPTIONS, unknown[0])
+        raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
+    given = TableSettings.from_options(reading)
     schema = _schema(fitted, given)
     cells = _cells(fitted, raw, schema, given)
     # A model of version 1 was trained with -999.0 as a number, though -999 meant missing.

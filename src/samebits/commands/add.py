@@ -10,7 +10,7 @@ from typer import Argument, Option
 from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.commands import options
-from samebits.commands.options import flag, header_of
+from samebits.commands.options import flag
 from samebits.project import catalog
 
 
@@ -50,27 +50,18 @@ def command(
     force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,
 ) -> None:
     """Add your own data to the catalog."""
-    from samebits.base.validation import validate
     from samebits.ingest.add import add
     from samebits.ingest.draft import AddOptions
     from samebits.ingest.infer import Roles
     from samebits.readers.settings import TableSettings
     from samebits.readers.tables.cells import TableError
 
-    reading = {
-        "columns": options.pairs(types, "--type", "COLUMN=TYPE"),
-        "formats": options.pairs(formats, "--format", "COLUMN=FORMAT"),
-        "missing": missing,
-        "replacements": options.replacements_of(replace),
-        "decimal": decimal,
-        "dates": dates,
-        "encoding": encoding,
-        "quotes": quotes,
-        "sheet": sheet,
-        "header_rows": header_of(no_header, header_rows),
-        "totals": totals,
-    }
-    table = validate(TableSettings, reading, "")
+    reading = options.table_options(
+        missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows
+    )
+    reading["types"] = options.pairs(types, "--type", "COLUMN=TYPE")
+    reading["formats"] = options.pairs(formats, "--format", "COLUMN=FORMAT")
+    table = TableSettings.from_options(reading | {"totals": totals})
     asked = AddOptions(Roles(target, group, split_column), table, task, size, tokens)
     try:
         print(add(catalog.require_project(), name, source, asked, force=force))

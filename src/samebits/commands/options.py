@@ -39,7 +39,33 @@ def pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
     return dict(entry.rsplit("=", 1) for entry in entries or [])
 
 
-def replacements_of(entries: list[str] | None) -> dict[str, float]:
+def table_options(
+    missing: list[str] | None,
+    replace: list[str] | None,
+    decimal: str | None,
+    dates: str | None,
+    encoding: str | None,
+    quotes: str | None,
+    sheet: str | None,
+    no_header: bool,
+    header_rows: int | None,
+) -> dict[str, Any]:
+    """Return the table flags that `add` and `predict` share, as Python's arguments."""
+    if no_header and header_rows:
+        raise SamebitsError("--no-header and --header-rows contradict each other. Pass one.")
+    return {
+        "missing": missing,
+        "replacements": _parse_replacements(replace),
+        "decimal": decimal,
+        "dates": dates,
+        "encoding": encoding,
+        "quotes": quotes,
+        "sheet": sheet,
+        "header_rows": 0 if no_header else header_rows,
+    }
+
+
+def _parse_replacements(entries: list[str] | None) -> dict[str, float]:
     found = {}
     for text, number in pairs(entries, "--replace", "TEXT=NUMBER").items():
         try:
@@ -49,9 +75,3 @@ def replacements_of(entries: list[str] | None) -> dict[str, float]:
                 f"--replace {text}={number} must end in a number with a decimal point, like 0.01."
             ) from None
     return found
-
-
-def header_of(no_header: bool, header_rows: int | None) -> int | None:
-    if no_header and header_rows:
-        raise SamebitsError("--no-header and --header-rows contradict each other. Pass one.")
-    return 0 if no_header else header_rows

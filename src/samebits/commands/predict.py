@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from samebits.commands import options
-from samebits.commands.options import flag, header_of
+from samebits.commands.options import flag
 
 
 def command(
@@ -31,15 +31,8 @@ def command(
     """Predict for new rows or images."""
     from samebits.api.predict_to_csv import predict
 
-    reading = {
-        "missing": missing,
-        "replacements": options.replacements_of(replace),
-        "decimal": decimal,
-        "dates": dates,
-        "encoding": encoding,
-        "quotes": quotes,
-        "sheet": sheet,
-        "header_rows": header_of(no_header, header_rows),
-    }
+    reading = options.table_options(
+        missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows
+    )
     count = predict(model, source, output, reading, trust_code, keep or [], codes)
     print(f"Wrote {count:,} {'rows of codes' if codes else 'predictions'} to {output}.")

@@ -7,7 +7,6 @@ from typing import Any
 
 from samebits.base.cache import cache_folder
 from samebits.base.storage import file_digest
-from samebits.base.validation import validate
 from samebits.ingest.draft import AddOptions, draft
 from samebits.ingest.infer import Roles
 from samebits.pipeline.fetch.description import server_url
@@ -18,11 +17,6 @@ from samebits.project.catalog import datasets, library_digest
 from samebits.project.settings import Settings
 from samebits.readers.image_files import files_under
 from samebits.readers.settings import TableSettings
-
-READING = {
-    *("types", "formats", "missing", "replacements", "decimal", "dates"),
-    *("encoding", "quotes", "sheet", "header_rows", "totals"),
-}
 
 
 def is_source(name: str | Path) -> bool:
@@ -39,10 +33,8 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
     """What `add` would write. It is made anew when the data, the arguments or the code change."""
     given = Settings({}, params)
     split = SplitSettings.of(given)
-    stated = {"columns" if key == "types" else key: value for key, value in reading.items()}
-    asked = AddOptions(
-        Roles(given.target(), split.group, split.column), validate(TableSettings, stated, "")
-    )
+    roles = Roles(given.target(), split.group, split.column)
+    asked = AddOptions(roles, TableSettings.from_options(reading))
     inputs = (
         _identity(origin),
         asked,

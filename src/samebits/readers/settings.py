@@ -5,12 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat
 
-from samebits.base.validation import Schema
+from samebits.base.validation import Schema, validate
 from samebits.project.settings import COUNT, LISTED, Name, Section, Seed
 
 ColumnType = Literal["number", "date", "category", "cased_category", "label", "ignore"]
 Spelling = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 LEVELLED = ("category", "cased_category", "label")
+# The Python arguments that say how to read a table: for a trained model, and for a new dataset.
+PREDICT_OPTIONS = (
+    *("decimal", "dates", "encoding", "quotes"),
+    *("sheet", "missing", "replacements", "header_rows"),
+)
+TABLE_OPTIONS = (*PREDICT_OPTIONS, "types", "formats", "totals")
 
 
 class TableSettings(Schema):
@@ -38,13 +44,22 @@ class TableSettings(Schema):
     ticks: dict[Name, int] = Field(default_factory=dict)  # in a second, for each duration
     order: list[Name] = Field(default_factory=list)  # of the file's columns; JSON sorts `columns`
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "TableSettings":
+        """Return the settings for a user's `TABLE_OPTIONS`, in which `columns` is `types`."""
+        values = {"columns" if key == "types" else key: value for key, value in options.items()}
+        return validate(cls, values, "")
+
     def merged(self, changes: Mapping[str, Any]) -> "TableSettings":
         """With `changes` added to its lists and mappings, and in place of its other values."""
         found = self.model_dump()
         for key, value in changes.items():
-            if isinstance(value, list | dict):
-                value = found[key] + value if isinstance(value, list) else found[key] | value
-            found[key] = value
+            if isinstance(value, list):
+                found[key] += value
+            elif isinstance(value, dict):
+                found[key] |= value
+            else:
+                found[key] = value
         return TableSettings(**found)
 
     def format_of(self, name: str) -> str | None:
