@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from samebits.api.frames import frame_cells
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import either
 from samebits.base.validation import validate
 from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
@@ -134,11 +135,11 @@ def _cells(fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableS
 def _places(fitted: Preprocessing, cells: Cells, schema: TableSettings) -> dict[str, int]:
     found = {column.name: cells.find(column.name) for column in fitted.columns}
     if absent := [name for name, place in found.items() if place is None]:
+        fix = "Add them; a cell may be empty."
+        if cells.lines is not None and len(absent) == len(found):
+            fix += f" If it has no header, pass {either('--no-header', 'header_rows=0')}."
         raise SamebitsError(
-            f"{cells.origin} lacks columns that the model needs: {', '.join(absent[:30])}. "
-            "Add them; a cell may be empty."
-            + " If it has no header, pass --no-header."
-            * (cells.lines is not None and absent == [*found])
+            f"{cells.origin} lacks columns that the model needs: {', '.join(absent[:30])}. {fix}"
         )
     cells.require_unrepeated(found, schema.columns)
     return {name: place for name, place in found.items() if place is not None}

@@ -14,6 +14,7 @@ import pyarrow.parquet
 from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.source import read_source
+from samebits.base.spelling import either
 from samebits.base.storage import atomic, file_digest
 from samebits.pipeline.fetch.description import PrivateError, describe, server_url
 from samebits.pipeline.fetch.download import Check, UnavailableError, download, is_offline
@@ -158,11 +159,11 @@ def _refuse_catalog_files(path: Path) -> None:
         names = {path.name}
     for dataset, pattern in _CATALOG_FILES.items():
         if found := sorted(name for name in names if re.fullmatch(pattern, name)):
-            wanted = ", ".join(
-                f.name for f in read_source(dataset_folder(dataset) / "source").files
-            )
+            files = read_source(dataset_folder(dataset) / "source").files
+            wanted = ", ".join(file.name for file in files)
+            command = either(f"dvc exp run -S dataset={dataset}", f"samebits.load({dataset!r})")
             raise SamebitsError(
                 f"{found[0]} belongs to the catalog's {dataset}, which has a reader of its own: "
-                f"run `dvc exp run -S dataset={dataset}`. With no download, it takes {wanted} "
+                f"run `{command}`. With no download, it takes {wanted} "
                 f"from DIR/{dataset}, if you set SAMEBITS_MIRROR=DIR."
             )

@@ -77,9 +77,8 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
         )
     for name in integers if x is None else ():
         if arrays[name].shape[1] > 1 and arrays[name].max(initial=0) > _LARGEST_PIXEL:
-            log.warning(
-                "%s is read as amounts. If it holds token ids, pass %s", name, flag("tokens", name)
-            )
+            fix = either(f"pass {flag('tokens', name)}", "name it input_ids")
+            log.warning("%s is read as amounts. If it holds token ids, %s", name, fix)
     cells = npz.array_cells(path.name, arrays) if arrays else None
     return cells, {"tokens": tokens} if tokens else {}, x is None
 

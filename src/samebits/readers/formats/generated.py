@@ -7,6 +7,7 @@ import numpy as np
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.memory import require_memory
 from samebits.base.portable import ordered_product, sin_cos
+from samebits.base.spelling import setting
 from samebits.data.decoded import Factor
 from samebits.readers.contents import Contents, Request
 
@@ -68,7 +69,7 @@ def read(request: Request) -> Contents:
         columns = [f"x{place}" for place in range(_NORMAL_WIDTH)]
         return Contents((n, _NORMAL_WIDTH), np.float32, blocks(), [], no_labels, columns)
 
-    require_memory(160 * n, f"decode.n={n}", "Lower it.")
+    require_memory(160 * n, setting("decode.n", n), "Lower it.")
     if shape in _CURVES:
         clean = _CURVES[shape](n)
         points, factors, labels = noisy(clean), [], no_labels
