@@ -67,7 +67,7 @@ class Split(Dataset[tuple[Any, Any]]):
         return len(self._examples)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        index = range(len(self))[index]
+        index = range(len(self))[index]  # -1 and the last index must get the same seed
         if self.transform is None and self.target_transform is None:
             return self._item(index)
         self._visits[index] += 1

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import warnings
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class _TableEncoder(nn.Module):
 
     def __init__(self, columns: list[Column]) -> None:
         super().__init__()
-        entries: list[tuple[float, ...]] = []
+        entries: list[tuple[float, ...]] = []  # column, kind, usual value, centre, deviation
         for place, column in enumerate(columns):
             fixed = column.is_constant
             if column.levels is None:
@@ -44,7 +45,8 @@ class _TableEncoder(nn.Module):
                 entries.append((place, kind, filled, column.mean, column.std))
             levels = range(len(column.levels or []))
             entries += [(place, _FIXED if fixed else _LEVEL, 1, level, 1) for level in levels]
-            entries += [(place, _FIXED if fixed else _FLAG, 1, 0, 1)] * column.flagged
+            if column.flagged:
+                entries.append((place, _FIXED if fixed else _FLAG, 1, 0, 1))
         is_wide = any(
             _needs_float64(c.mean, c.std, is_whole=c.is_whole)
             for c in columns
@@ -89,13 +91,13 @@ class _Portable(nn.Module):
         super().__init__()
         fitted, self.network = saved.preprocessing, saved.network
         self.classifies, self.outputs = fitted.kind.has_classes, fitted.outputs
-        self.encode = (
-            PixelScaler(fitted.pixels)
-            if fitted.pixels
-            else _TableEncoder(fitted.columns)
-            if fitted.columns
-            else _ArrayEncoder(fitted)
-        )
+        self.encode: Callable[[Tensor], Tensor]
+        if fitted.pixels:
+            self.encode = PixelScaler(fitted.pixels)
+        elif fitted.columns:
+            self.encode = _TableEncoder(fitted.columns)
+        else:
+            self.encode = _ArrayEncoder(fitted)
         if not self.classifies:
             zero, one = fitted.own_units(np.outer([0, 1], np.ones(fitted.outputs)))
             is_wide = any(map(_needs_float64, fitted.target_mean, fitted.target_std))

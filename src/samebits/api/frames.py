@@ -112,8 +112,9 @@ def as_tensor(values: Any, argument: str) -> Tensor:
     except (TypeError, ValueError):
         kinds = values.dtypes.items() if _is_pandas(values) and values.ndim == 2 else ()
         names = ", ".join(str(name) for name, kind in kinds if kind.kind not in "biuf")
+        hint = f" (see {names})" if names else ""
         raise SamebitsError(
-            f"{argument} is not rows of numbers and booleans{names and f' (see {names})'}. Encode "
+            f"{argument} is not rows of numbers and booleans{hint}. Encode "
             "text, as pandas.get_dummies does, or open the table's file with samebits.load."
         ) from None
 

@@ -40,10 +40,11 @@ def predict(
         cells = inputs.cells or _other_arrays(origin)
         copied += (_kept(cells, name) for name in keep)
     shape = len(inputs.x), max(math.prod(inputs.x.shape[1:]), model.preprocessing.outputs)
+    result_columns = _codes if codes else _predictions
     with atomic(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for block in row_slices(shape, model.saved.architecture.prediction_batch):
             columns: list[tuple[str, Any]] = [(name, values[block]) for name, values in copied]
-            columns += (_codes if codes else _predictions)(model, inputs.x[block])
+            columns += result_columns(model, inputs.x[block])
             if not block.start:
                 write_csv(file, [_header(columns)])
             write_csv(file, zip(*(values for _, values in columns), strict=True))

@@ -60,9 +60,8 @@ def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
     if x.size and 0 < fitted.vocabulary <= x.max():
         log.warning(
             "%s has ids up to %d, and the data had only up to %d",
-            origin,
-            x.max(),
-            fitted.vocabulary - 1,
+            *(origin, x.max(), fitted.vocabulary - 1),
         )
-    (npz.check_tokens if fitted.vocabulary else npz.check_signals)(origin, x)
+    check = npz.check_tokens if fitted.vocabulary else npz.check_signals
+    check(origin, x)
     return x

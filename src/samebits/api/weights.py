@@ -49,16 +49,16 @@ def refusing_weights_as_groups(fit: Fit) -> Fit:
 def _look_like_weights(values: np.ndarray, y: np.ndarray) -> bool:
     if values.dtype.kind not in "iuf" or len(values) != len(y) or (values < 0).any():
         return False
-    values = values[values == values]
+    values = values[~np.isnan(values)]
     distinct = np.unique(values)
     if (distinct % 1).any() or len(distinct) <= 2:
         return True
     # Counts start at 1, and so may the numbers of a few groups. Those would have to be named.
     are_counts = distinct[0] == 1 and len(distinct) <= _FEW_VALUES and not _in_runs(values)
-    follow_classes = len(set(zip(values.tolist(), map(str, y), strict=False))) == len(
-        set(map(str, y))
-    )
-    return bool(are_counts or (follow_classes and len(set(map(str, y))) <= _FEW_VALUES))
+    labels = [str(label) for label in y]
+    classes = len(set(labels))
+    one_value_a_class = len(set(zip(values.tolist(), labels, strict=False))) == classes
+    return bool(are_counts or (one_value_a_class and classes <= _FEW_VALUES))
 
 
 def _in_runs(values: np.ndarray) -> bool:

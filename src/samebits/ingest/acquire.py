@@ -59,7 +59,8 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
     if kind == "npz" and (path.is_dir() or ending == ".npy"):
         read_arrays(path)  # so that a fault is told of the user's own files
         files, ending = {f"{file.stem}.npy": file for file in npy_files(path)}, ".npz"
-        _pack(files, path := scratch / f"{path.resolve().name or name}.npz")
+        path = scratch / f"{path.resolve().name or name}.npz"
+        _pack(files, path)
     elif path.is_dir():
         folder, path = path, scratch / (path.resolve().name or name)
         if kind == "parquet":
@@ -84,11 +85,12 @@ def _from_url(url: str, name: str, scratch: Path) -> Acquired:
     _refuse_catalog_files(path)
     kind = format_of(path)
     _download(url, path, lambda file: "it is a web page" if is_web_page(file) else None)
+    entry: dict[str, Any] = {"name": name + path.suffix.lower()}
     if shown != url:
         log.warning("the address may hold a credential, so the data is kept in its place")
-        return Acquired(path, {"format": kind, "files": [{"name": name + path.suffix.lower()}]})
+        return Acquired(path, {"format": kind, "files": [entry]})
     digest = file_digest(path)
-    entry = {"name": name + path.suffix.lower(), "sha256": digest, "urls": [url]}
+    entry |= {"sha256": digest, "urls": [url]}
     return Acquired(path, {"format": kind, "files": [entry]}, Checksum("sha256", digest))
 
 
@@ -126,9 +128,10 @@ def _pack_images(folder: Path, archive_path: Path) -> None:
     found = images_in(folder)
     if not found:
         raise SamebitsError(f"{folder} has no images. Give a folder of them, or a table's file.")
-    kept = [name for name in found if "/" in name] or found
-    images = {composed(name): name for name in kept}
-    if loose := [name for name in found if "/" not in name and "/" in kept[0]]:
+    in_folders = [name for name in found if "/" in name]
+    loose = [name for name in found if "/" not in name] if in_folders else []
+    images = {composed(name): name for name in in_folders or found}
+    if loose:
         log.warning(
             "%s: skipped %d images that lie in no class's folder, such as %s",
             *(folder.name, len(loose), loose[0]),

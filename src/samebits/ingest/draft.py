@@ -56,7 +56,9 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     def decode(table: TableSettings) -> dict[str, Any]:
         defaults, options = _first_defaults(data, replace(asked, table=table))
         source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
-        source |= data.source | ({"options": options} if options else {})
+        source |= data.source
+        if options:
+            source["options"] = options
         write_yaml(folder / "source/source.yaml", source)
         card = read_source(folder / "source")
         decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
@@ -118,7 +120,8 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
             )
         decoding, rendering = infer.image_settings(data.path)
         options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
-        options |= {} if needs_target else {"classes": False}
+        if not needs_target:
+            options["classes"] = False
     else:
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None

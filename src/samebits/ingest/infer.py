@@ -154,10 +154,8 @@ def cell_settings(
     others = [name for name in listed if name != target] if len(listed) > 1 else []
     if others:
         log.warning("OpenML lists %d more targets. They are labels, and not inputs", len(others))
-    reader, left_out = (
-        ColumnReader(cells, given.missing, replacements=given.replacements),
-        _listed(not_inputs, cells),
-    )
+    reader = ColumnReader(cells, given.missing, replacements=given.replacements)
+    left_out = _listed(not_inputs, cells)
 
     def inferred(place: int, name: str) -> ColumnType:
         if "%" in formats.get(name, "") or formats.get(name, "")[:3] in ORDERS:

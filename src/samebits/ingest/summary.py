@@ -21,8 +21,10 @@ def summary(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Ite
         yield f"left out: {len(decoded) - kept:,} rows without a target"
     classes = [repr(name) for name in fitted.classes]
     listed = f" into {len(classes)} classes: {', '.join(classes[:12])}" if classes else ""
-    target = f" {fitted.target!r}" if fitted.kind.has_target else " the inputs"
-    yield f"task: {fitted.task}{target}{listed}{', ...' * (len(classes) > 12)}"
+    if len(classes) > 12:
+        listed += ", ..."
+    target = repr(fitted.target) if fitted.kind.has_target else "the inputs"
+    yield f"task: {fitted.task} {target}{listed}"
     if classes:
         counts = np.bincount(np.asarray(fitted.targets(decoded, found.rows["train"])))
         share = counts.max() / counts.sum()

@@ -70,8 +70,10 @@ def _npy_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def _npy_layout(file: IO[bytes], size: int, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether it is in Fortran's order, and the type, checked against the `size`."""
-    version = 1 if np.lib.format.read_magic(file) == (1, 0) else 2
-    shape, is_fortran, dtype = getattr(np.lib.format, f"read_array_header_{version}_0")(file)
+    if np.lib.format.read_magic(file) == (1, 0):
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(file)
     if dtype.hasobject or dtype.names:
         raise SamebitsError(
             f"{name} holds Python objects or records. "
@@ -154,7 +156,8 @@ def require_whole(path: Path, dataset: Any) -> None:
 def _hdf5_arrays(path: Path) -> dict[str, np.ndarray]:
     """Those of every group, by their paths. A single value describes the file, and is left out."""
     with open_hdf5(path) as file:
-        file.visit((names := list[str]()).append)
+        names: list[str] = []
+        file.visit(names.append)
         datasets = (file[name] for name in names if getattr(file[name], "shape", None))
         return {dataset.name.removeprefix("/"): _hdf5_array(path, dataset) for dataset in datasets}
 

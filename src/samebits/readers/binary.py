@@ -65,11 +65,8 @@ class PackedArray:
         self.path, self.offset, self.shape, self.dtype = path, offset, shape, np.dtype(dtype)
         self._row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         capacity = path.stat().st_size * (MOST_DEFLATE_RATIO if _is_gzip(path) else 1)
-        if (
-            min(shape) < 1
-            or shape[0] * self._row_bytes > capacity
-            or self._row_bytes > _LARGEST_ROW
-        ):
+        fits = shape[0] * self._row_bytes <= capacity and self._row_bytes <= _LARGEST_ROW
+        if min(shape) < 1 or not fits:
             raise damaged(path, f"its header claims the shape {shape}, which it cannot hold")
 
     def blocks(self) -> Iterator[np.ndarray]:

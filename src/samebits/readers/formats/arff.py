@@ -115,9 +115,10 @@ def _between_commas(tokens: list[str]) -> list[list[str]]:
 def _attributes(path: Path, header: list[str]) -> list[_Attribute]:
     attributes = []
     for number, line in enumerate(header, 1):
-        keyword, *words = _tokens(line) or ["@relation"]
-        if keyword.lower() == "@relation":
+        tokens = _tokens(line)
+        if not tokens or tokens[0].lower() == "@relation":
             continue
+        keyword, *words = tokens
         declared = words[1].lower().partition("[")[0] if len(words) > 1 else ""  # real[0,1]
         if declared == "relational":
             raise SamebitsError(

@@ -54,9 +54,10 @@ def _delimiter(head: list[str], settings: TableSettings) -> str:
         except csv.Error:
             rows = []
         names = max((len(known.intersection(map(name_key, row))) for row in rows), default=0)
-        widths = Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)]
-        is_usual = delimiter == settings.delimiter and bool(names or widths[0][1] > len(rows) / 2)
-        return names, is_usual, widths[0][1], widths[0][0]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        is_usual = delimiter == settings.delimiter and bool(names or count > len(rows) / 2)
+        return names, is_usual, count, width
 
     return max(dict.fromkeys((settings.delimiter or "") + _DELIMITERS), key=score)
 
@@ -93,8 +94,7 @@ def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str
         )
     log.warning(
         "%s that each look like a row. Check that those marks are meant. %s",
-        where,
-        _advise_on_quotes(),
+        *(where, _advise_on_quotes()),
     )
 
 

@@ -50,9 +50,11 @@ def read(request: Request) -> Contents:
     labels, parts = _labels_and_parts(path, list(entries), layout, has_classes)
     classes = sorted(set(labels), key=natural_order)
     places = {name: place for place, name in enumerate(classes)}
+    indices = np.array([places[label] for label in labels], int)
 
     def pixels(member: tuple[str, bytes]) -> np.ndarray:
-        return rendering.pixels(open_image(io.BytesIO(member[1]), member[0]), member[0], shape)
+        name, content = member
+        return rendering.pixels(open_image(io.BytesIO(content), name), name, shape)
 
     images = warn_if_blank(ordered_map(pixels, _members(path, entries)), entries)
     return Contents(
@@ -60,9 +62,7 @@ def read(request: Request) -> Contents:
         np.uint8,
         (image[None] for image in images),
         [Factor(request.options.get("factor", "class"), tuple(classes))] if labels else [],
-        np.array([places[label] for label in labels], int).reshape(
-            len(entries), -1 if labels else 0
-        ),
+        indices.reshape(len(entries), 1 if labels else 0),
         parts=parts,
         source_rows=np.array(list(entries)),
         reading=rendering.model_dump(exclude_defaults=True),

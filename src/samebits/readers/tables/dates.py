@@ -133,7 +133,9 @@ def _with_day(text: str) -> str:
 
 def _days(year: int, month: str, day: str, time: list[str | None]) -> float | None:
     hour, minute, seconds, half, sign, zone_hours, zone_minutes = time
-    hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    hours = int(hour or 0)
+    if half:
+        hours = hours % 12 + (12 if half == "pm" else 0)
     if month.isalpha():
         month = next((str(n) for n, name in enumerate(_MONTHS, 1) if name.startswith(month)), "0")
     try:

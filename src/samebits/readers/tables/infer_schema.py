@@ -65,7 +65,8 @@ class _Formats:
             return None
         if kind == "date":
             return str(DateFormat.parse(own) if own else self._date_format(place))
-        if own not in (None, *(allowed := _LEVEL_FORMATS if kind in LEVELLED else MARKS)):
+        allowed = _LEVEL_FORMATS if kind in LEVELLED else MARKS
+        if own not in (None, *allowed):
             raise SamebitsError(
                 f"the format of {name!r} is {own!r}. For a {kind} it must be "
                 f"{' or '.join(map(repr, allowed))}. For dates, add "

@@ -15,7 +15,7 @@ from samebits.readers.tables.reader import MISSING_LEVEL, ColumnReader
 SAMPLE_ROWS = 2000
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^unnamed|^__index_level)|[a-z]I[dD]$")
-_COUNTER_NAME = re.compile(r"index|key|row|no\.?|#", re.IGNORECASE)  # or a measurement's
+_COUNTER_NAME = re.compile(r"index|key|row|no\.?|#", re.IGNORECASE)  # may name a measurement
 _WHOLE = r"^[+-]?\d+(\.0*)?$"
 _CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
 _LETTERED = r"^\p{Lu}[\pL\d./ -]*\d\p{Lu}?$"

@@ -24,7 +24,6 @@ MISSING_LEVEL = (
 # These are real levels in some categories, such as a sign or a kind of garage.
 _PLACEHOLDERS = ("none", "nil", "nat", "-", "--", "\u2013", "\u2014", ".", "unknown")
 MISSING_NUMBER = (*MISSING_LEVEL, *_PLACEHOLDERS)
-_MISSING_DATE = (*MISSING_NUMBER, "")  # the same spellings, with no replacement
 _BOUND = re.compile(r"[<>\u2264\u2265]=? ?(.*\d)")  # as a laboratory writes what it cannot measure
 _MOST_STRAYS = 10  # spellings in a column
 _PROBE_ROWS = 2000
@@ -51,14 +50,15 @@ class ColumnReader:
         self._codes = self._missing if codes is None else tuple(codes)
 
     def text(
-        self, place: int, missing: tuple[str, ...] = MISSING_NUMBER, most: int | None = None
+        self, place: int, missing: tuple[str, ...] | None = None, most: int | None = None
     ) -> pa.ChunkedArray:
-        """The column trimmed, with null for each spelling of "missing"."""
+        """Return the column trimmed, with null for each spelling of `missing`."""
+        if missing is None:
+            # What is replaced by a number says nothing of a column's type or decimal mark.
+            missing = (*MISSING_NUMBER, *self._replacements)
         values = self.cells.column(place).values.slice(0, most)
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        # What is replaced by a number says nothing of a column's type or decimal mark.
-        replaced = tuple(self._replacements) if missing is MISSING_NUMBER else ()
-        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing + replaced))
+        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing))
         return pc.if_else(is_missing, None, text)
 
     def written(self, place: int, most: int | None = None) -> pa.ChunkedArray:
@@ -89,7 +89,7 @@ class ColumnReader:
 
     def dates(self, place: int, written: str | None) -> np.ndarray:
         layout = DateFormat.parse(written)
-        texts, indices = distinct(self._without_sentinels(self.text(place, _MISSING_DATE)))
+        texts, indices = distinct(self._without_sentinels(self.text(place, MISSING_NUMBER)))
         days, strays = np.full(len(texts) + 1, np.nan), []
         for index, text in enumerate(texts):
             if len(readings := layout.readings(text)) == 1:
@@ -170,7 +170,7 @@ class ColumnReader:
 
     def _stray_faults(self, place: int, stray: np.ndarray, wanted: str) -> TableError:
         """A line for each spelling among the cells that are not `wanted`."""
-        name, text = self.cells.names[place], self.text(place, _MISSING_DATE)
+        name, text = self.cells.names[place], self.text(place, MISSING_NUMBER)
         spellings, indices = distinct(pc.if_else(stray, text, None))
         fault = partial(self.cells.fault, place)
         as_category = f"make the column a category with {column_flag('type', name, 'category')}"

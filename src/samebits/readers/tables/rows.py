@@ -28,7 +28,8 @@ def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: A
     delimiter, start, head = layout.get("delimiter"), [], []
     for row in rows:
         start.append(row)
-        head += [row] * _is_filled(row[1])
+        if _is_filled(row[1]):
+            head.append(row)
         if len(head) == HEAD_ROWS:
             break
     if not head:
@@ -60,7 +61,8 @@ class _Table:
         self.typed = [np.empty((0, self.width), bool)]
         self.lines = [np.empty(0, np.int64)]
         self.empty_rows: list[int] = []
-        self.count = self.end = 0  # of the rows so far, and of those before blank lines at the end
+        self.count = 0  # the rows so far
+        self.end = 0  # the same, without blank lines at the end
 
     def add(self, block: list[Row]) -> None:
         flat: list[str] = []
@@ -88,7 +90,9 @@ class _Table:
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         if (self.delimiter and len(cells) < self.named) or _is_filled(cells[self.width :]):
-            quotes = f"; a cell that holds {self.delimiter!r} needs quotes" * bool(self.delimiter)
+            quotes = (
+                f"; a cell that holds {self.delimiter!r} needs quotes" if self.delimiter else ""
+            )
             raise SamebitsError(
                 f"{self.path.name}, line {line} has {len(cells)} cells, and line "
                 f"{self.first_line} has {self.named}. Correct or remove that line{quotes}."

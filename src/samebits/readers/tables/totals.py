@@ -60,7 +60,8 @@ def _find_totals(x: np.ndarray) -> list[int]:
     first = max(_FEWEST_TERMS, len(data) - _LAST_ROWS)
     sums = _Sums(data[:first], places)
     for row in range(first, len(data)):
-        candidates = data[row : row + 1 + sums.averaged_by(data[row])]  # an average may come first
+        stop = row + 2 if sums.averaged_by(data[row]) else row + 1  # an average may come first
+        candidates = data[row:stop]
         if any(map(sums.totalled_by, candidates)):
             return sorted([*found, *kept[row:].tolist()])
         sums.add(data[row : row + 1])
@@ -110,7 +111,8 @@ class _Sums:
 def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
     """Rows that each sum the run since the last one. A single one is chance, or a grand total."""
     found: list[int] = []
-    while len(run := x[(start := found[-1] + 1 if found else 0) : start + _LONGEST_RUN]) > 2:
+    start = 0
+    while len(run := x[start : start + _LONGEST_RUN]) > 2:
         values = np.nan_to_num(run)
         totals, terms = values.cumsum(0)[:-1], (values != 0).cumsum(0)[:-1]
         is_sum = _are_sums(run[1:], totals, terms, places, fewest=2)
@@ -119,6 +121,7 @@ def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
         if not row:
             break
         found.append(start + row)
+        start += row + 1
     return found if len(found) > 1 else []
 
 
