@@ -85,7 +85,7 @@ class Split(Dataset[tuple[Any, Any]]):
         return self.x if self._examples.y is None else torch.from_numpy(self._examples.y)
 
     def tensors(self, device: Device = "cpu") -> tuple[Tensor, Tensor]:
-        """`x` and `y`, without transforms.
+        """Return `x` and `y`, without transforms.
 
         Args:
             device: Where to put them. Images travel as uint8.
@@ -103,7 +103,7 @@ class Split(Dataset[tuple[Any, Any]]):
         device: Device = "cpu",
         drop_last: bool = False,
     ) -> Loader:
-        """Batches of `(x, y)`. Transforms run a row at a time, and cost the speed.
+        """Return batches of `(x, y)`. Transforms run a row at a time, which is slower.
 
         Args:
             batch_size: The rows in a batch.
@@ -138,7 +138,7 @@ class Split(Dataset[tuple[Any, Any]]):
         return x, self.target_transform(int(y) if self._examples.classifies else y)
 
     def _transformed(self, stored: Tensor, transform: Transform) -> Any:
-        """A transform sees an image from 0 to 1, or a PIL image; `normalize` comes after it."""
+        """Return an input after `transform`, which sees 0 to 1 or a PIL image, and `normalize`."""
         if self._scaler is None or self._examples.pixels is None:
             return transform(stored)
         if self._probed[0] is not transform:
@@ -165,7 +165,7 @@ def loader(
     device: Device = "cpu",
     drop_last: bool = False,
 ) -> Loader:
-    """Batches of `(x, y)`, or of `(x,)`, from arrays, tensors or pandas. Their types are kept.
+    """Return batches of `(x, y)` or `(x,)` from arrays, tensors or pandas, keeping their types.
 
     Args:
         x: The inputs, a row each. A missing number is NaN, and text is an error.

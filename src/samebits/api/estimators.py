@@ -200,7 +200,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model_ = TrainedModel(saved).eval()
 
     def _rows(self, x: Any) -> Any:
-        """The input for the model: matched by column name if `fit` had names, else by position."""
+        """Return the model's input: matched by column name if `fit` had names, else by position."""
         check_is_fitted(self)
         if self._is_named and (hasattr(x, "columns") or isinstance(x, Mapping | str | Path)):
             return x
@@ -245,7 +245,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     @_value_errors()
     def predict_proba(self, X: Any) -> np.ndarray:  # noqa: N803
-        """Each row's probabilities, in the order of `classes_`.
+        """Return each row's probabilities, in the order of `classes_`.
 
         Args:
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
@@ -255,7 +255,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.model_.predict_proba(rows)[:, self._outputs]
 
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
-        """Each row's likeliest label.
+        """Return each row's likeliest label.
 
         Args:
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
@@ -277,7 +277,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     @_value_errors()
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
-        """Each row's value, in the target's own units.
+        """Return each row's value, in the target's own units.
 
         Args:
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
@@ -288,7 +288,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 def _check_x(x: Any) -> Any:
-    """A DataFrame unchanged, or else a checked array. A list may mix numbers and text."""
+    """Return a DataFrame unchanged, or else a checked array. A list may mix numbers and text."""
     if hasattr(x, "columns"):
         return x
     kind = object if isinstance(x, list | tuple) else None

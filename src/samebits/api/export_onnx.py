@@ -114,7 +114,7 @@ class _Portable(nn.Module):
 
 
 def export_onnx(model_folder: Path, output: Path, trust_code: bool = False) -> str:
-    """Returns the type of the graph's input."""
+    """Write the ONNX file, and return the name of its input's dtype."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise SamebitsError("export needs the onnx extra. Run: pip install onnx onnxscript")
     if output.is_dir():

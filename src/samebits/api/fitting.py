@@ -34,7 +34,7 @@ def fit_cells(
     params: dict[str, Any],
     weights: np.ndarray | None,
 ) -> SavedModel:
-    """A model trained with the defaults of `add`, overridden by `params`, and no test rows."""
+    """Return a model trained with `params` over the defaults of `add`, and no test rows."""
     roles, schema = cell_settings(cells, roles, table.model_copy(update={"format_version": 2}))
     for name, kind in schema["columns"].items():
         if kind in ("ignore", "label") and name not in (*table.columns, roles.group):

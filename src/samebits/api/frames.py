@@ -17,7 +17,7 @@ _ORIGIN = "the input"
 
 
 def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
-    """`raw` as cells. `inputs` are the model's columns; unnamed ones get `numbered_names`."""
+    """Return `raw` as cells. `inputs` are the model's columns; unnamed ones are numbered."""
     if _is_pandas(raw) and raw.ndim == 1:
         raw = _from_series(raw, inputs)
     if isinstance(raw, Mapping) and not any(map(_is_column, raw.values())):
@@ -45,7 +45,7 @@ def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
 
 
 def _respelled(row: Any, spelled: dict[str, str]) -> dict[Any, Any]:
-    """The row with its keys in the model's spelling, unless two keys would then collide."""
+    """Return the row with its keys in the model's spelling, unless two would then collide."""
     names = {key: spelled.get(name_key(str(key)), key) for key in row.keys()}  # noqa: SIM118
     is_clear = len(set(names.values())) == len(names)
     return {name if is_clear else key: row[key] for key, name in names.items()}
@@ -71,7 +71,7 @@ def _is_column(value: object) -> bool:
 
 
 def _from_series(series: Any, inputs: Sequence[str]) -> Any:
-    """One row if its labels are columns, one column if its name is, and otherwise a vector."""
+    """Return a row if its labels are columns, a column if it has a name, or else a list."""
     needed = set(map(name_key, inputs))
     if series.index.dtype.kind not in "iu" and needed & {name_key(str(k)) for k in series.index}:
         return series.to_dict()
@@ -100,7 +100,7 @@ def _matrix(raw: Any, width: int) -> np.ndarray:
 
 
 def as_tensor(values: Any, argument: str) -> Tensor:
-    """Numbers or booleans with their type kept. A missing value is NaN."""
+    """Return numbers or booleans as a tensor of their own type. A missing value is NaN."""
     if isinstance(values, Tensor):
         return values
     try:
@@ -120,7 +120,7 @@ def as_tensor(values: Any, argument: str) -> Tensor:
 
 
 def as_labels(values: Any) -> tuple[Tensor, list[Any]]:
-    """Text or categories as indices into their classes, and anything else as it is."""
+    """Return text or categories as indices and their classes. Numbers have no classes."""
     if _is_pandas(values) and values.ndim == 2 and values.shape[1] == 1:
         labels, classes = as_labels(values.iloc[:, 0])
         return (labels, classes) if classes else (as_tensor(values, "y"), [])

@@ -46,7 +46,7 @@ def load(
     target_transform: Transform | None = None,
     **settings: Any,
 ) -> Split:
-    """One split of a dataset, with the rows that the pipeline gives under the same settings.
+    """Return one split of a dataset, with the rows that the pipeline gives for these settings.
 
     Args:
         name: A dataset's name, a catalog folder, or what `samebits add` takes: a file, a folder, a
@@ -97,7 +97,7 @@ def load_outputs(
     *,
     project: str | Path | None = None,
 ) -> Split:
-    """One split as the pipeline last wrote it.
+    """Return one split as the pipeline last wrote it.
 
     Args:
         split: "train", "val", "test", or "all" for every row in the data's order.
@@ -119,7 +119,7 @@ def load_outputs(
 
 
 def _rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
-    """`all` is every split's rows, in the data's own order."""
+    """Return a split's row numbers. `all` is every split's, in the data's own order."""
     return np.sort(np.concatenate([*splits.values()])) if split == "all" else splits[split]
 
 
@@ -143,7 +143,7 @@ def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _decoded(dataset: Path, settings: Settings) -> Decoded:
-    """Decoded once for each source, decode settings and version of the decoders."""
+    """Return the decoded data, cached for each source, decode settings and decoders' code."""
     inputs = (
         tree_digest(dataset / "source"),
         *library_digest("pipeline/decode", "readers"),

@@ -35,7 +35,7 @@ class TrainedModel(nn.Module):
         self.preprocessing, self.classes = saved.preprocessing, saved.preprocessing.classes
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits, or standardised values that `preprocessing.own_units` converts.
+        """Return logits, or standardised values that `preprocessing.own_units` converts.
 
         Args:
             x: A batch of preprocessed inputs.
@@ -48,7 +48,7 @@ class TrainedModel(nn.Module):
 
     @in_python_terms()
     def predict(self, raw: Any, **reading: Any) -> np.ndarray:
-        """A label, a value or a vector for each row, in the data's own terms.
+        """Return a label, a value or a vector for each row, in the data's own terms.
 
         Args:
             raw: For a table: a file, a DataFrame, a Series, a dict, a list of dicts, or a matrix.
@@ -60,7 +60,7 @@ class TrainedModel(nn.Module):
 
     @in_python_terms()
     def predict_proba(self, raw: Any, **reading: Any) -> np.ndarray:
-        """Each row's probabilities, in the order of `classes`.
+        """Return each row's probabilities, in the order of `classes`.
 
         Args:
             raw: As for `predict`.
@@ -73,7 +73,7 @@ class TrainedModel(nn.Module):
 
     @in_python_terms()
     def encode(self, x: Any, **reading: Any) -> Any:
-        """Each row's codes, the same on every machine, if the model's file defines `encode`.
+        """Return each row's codes, the same on every machine, if the model defines `encode`.
 
         Args:
             x: A batch of preprocessed inputs as a tensor, which gives a tensor. Or raw data as for
@@ -85,7 +85,7 @@ class TrainedModel(nn.Module):
         return self.saved.encode(x)
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
-        """The network's outputs as `predict` returns them.
+        """Return the network's outputs as `predict` gives them.
 
         Args:
             outputs: What calling the model gave.
@@ -97,7 +97,7 @@ class TrainedModel(nn.Module):
         return values[:, 0] if fitted.kind.has_target else values.reshape(-1, *fitted.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """pickle cannot import the classes of a model's file, so it gets the model's folder."""
+        """Pickle the model's folder, since pickle cannot import the classes of a model's file."""
         with tempfile.TemporaryDirectory() as scratch:
             self.saved.save(folder := Path(scratch, "model"))
             paths = filter(Path.is_file, sorted(folder.rglob("*")))
@@ -123,7 +123,7 @@ class TrainedModel(nn.Module):
         self.train(state["training"])
 
     def __call__(self, x: Any) -> Tensor:
-        """A DataFrame or an array could be raw or preprocessed, so only a tensor is taken."""
+        """Take only a tensor, since a DataFrame or an array could be raw or preprocessed."""
         if not isinstance(x, Tensor | Proxy):
             raise SamebitsError(
                 f"the model is called on preprocessed tensors, and this is a {type(x).__name__}. "
@@ -133,7 +133,7 @@ class TrainedModel(nn.Module):
 
 
 def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
-    """Pickles name this function."""
+    """Return the model whose folder `files` holds. Pickles name this function: keep its path."""
     scratch = tempfile.TemporaryDirectory(prefix="samebits-model-")
     write_files(Path(scratch.name), files)
     model = load_model(scratch.name, trust_code=True).train(is_training)
@@ -145,7 +145,7 @@ def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
 
 
 def _labels(fitted: Preprocessing) -> np.ndarray:
-    """The classes in the type of the user's own labels: text, booleans or numbers."""
+    """Return the classes in the type of the user's own labels: text, booleans or numbers."""
     classes, schema = fitted.classes, fitted.reading
     stated = schema.get("formats", {}).get(fitted.target)
     names = [name for name in classes if isinstance(name, str)]
@@ -160,7 +160,7 @@ def _labels(fitted: Preprocessing) -> np.ndarray:
 
 
 def load_model(path: str | Path, *, trust_code: bool = False) -> TrainedModel:
-    """A saved model in evaluation mode, built by the code that it was trained with.
+    """Return a saved model in evaluation mode, built by the code that it was trained with.
 
     Args:
         path: A folder such as `results/model`, or a file in it.

@@ -75,7 +75,7 @@ def _predictions(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]
 
 
 def _other_arrays(origin: Path) -> Cells:
-    """The columns that lie beside a file's images, signals or token ids."""
+    """Return the columns that lie beside a file's images, signals or token ids."""
     arrays = read_arrays(origin) if holds_arrays(origin) else {}
     if not (labels := {name: array for name, array in arrays.items() if array.ndim < 3}):
         raise SamebitsError(
@@ -86,7 +86,7 @@ def _other_arrays(origin: Path) -> Cells:
 
 
 def _kept(cells: Cells, name: str) -> tuple[str, list[str]]:
-    """A column as the input spells it."""
+    """Return a column's name and cells as the input spells them."""
     if (place := cells.find(name)) is None:
         raise SamebitsError(
             f"--keep: {cells.origin} has no column {name!r}. {choices(cells.names, name)}"

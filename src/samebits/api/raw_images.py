@@ -18,7 +18,7 @@ from samebits.readers.parallel import ordered_map
 
 
 def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[Rows, list[str]]:
-    """The pixels, from 0 to `maximum`, and the names of the files if a path gave them."""
+    """Return the pixels, from 0 to `maximum`, and the files' names if a path gave them."""
     if isinstance(raw, str | Path) and holds_arrays(Path(raw)):
         if (images := npz.take_inputs(str(raw), read_arrays(Path(raw)))) is None:
             raise SamebitsError(f"{raw} holds no images. Give an array of three or four axes.")
@@ -56,7 +56,7 @@ def _from_array(raw: Any, shape: list[int], maximum: int) -> Rows:
 
 
 def _as_batch(array: np.ndarray, shape: list[int]) -> np.ndarray:
-    """Three axes are one image with its channels last or first, or else several grey ones."""
+    """Return a batch. Three axes are one image, channels last or first, or several grey ones."""
     if array.ndim == 2 or list(array.shape) == shape:
         return array[None]
     if array.ndim != 3 or (list(array.shape[1:]) == shape[1:] and shape[0] == 1):

@@ -28,7 +28,7 @@ class Inputs:
 
 
 def prepare(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
-    """`reading` holds table settings, such as `decimal`, that differ from the training file's."""
+    """Return `raw` preprocessed. `reading` has table options that overrule the model's schema."""
     if isinstance(raw, str | Path) and not Path(raw).exists():
         raise SamebitsError(f"{raw} does not exist. Check the path.")
     if fitted.pixels:

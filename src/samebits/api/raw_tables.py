@@ -32,7 +32,7 @@ _MOST_NOTICES = 10
 def table_inputs(
     fitted: Preprocessing, raw: Any, reading: dict[str, Any]
 ) -> tuple[np.ndarray, Cells]:
-    """The inputs, and the cells they came from. `reading` overrules the schema."""
+    """Return the inputs, and the cells they came from. `reading` overrules the schema."""
     if unknown := [key for key in reading if key not in PREDICT_OPTIONS]:
         known = choices(PREDICT_OPTIONS, unknown[0])
         raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
@@ -80,6 +80,7 @@ def table_inputs(
 
 
 def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
+    """Return the model's schema, with the options in `given` applied."""
     stored = validate(TableSettings, fitted.reading, "the model's schema: ")
     inputs = {c.name: "number" if c.levels is None else "category" for c in fitted.columns}
     columns, formats = inputs | stored.columns, dict(stored.formats)
@@ -165,7 +166,7 @@ def _check_locale(reader: ColumnReader, schema: TableSettings, places: dict[str,
 def _with_marks(
     reader: ColumnReader, schema: TableSettings, places: dict[str, int]
 ) -> TableSettings:
-    """The schema, with the new file's decimal marks if no cell's value depends on the choice.
+    """Return the schema, with the new file's decimal marks if no value depends on the choice.
 
     So 2,5 is read, or refused, and never changes what 1,250 means in another row.
     """
@@ -194,7 +195,7 @@ def _with_marks(
 
 
 def _date_format(declared: str | None, stored: str | None) -> str | None:
-    """The pattern that the new file declares, or else the schema's format."""
+    """Return the pattern that the new file declares, or else the schema's format."""
     if declared is None or "%" not in declared:
         return stored
     return str(DateFormat(declared, DateFormat.parse(stored).first_year))
@@ -215,7 +216,7 @@ def _empty_notice(cells: Cells) -> str | None:
 
 
 def _range_notice(column: Column, values: np.ndarray, cells: Cells, place: int) -> str | None:
-    """A warning for values outside the training range by more than its width."""
+    """Return a warning if values lie outside the training range by more than its width."""
     if column.span is None:
         return None
     low, high = column.span

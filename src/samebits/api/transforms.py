@@ -1,4 +1,4 @@
-"""Apply a user's transforms: to the kind of image they expect, and under their own seed."""
+"""Give a user's transform the kind of image that it expects: a tensor, or a PIL image."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +23,6 @@ def wants_pil(transform: Transform, image: torch.Tensor) -> bool:
 
 
 def to_pil(pixels: np.ndarray, maximum: int) -> Image.Image:
-    """uint8 (C, H, W) whose brightest possible value is `maximum`."""
+    """Return a PIL image of uint8 (C, H, W), stretched so that `maximum` is white."""
     stretched = ((pixels.astype(np.int32) * 255 + maximum // 2) // maximum).astype(np.uint8)
     return Image.fromarray(stretched[0] if len(pixels) == 1 else stretched.transpose(1, 2, 0))

@@ -16,7 +16,7 @@ _FEW_VALUES = 10
 
 
 def row_weights(given: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows count at all, and their weights, scaled to a mean of 1."""
+    """Return the mask of rows that weigh more than 0, and their weights scaled to a mean of 1."""
     given = np.full(rows, given) if np.isscalar(given) else given
     weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (rows,) or weights.min() < 0:
@@ -32,7 +32,7 @@ def row_weights(given: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def refusing_weights_as_groups(fit: Fit) -> Fit:
-    """In scikit-learn, the argument after `y` is `sample_weight`. Here it has been `groups`."""
+    """Make `fit` refuse weights as its third argument, where scikit-learn's own take them."""
 
     @wraps(fit)
     def checked(self: object, *args: Any, **kwargs: Any) -> Any:

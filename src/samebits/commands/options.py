@@ -9,6 +9,7 @@ from samebits.base.errors import SamebitsError
 
 
 def flag(help_text: str, metavar: str, *names: str) -> Any:
+    """Return a typer option that takes a value, and shows no default."""
     return Option(*names, help=help_text, metavar=metavar, show_default=False)
 
 
@@ -33,7 +34,7 @@ TrustCode = Annotated[
 
 
 def pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
-    """The values of a repeated flag `name`, each of a `form` such as COLUMN=TYPE."""
+    """Return a repeated flag's values as a dict. Each has a `form` such as COLUMN=TYPE."""
     if wrong := [entry for entry in entries or [] if "=" not in entry]:
         raise SamebitsError(f"{name} {wrong[0]} lacks a part. Write {name} {form}.")
     return dict(entry.rsplit("=", 1) for entry in entries or [])

@@ -43,7 +43,7 @@ class Acquired:
 
 
 def acquire(origin: str, name: str, scratch: Path) -> Acquired:
-    """The data as one file, in `scratch` unless it is one already. `name` is the dataset's."""
+    """Return the data as one file, in `scratch` unless it is one already."""
     if origin.startswith("openml:"):
         return _from_openml(origin.removeprefix("openml:"), name, scratch)
     if is_url(origin):
@@ -143,7 +143,7 @@ def _pack_images(folder: Path, archive_path: Path) -> None:
 
 
 def _pack(files: dict[str, Path], archive_path: Path) -> None:
-    """A zip whose bytes depend only on the names and contents."""
+    """Write a zip whose bytes depend only on the files' names and contents."""
     with zipfile.ZipFile(archive_path, "w") as archive:
         for stored, path in files.items():
             entry = zipfile.ZipInfo(stored)
@@ -153,7 +153,7 @@ def _pack(files: dict[str, Path], archive_path: Path) -> None:
 
 
 def _refuse_catalog_files(path: Path) -> None:
-    """Files that only the reader of one of the catalog's datasets understands."""
+    """Refuse files that only the reader of one of the catalog's datasets understands."""
     if path.is_dir():
         names = {
             file.name for pattern in ("*", "cars/*", "data/cars/*") for file in path.glob(pattern)

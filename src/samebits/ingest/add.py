@@ -26,7 +26,7 @@ _NAME = re.compile(
 
 
 def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool = False) -> str:
-    """Returns what was inferred. The catalog changes only if the data runs through to filter."""
+    """Return a summary of what was inferred. On any error, the catalog stays as it was."""
     if not _NAME.fullmatch(name):
         raise SamebitsError(
             f"{name!r} cannot name a dataset. Use a word of letters, digits, - and _, like my_data."
@@ -56,7 +56,7 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
 
 
 def _install(project: Path, made: Path, final: Path, data: str | None) -> None:
-    """The data goes to DVC, and the rest to git's index. If that fails, the old entry is back."""
+    """Add the data to DVC, and the rest to git's index. On failure, restore the old entry."""
     old = made.with_name(".replaced")
     if final.exists():
         shutil.move(final, old)

@@ -30,7 +30,7 @@ def is_source(name: str | Path) -> bool:
 
 
 def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -> Path:
-    """What `add` would write. It is made anew when the data, the arguments or the code change."""
+    """Return the folder that `add` would write, made anew if data, arguments or code change."""
     given = Settings({}, params)
     split = SplitSettings.of(given)
     roles = Roles(given.target(), split.group, split.column)
@@ -50,6 +50,7 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
 
 
 def _identity(origin: str) -> object:
+    """Return what stands for the data in the cache's key: its digests, or else its address."""
     if origin.startswith("openml:"):
         return server_url(), origin
     path = Path(origin).expanduser()

@@ -1,4 +1,4 @@
-"""Make a catalog folder for a user's data, and prove it by running the data through to filter."""
+"""Make a catalog folder for a user's data, and check it by decoding the data."""
 
 import logging
 import shutil
@@ -48,7 +48,7 @@ class Draft:
 
 
 def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
-    """Everything is written under `scratch`, but for a download, which goes to the store."""
+    """Write a catalog folder under `scratch`, and return it. A download goes to the store."""
     folder, incoming = scratch / "catalog" / name, scratch / "incoming"
     (folder / "source").mkdir(parents=True)
     incoming.mkdir()
@@ -86,7 +86,10 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
 def _naming_every_fault(
     decode: Callable[[TableSettings], dict[str, Any]], table: TableSettings
 ) -> dict[str, Any]:
-    """One fault may hide others, so each is mended for another try. The error has them all."""
+    """Return `decode(table)`, or raise one error with every fault.
+
+    One fault may hide others, so each is fixed for another try.
+    """
     errors: list[TableError] = []
     for _ in range(_MOST_TRIES):
         try:
@@ -106,7 +109,7 @@ def _naming_every_fault(
 
 
 def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    """defaults.yaml as far as decoding needs it, and source.yaml's options."""
+    """Return defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
     if asked.tokens and not holds_arrays(data.path):
         raise SamebitsError(

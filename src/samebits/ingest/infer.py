@@ -47,7 +47,7 @@ class Roles:
 
 
 def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
-    """The decode settings and rendering. Small square images keep their size; grey stays grey."""
+    """Return the decode settings and rendering. Small squares keep their size; grey stays grey."""
     sizes, modes = set[int](), set[str]()
 
     def noted() -> Iterator[Image.Image]:
@@ -63,7 +63,7 @@ def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
 
 
 def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any], bool]:
-    """An .npz file's columns if it has any, source.yaml's options, and whether it is a table."""
+    """Return an .npz file's columns if any, source.yaml's options, and whether it is a table."""
     arrays = read_arrays(path)
     _require_one_set_of_rows(path.name, arrays)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
@@ -84,7 +84,7 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
 
 
 def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
-    """`X_train` and `X_test` of one length would pass for columns of the same rows."""
+    """Refuse `X_train` beside `X_test`, which would pass for columns of the same rows."""
     lowered = {name.lower(): name for name in names}
     for lower, name in lowered.items():
         for split in ("test", "val", "valid", "validation") if "train" in lower else ():
@@ -97,6 +97,7 @@ def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
 
 
 def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
+    """Return a table file's rows of data. Refuse one whose guessed header looks like data."""
     named = [name for name in (roles.target, roles.group, roles.split_column) if name]
     known = given.model_copy(update={"columns": dict.fromkeys(named, "label") | given.columns})
     cells: Cells = format_named(data.source["format"]).cells(data.path, known)
@@ -120,7 +121,7 @@ def cell_settings(
     needs_target: bool = True,
     drops_counters: bool = False,
 ) -> tuple[Roles, dict[str, Any]]:
-    """The roles under the file's own spelling, and the table's whole schema.
+    """Return the roles as the file spells them, and the table's whole schema.
 
     `targets` and `not_inputs` are what the source says of its own columns.
     """
@@ -191,7 +192,7 @@ def cell_settings(
 def _without_counters(
     reader: ColumnReader, types: dict[str, ColumnType], meant: set[str | None]
 ) -> dict[str, ColumnType]:
-    """The new types of the columns that count the rows, unless they are the only inputs."""
+    """Return `ignore` for each column that counts the rows, unless those are the only inputs."""
     counters = [
         name
         for place, (name, kind) in enumerate(types.items())
@@ -210,7 +211,7 @@ def _without_counters(
 
 
 def _told_apart_by_case(reader: ColumnReader, place: int) -> tuple[str, str] | None:
-    """Two common spellings that differ only in case, as the genotypes Aa and aa do."""
+    """Return two common spellings that differ only in case, as the genotypes Aa and aa do."""
     counts = Counter(reader.text(place, most=SAMPLE_ROWS).drop_null().to_pylist())
     commonest: dict[str, str] = {}
     for text, count in counts.most_common():
@@ -228,7 +229,7 @@ def _all_have_units(reader: ColumnReader, place: int) -> bool:
 
 
 def _target_type(reader: ColumnReader, place: int) -> ColumnType:
-    """The target's type: a category if the file stores a few whole numbers as text."""
+    """Return the target's type: a category if the file stores a few whole numbers as text."""
     if reader.cells.columns[place].format == "text":
         values = pc.unique(reader.text(place).drop_null())
         if len(values) <= _MOST_NUMBERED_CLASSES and matches(values, r"^-?\d+$").all():
@@ -237,7 +238,7 @@ def _target_type(reader: ColumnReader, place: int) -> ColumnType:
 
 
 def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
-    """The columns that OpenML lists. It joins names with commas, which a name may hold too."""
+    """Return the columns that OpenML lists. It joins names with commas, which a name may hold."""
     names = (
         part
         for entry in entries
@@ -248,7 +249,7 @@ def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
 
 
 def likely_task(decoded: Decoded, target: str | None) -> str:
-    """Classify if the target is text, or a few repeated whole numbers. Otherwise regress."""
+    """Return classify for text or a few whole numbers, reconstruct for no target, else regress."""
     if target is None:
         return RECONSTRUCT.name
     if target in decoded.factors and not decoded.factors[target].is_numeric:

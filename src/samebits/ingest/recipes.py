@@ -17,7 +17,7 @@ _FEW_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 1500, 20_000, 200_000
 def completed(
     defaults: dict[str, Any], decoded: Decoded, *, to_test: bool = True
 ) -> dict[str, Any]:
-    """`defaults` has the target, the task, how to decode, and any columns to split by."""
+    """Return `defaults`, which has the target, task, decode and split, with the recipe added."""
     task, split = task_named(defaults["task"]), defaults["split"]
     if task.has_classes and defaults["target"] in decoded.factors and not split:
         split = {"stratify": True}
@@ -47,7 +47,7 @@ def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
 
 
 def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]:
-    """For `rows` to train and validate on, with that many columns of numbers."""
+    """Return the train settings for `rows` to train and validate on, of `numbers` numbers each."""
     bins = min(16, _MOST_BINS // max(numbers, 1), _MOST_EMBEDDED_VALUES // max(rows * numbers, 1))
     return {
         "hidden": [128, 128, 128],
@@ -67,7 +67,7 @@ def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]
 
 
 def _one_network(decoded: Decoded) -> dict[str, Any]:
-    """A starting point that takes seconds on a few rows, and minutes on a million."""
+    """Return train settings that take seconds on a few rows, and minutes on a million."""
     rows = len(decoded)
     batch_size = 32 if rows < 5_000 else 128 if rows < 100_000 else 512
     return {

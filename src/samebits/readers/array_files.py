@@ -28,14 +28,14 @@ def holds_arrays(path: Path) -> bool:
 
 
 def npy_files(path: Path) -> list[Path]:
-    """Those that lie directly in a folder, or the file itself."""
+    """Return the .npy files that lie directly in a folder, or the file itself."""
     if not path.is_dir():
         return [path]
     return sorted(file for file in path.glob("[!.]*.[nN][pP][yY]") if file.is_file())
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays by name. All have one length, and none may be changed."""
+    """Return the arrays by name. All have one length, and none may be changed."""
     if path.is_dir() or path.suffix.lower() == ".npy":
         arrays = _npy_arrays(path)
     else:
@@ -69,7 +69,7 @@ def _npy_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _npy_layout(file: IO[bytes], size: int, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether it is in Fortran's order, and the type, checked against the `size`."""
+    """Return the shape, whether it is in Fortran's order, and the dtype. They must fit `size`."""
     if np.lib.format.read_magic(file) == (1, 0):
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
     else:
@@ -112,7 +112,7 @@ def _npz_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _content_offset(path: Path, entry: zipfile.ZipInfo) -> int:
-    """A member's own header has 30 bytes, and ends with the lengths of two fields that follow."""
+    """Return where a member's data begins: after 30 bytes that end with two fields' lengths."""
     with path.open("rb") as file:
         file.seek(entry.header_offset + 26)
         return int(entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
@@ -140,7 +140,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 
 
 def require_whole(path: Path, dataset: Any) -> None:
-    """HDF5 would silently fill in whatever was declared and never written, or lies elsewhere."""
+    """Refuse a dataset that is partly unwritten or in other files: HDF5 would fill it in."""
     name = dataset.name.removeprefix("/")
     if dataset.external or dataset.is_virtual:
         raise damaged(path, f"`{name}` lies in other files")
@@ -154,7 +154,7 @@ def require_whole(path: Path, dataset: Any) -> None:
 
 
 def _hdf5_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Those of every group, by their paths. A single value describes the file, and is left out."""
+    """Return every group's arrays by path. A scalar describes the file, and is left out."""
     with open_hdf5(path) as file:
         names: list[str] = []
         file.visit(names.append)

@@ -27,7 +27,7 @@ def damaged(path: Path, reason: object) -> SamebitsError:
 
 @contextmanager
 def open_packed(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content. Read it to the end: only then is gzip's checksum verified."""
+    """Open a file, gzipped or not. Read it to the end: only then is gzip's checksum verified."""
     try:
         with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
             yield cast("IO[bytes]", file)
@@ -50,7 +50,7 @@ def _is_gzip(path: Path) -> bool:
 
 
 def read_header(path: Path, layout: str) -> tuple[int, ...]:
-    """The numbers that a `struct` layout finds at the start of the file."""
+    """Return the numbers that a `struct` layout finds at the start of the file."""
     with open_packed(path) as file:
         header = file.read(struct.calcsize(layout))
     if len(header) < struct.calcsize(layout):

@@ -47,5 +47,5 @@ class Contents:
 
 
 def train_then_test(train_rows: int, test_rows: int) -> np.ndarray:
-    """`parts` for a source that lists its training rows first."""
+    """Return `parts` for a source that lists its training rows first."""
     return np.repeat(np.array([0, 2], np.int8), [train_rows, test_rows])

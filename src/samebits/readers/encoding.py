@@ -12,7 +12,7 @@ _UNICODE = ("utf_8", "utf_16", "utf_32")
 
 
 def encoding_of(path: Path, otherwise: str | None = None) -> str:
-    """What a byte order mark says, else UTF-8 if the bytes are that, else `otherwise` or cp1252."""
+    """Return what a byte order mark says, else UTF-8 if valid, else `otherwise` or cp1252."""
     legacy = otherwise if otherwise not in (None, "ascii", *_UNICODE) else "cp1252"
     found = charset_normalizer.from_bytes(
         path.read_bytes(),

@@ -27,12 +27,12 @@ def image_formats() -> tuple[str, ...]:
 
 
 def composed(name: str) -> str:
-    """`name` in NFC. macOS stores ü as u and a mark, where others store one character."""
+    """Return `name` in NFC. macOS stores ü as u and a mark, where others store one character."""
     return unicodedata.normalize("NFC", name)
 
 
 def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    """Every file's relative name. Links are followed, unless they lead in a circle."""
+    """Yield every file's relative name. Links are followed, unless they lead in a circle."""
     above |= {folder.resolve()}
     for entry in list(os.scandir(folder)):
         if not entry.is_dir():
@@ -48,7 +48,7 @@ def images_in(folder: Path) -> list[str]:
 def images_among(
     names: Iterable[str], opened: Callable[[str], IO[bytes]], origin: str
 ) -> list[str]:
-    """The images' names, sorted. One that is named like an image counts even if it is damaged."""
+    """Return the images' names, sorted. A file named like an image counts even if damaged."""
     formats = image_formats()
     endings = {ending for ending, kind in Image.registered_extensions().items() if kind in formats}
     images: list[str] = []

@@ -20,7 +20,7 @@ _BLANK_SPREAD = 2  # of 255
 
 
 class Rendering(Schema):
-    """How a dataset's pictures become 8-bit and opaque. It is one for all, so they compare."""
+    """How pictures become 8-bit and opaque. A dataset has one, so its pictures are comparable."""
 
     # Black and white, for pictures of more than 8 bits: whole numbers, and floating-point ones.
     whole_range: list[int] = Field([0, 65535], min_length=2, max_length=2)
@@ -29,7 +29,7 @@ class Rendering(Schema):
 
     @classmethod
     def fitting(cls, images: Iterable[Image.Image]) -> "Rendering":
-        """The ranges that hold every picture, and a background that none of them vanishes on."""
+        """Return a rendering whose ranges hold every picture, and whose background hides none."""
         extremes: dict[str, list[float]] = {"I": [], "F": []}
         inks = set()
         for image in images:
@@ -52,7 +52,7 @@ class Rendering(Schema):
         return cls(**found)
 
     def pixels(self, image: Image.Image, name: str, shape: Sequence[int]) -> np.ndarray:
-        """Any upright image as uint8 of the `shape` (C, H, W), grey or RGB."""
+        """Return an upright image as uint8 of the `shape` (C, H, W), grey or RGB."""
         if image.mode[0] in "IF":  # Pillow's own conversion clips at 255
             image = Image.fromarray(self._eight_bits(np.asarray(image), name))
         if image.has_transparency_data:
@@ -82,7 +82,7 @@ class Rendering(Schema):
 
 
 def warn_if_blank(images: Iterable[np.ndarray], names: Iterable[str]) -> Iterator[np.ndarray]:
-    """`images` (C, H, W) unchanged, and then a notice of those in which nothing can be seen."""
+    """Yield `images` (C, H, W) unchanged, then warn of those in which nothing can be seen."""
     blank = []
     for pixels, name in zip(images, names, strict=True):
         if pixels[0].size > 1 and np.ptp(pixels, axis=(1, 2)).max() <= _BLANK_SPREAD:
@@ -97,7 +97,7 @@ def warn_if_blank(images: Iterable[np.ndarray], names: Iterable[str]) -> Iterato
 
 
 def resize(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    """uint8 images (N, C, H, W), resized with Lanczos across, then down.
+    """Return uint8 images (N, C, H, W), resized with Lanczos across, then down.
 
     That is Pillow's own order for square images; for others it varies with the shape. Each pass
     takes all the images as one, which saves a Python call for every image.
@@ -117,7 +117,7 @@ def _lanczos(plane: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
-    """A whole image, upright."""
+    """Return the image, fully decoded and turned upright."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)

@@ -11,7 +11,7 @@ B = TypeVar("B")
 
 
 def cores() -> int:
-    """The cores this process may use. OMP_NUM_THREADS lowers it, as it does for torch."""
+    """Return how many cores this process may use. OMP_NUM_THREADS lowers it, as for torch."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(usable or 1, int(asked))) if asked.isdecimal() else usable or 1

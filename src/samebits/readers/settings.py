@@ -51,7 +51,7 @@ class TableSettings(Schema):
         return validate(cls, values, "")
 
     def merged(self, changes: Mapping[str, Any]) -> "TableSettings":
-        """With `changes` added to its lists and mappings, and in place of its other values."""
+        """Return a copy with `changes` added to its lists and dicts, and replacing other values."""
         found = self.model_dump()
         for key, value in changes.items():
             if isinstance(value, list):
@@ -63,7 +63,7 @@ class TableSettings(Schema):
         return TableSettings(**found)
 
     def format_of(self, name: str) -> str | None:
-        """The decimal mark of a column of numbers, or the format of a column of dates."""
+        """Return the decimal mark of a column of numbers, or the format of a column of dates."""
         shared = self.dates if self.columns.get(name) == "date" else self.decimal
         return self.formats.get(name) or shared
 

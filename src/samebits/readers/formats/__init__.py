@@ -33,7 +33,7 @@ def format_named(name: str) -> ModuleType:
 
 
 def format_of(path: Path, *, tables_only: bool = False) -> str:
-    """The format that a user's file has, by its ending. A folder may hold parts of one."""
+    """Return the format of a user's file by its ending, or of a folder by what it holds."""
     if path.is_dir():
         if format_named("parquet").parts(path):
             return "parquet"

@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense or sparse. What its header declares rules."""
+"""Weka's ARFF, dense or sparse. Columns have the types that its header declares."""
 
 import re
 from dataclasses import dataclass
@@ -148,7 +148,7 @@ def _strptime_pattern(java: str) -> str:
 
 
 def _plain_columns(body: bytes, attributes: list[_Attribute]) -> list[pa.ChunkedArray] | None:
-    """The columns of a body that is plain CSV, read many times faster than `_columns` would.
+    """Return the columns of a body that is plain CSV, many times faster than `_columns`.
 
     None for anything else, faults included: `_columns` then reads it, or names the line.
     """
@@ -200,7 +200,7 @@ def _columns(
 
 
 def _entries(tokens: list[str], width: int) -> list[tuple[int, str]]:
-    """A row's values with their places. Commas, tabs or spaces part them."""
+    """Return a row's values with their places. Commas, tabs or spaces separate them."""
     words = [token for token in tokens if token != ","]
     if tokens[0] == "{":
         places, values = words[1:-1:2], words[2:-1:2]

@@ -74,7 +74,7 @@ def _car_files(path: Path) -> dict[str, bytes]:
 
 
 def _views(path: Path, name: str, content: bytes) -> np.ndarray:
-    """One car's images, elevation slowest, as (96, 3, 128, 128)."""
+    """Return one car's images, elevation slowest, as (96, 3, 128, 128)."""
     try:
         if ("im", _STORED, "uint8") not in scipy.io.whosmat(io.BytesIO(content)):
             raise ValueError(f"it has no uint8 `im` of shape {_STORED}")

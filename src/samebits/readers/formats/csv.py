@@ -45,7 +45,7 @@ def cells(path: Path, settings: TableSettings) -> Cells:
 
 
 def _delimiter(head: list[str], settings: TableSettings) -> str:
-    """The one that finds the most known column names, then the schema's, then the most regular."""
+    """Return the one that finds most known names, else the schema's, else the most regular."""
     known, quotes = set(map(name_key, settings.columns)), _QUOTES[settings.quotes or "double"]
 
     def score(delimiter: str) -> tuple[int, bool, int, int]:
@@ -81,7 +81,7 @@ def _rows(
 
 
 def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str) -> None:
-    """Two stray quotation marks, such as ditto marks, make one cell of all that is between."""
+    """Refuse a cell that two stray quotation marks, such as ditto marks, made of whole rows."""
     lines = delimiter.join(row).splitlines()
     if len(row) < 2 or any(text.count(delimiter) != len(row) - 1 for text in lines):
         return

@@ -70,7 +70,7 @@ def read(request: Request) -> Contents:
 
 
 def image_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
-    """The archive's images in order, by names that do not depend on the system that made it."""
+    """Return the archive's images in order, by names that are the same from every system."""
     with open_zip(path) as archive:
         files = {_name(entry): entry for entry in archive.infolist() if not entry.is_dir()}
         names = images_among(files, lambda name: archive.open(files[name]), path.name)
@@ -78,7 +78,7 @@ def image_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
 
 
 def lazy_images(path: Path) -> Iterator[Image.Image]:
-    """Each image, opened but not yet decoded. What cannot be opened is left for `read` to name."""
+    """Yield each image, opened but not decoded. Skip a damaged one, which `read` reports."""
     for name, content in _members(path, image_entries(path)):
         with suppress(OSError, ValueError, RuntimeError, Image.DecompressionBombError):
             image = Image.open(io.BytesIO(content))
@@ -94,14 +94,14 @@ def _name(entry: zipfile.ZipInfo) -> str:
 
 
 def _without_wrapper(folders: list[Folders], depth: int) -> list[Folders]:
-    """Without the folders at `depth` that hold all that lies deeper."""
+    """Return the paths without any folder at `depth` that merely wraps all the others."""
     while folders and all(len(f) > depth + 1 and f[depth] == folders[0][depth] for f in folders):
         folders = [parts[:depth] + parts[depth + 1 :] for parts in folders]
     return folders
 
 
 def _part_of(folder: str, layout: int) -> int | None:
-    """In layout 2, seg_train and test_set name their splits too."""
+    """Return the split that a folder names. In layout 2, seg_train and test_set name one too."""
     words = re.split("[^a-z]+", folder.lower()) if layout > 1 else [folder.lower()]
     found = {PART_NAMES[word] for word in words if word in PART_NAMES}
     return found.pop() if len(found) == 1 else None
@@ -110,6 +110,7 @@ def _part_of(folder: str, layout: int) -> int | None:
 def _labels_and_parts(
     path: Path, names: list[str], layout: int, has_classes: bool
 ) -> tuple[list[str], np.ndarray | None]:
+    """Return each image's class and its split, as far as the folders give them."""
     folders = [PurePosixPath(composed(name)).parts[:-1] for name in names]
     if layout > 1:  # train/train/CLASS, as an archive unpacks into a folder of its own name
         folders = [tuple(next(same) for _, same in groupby(f, str.casefold)) for f in folders]
@@ -153,7 +154,7 @@ def _labels_and_parts(
 
 
 def _members(path: Path, entries: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[str, bytes]]:
-    """Each entry's name for messages, and its content."""
+    """Yield each entry's name for messages, and its content."""
     with open_zip(path) as archive:
         for name, entry in entries.items():
             if entry.file_size > _LARGEST_IMAGE_FILE:

@@ -109,7 +109,7 @@ def check_signals(origin: str, values: np.ndarray) -> None:
 
 
 def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
-    """(N, H, W), (N, H, W, C) or (N, C, H, W) as the last."""
+    """Return images of (N, H, W), (N, H, W, C) or (N, C, H, W) as (N, C, H, W)."""
     given = images.shape
     if images.ndim == 3:
         images = images[:, None]
@@ -125,7 +125,7 @@ def channels_first(origin: str, images: np.ndarray) -> np.ndarray:
 
 
 def array_cells(origin: str, arrays: Mapping[str, np.ndarray]) -> Cells:
-    """A matrix `x` gives the columns x_0, x_1 and so on. One of a single column keeps its name."""
+    """Return arrays as columns. A matrix `x` gives x_0, x_1 and so on, or `x` if it has one."""
     columns = []
     for name, array in arrays.items():
         matrix = array.reshape(len(array), math.prod(array.shape[1:]))
@@ -135,7 +135,7 @@ def array_cells(origin: str, arrays: Mapping[str, np.ndarray]) -> Cells:
 
 
 def _columns(matrix: np.ndarray) -> np.ndarray:
-    """The transpose, in memory that Arrow can use as it is."""
+    """Return the transpose, in memory that Arrow can use as it is."""
     native = np.float64 if matrix.dtype.kind == "f" else matrix.dtype.newbyteorder("=")
     columns = scratch_array(matrix.shape[::-1], native)
     for block in row_slices(matrix.shape):

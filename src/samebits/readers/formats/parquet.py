@@ -24,7 +24,7 @@ def cells(path: Path, settings: TableSettings) -> Cells:
 
 
 def parts(folder: Path) -> list[Path]:
-    """A folder's Parquet files, with part-2 before part-10. Spark's _SUCCESS is none of them."""
+    """Return a folder's Parquet files, part-2 before part-10, without the likes of _SUCCESS."""
     found = [
         path
         for path in folder.rglob("*")
@@ -37,7 +37,7 @@ def parts(folder: Path) -> list[Path]:
 
 
 def joined(folder: Path) -> pa.Table:
-    """The parts as one table. A sub-folder named `year=2024` gives its rows that column."""
+    """Return the parts as one table. A sub-folder named `year=2024` gives its rows that column."""
     tables, found = [], parts(folder)
     for path in found:
         table = _table(path).replace_schema_metadata()

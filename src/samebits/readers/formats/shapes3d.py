@@ -85,7 +85,7 @@ def _is_tiled(images: h5py.Dataset) -> bool:
 
 
 def _unpack_tiles(images: h5py.Dataset, start: int) -> np.ndarray:
-    """One row of chunks. HDF5 would unpack it on one core, and place it a byte at a time."""
+    """Return one row of chunks. HDF5 would unpack it on one core, a byte at a time."""
     rows, height, width, _ = images.chunks
     block = np.empty((rows, 3, _SIDE, _SIDE), np.uint8)
 

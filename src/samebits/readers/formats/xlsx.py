@@ -45,7 +45,7 @@ def cells(path: Path, settings: TableSettings) -> Cells:
 
 
 def _sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
-    """The sheet named in the settings, or else the only one that has the known columns."""
+    """Return the sheet that the settings name, or else the one with most known columns."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     for sheet in sheets.values():
         sheet.reset_dimensions()  # some programs write a wrong size, which would cut the rows
@@ -76,7 +76,7 @@ def _rows(sheet: Any, most: int | None = None) -> Iterator[Row]:
 
 
 def _filled(path: Path, sheet: Any, settings: TableSettings) -> Iterator[Row]:
-    """The rows, with a merged cell's value in each cell that it covers."""
+    """Yield the rows, with a merged cell's value in each cell that it covers."""
     merged, uncomputed = _structure(sheet)
     ignored = {name_key(name) for name, kind in settings.columns.items() if kind == "ignore"}
     unused: set[int] = set()
@@ -102,7 +102,7 @@ def _filled(path: Path, sheet: Any, settings: TableSettings) -> Iterator[Row]:
 
 
 def _structure(sheet: Any) -> tuple[dict[int, list[Any]], dict[int, list[Any]]]:
-    """By row: the merged ranges that begin in it, and its formulas that have no value.
+    """Return, by row, the merged ranges that begin in it and its formulas without a value.
 
     openpyxl tells neither while it streams values, and its other mode holds every cell in memory.
     """

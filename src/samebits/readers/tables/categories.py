@@ -17,21 +17,21 @@ BOOLEANS = {"false": False, "true": True}
 
 
 def natural_order(name: str) -> tuple[int, float, str, str]:
-    """Numbers by value, then names without regard to case."""
+    """Return a key that sorts numbers by value, then names without regard to case."""
     if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name):
         return 0, float(name), "", name
     return 1, 0.0, name.casefold(), name
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
-    """The column's different values as text, and each row's index into them, or -1."""
+    """Return the column's different values as text, and each row's index into them, or -1."""
     values = pc.unique(column).drop_null()
     indices = np.asarray(pc.index_in(column, values).fill_null(MISSING))
     return [str(as_text(value)) for value in values.to_pylist()], indices
 
 
 def categorise(column: pa.ChunkedArray, *, cased: bool) -> tuple[list[str], np.ndarray]:
-    """Sorted levels, and each row's index. Spellings of one level take the commonest's name."""
+    """Return sorted levels, and each row's index. A level takes its commonest spelling."""
     texts, indices = distinct(column)
     key = tidy if cased else _level_key
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -46,7 +46,7 @@ def categorise(column: pa.ChunkedArray, *, cased: bool) -> tuple[list[str], np.n
 def match_levels(
     texts: Sequence[str], levels: Sequence[str], *, cased: bool, mark: str | None
 ) -> list[int]:
-    """Each text's index in `levels`: by its spelling, or else as the one level of its value.
+    """Return each text's index in `levels`: by spelling, or else as the one level of its value.
 
     Spreadsheets and pandas turn 007 into 7, 2 into 2.0 and TRUE into True.
     """
@@ -66,7 +66,7 @@ def match_levels(
 
 
 def _level_key(text: str) -> str:
-    """A key under which Yes equals yes and 2.0 equals 2, but 1.10 and 1.000 stay as written."""
+    """Return a key under which Yes equals yes and 2.0 equals 2. 1.10 and 1.000 stay as written."""
     return re.sub(r"^(-?[0-9]+)[.,]00?$", r"\1", name_key(text))
 
 

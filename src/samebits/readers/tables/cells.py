@@ -35,13 +35,13 @@ class TableError(SamebitsError):
 
 
 def tidy(text: str) -> str:
-    """`text` without stray spaces, and with accents composed one way."""
+    """Return `text` without stray spaces, and with accents composed one way."""
     visible = text.replace("\0", "").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def name_key(text: str) -> str:
-    """A key for comparing names, which ignores case and stray spaces."""
+    """Return a key for comparing names, which ignores case and stray spaces."""
     return tidy(text).casefold()
 
 
@@ -64,6 +64,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Cells:
+    """A table's columns, with the name of its file in `origin`."""
+
     origin: str
     columns: list[Source]
     lines: np.ndarray | None = None  # each row's line, for messages
@@ -80,7 +82,7 @@ class Cells:
 
     @cached_property
     def names(self) -> list[str]:
-        """A repeated name is numbered as pandas does it: x, x.1, x.2."""
+        """The columns' names. A repeated one is numbered as pandas does it: x, x.1, x.2."""
         taken, names = {column.name for column in self.columns}, []
         repeats: dict[str, int] = {}
         for column in self.columns:
@@ -100,7 +102,7 @@ class Cells:
         return {name: column.name for name, column in pairs if name != column.name}
 
     def require_unrepeated(self, used: Collection[str], known: Collection[str]) -> None:
-        """A name in `used` may be repeated only if `known` says what the repeat is."""
+        """Refuse a repeat of a name in `used`, unless its numbered name is in `known`."""
         keys = set(map(name_key, used))
         for numbered, name in self.renamed.items():
             if name_key(name) in keys and numbered not in known:
@@ -111,7 +113,7 @@ class Cells:
                 )
 
     def find(self, name: str) -> int | None:
-        """The place of the column `name`, or else of the one that differs in case or spaces."""
+        """Return the place of the column `name`, or of the one that differs in case or spaces."""
         alike = self._places.get(name_key(name), [])
         same = [place for place in alike if self.names[place] == name] or alike
         return same[0] if len(same) == 1 else None
@@ -124,7 +126,7 @@ class Cells:
         return places
 
     def column(self, place: int) -> Source:
-        """A column that is to be read."""
+        """Return the column at `place`. Refuse one that holds lists or the like."""
         if kind := self.columns[place].unreadable:
             raise SamebitsError(
                 f"{self.origin}: column {self.names[place]!r} holds {kind}, not numbers, text or "
@@ -154,7 +156,7 @@ class Cells:
         return f"{self.origin}, {place}"
 
     def fault(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
-        """An error about the first cell of a column where the mask `wrong` is true."""
+        """Return an error about the first cell of a column where the mask `wrong` is true."""
         row = int(np.argmax(wrong))
         value = str(self.columns[place].values[row].as_py())[:60]
         message = f"{self.where(row)}, column {self.names[place]!r}: {value!r} {problem}"
@@ -174,5 +176,5 @@ def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 
 def numbered_names(count: int) -> list[str]:
-    """The names of columns that have none."""
+    """Return names for columns that have none."""
     return [f"column_{place + 1}" for place in range(count)]

@@ -76,7 +76,7 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
 
 
 def data_rows(cells: Cells, settings: TableSettings) -> Cells:
-    """Without a sheet's empty rows, and its totals if the settings say to drop them."""
+    """Return the cells without empty rows, and without totals if the settings drop them."""
     cells = cells.without(cells.empty_rows)
     if "keep" in (settings.totals, cells.layout.get("totals")):
         return cells

@@ -39,7 +39,7 @@ class DateFormat:
 
     @classmethod
     def parse(cls, text: str | None) -> "DateFormat":
-        """From `dmy`, `%d%m%y`, `dmy from 1930` or `from 1930`."""
+        """Return the format that `dmy`, `%d%m%y`, `dmy from 1930` or `from 1930` spells."""
         found = re.fullmatch(r"(.*?) ?from (\d{4})", text or "")
         layout, first_year = (found[1], int(found[2])) if found else (text, None)
         if layout and layout not in ORDERS and not _is_pattern(layout):
@@ -53,7 +53,7 @@ class DateFormat:
         return f"{self.layout or ''} {f'from {self.first_year}' if self.first_year else ''}".strip()
 
     def readings(self, text: str) -> set[float]:
-        """The days since 1970 that `text` may mean: none if no date, several if ambiguous."""
+        """Return the days since 1970 that `text` may mean: none if no date, several if unclear."""
         text = " ".join(text.split())  # spreadsheets write no-break spaces
         if self._pattern and (moment := self._by_pattern(text)):
             years = self._years(f"{moment.year % 100:02}") if "%y" in self._pattern else []
@@ -84,7 +84,7 @@ class DateFormat:
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
     def _arrangements(self, first: str, second: str, third: str) -> list[tuple[str, str, str]]:
-        """Each year, month and day that the three parts may be."""
+        """Return each year, month and day that the three parts may be."""
         orders = {
             "dmy": (third, second, first),
             "mdy": (third, first, second),
@@ -123,7 +123,7 @@ def _in_year(moment: datetime, year: int) -> datetime | None:
 
 
 def _with_day(text: str) -> str:
-    """A month stands for its first day."""
+    """Return a month's text as its first day, and any other text unchanged."""
     if len(text) > len("september 2020"):
         return text
     if found := _YEAR_MONTH.fullmatch(text):

@@ -17,7 +17,7 @@ from samebits.readers.tables.reader import MISSING_NUMBER, ColumnReader
 def find_header(
     head: list[list[str]], settings: TableSettings, delimiter: str | None
 ) -> tuple[list[str], range]:
-    """The column names, and which rows of `head`, the first filled rows, the header takes up."""
+    """Return the column names, and the header's rows within `head`, the first filled rows."""
     known = set(map(name_key, settings.columns))
     found = [len(known.intersection(map(name_key, cells))) for cells in head]
     counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
@@ -40,7 +40,7 @@ def find_header(
 
 
 def _stacked(head: list[list[str]], start: int, count: int) -> range:
-    """The `count` header rows. Group names have gaps, so they may begin above `start`."""
+    """Return the `count` header rows. Group names have gaps, so they may begin above `start`."""
 
     def is_data(place: int) -> bool:
         patterns = [NumberText.of(cells).is_number.tolist() for cells in head[place : place + 2]]
@@ -55,7 +55,7 @@ def _stacked(head: list[list[str]], start: int, count: int) -> range:
 
 
 def _with_subheaders(head: list[list[str]], start: int, subheaders: set[str]) -> range:
-    """The header's rows: `start`, and its neighbours that hold only known `subheaders`."""
+    """Return the header's rows: `start`, and its neighbours that hold only known `subheaders`."""
 
     def is_subheader(place: int) -> bool:
         filled = set(map(name_key, head[place])) - {""} if place < len(head) else set()
@@ -71,7 +71,7 @@ def _with_subheaders(head: list[list[str]], start: int, subheaders: set[str]) ->
 
 
 def _joined(rows: list[list[str]]) -> list[str]:
-    """The top row's names. One that is blank, or spans several columns, takes the rows below."""
+    """Return the top row's names. A blank or spanning one is joined to the cells below it."""
     if len(rows) == 1:
         return rows[0]
     columns = [[tidy(cell) for cell in cells] for cells in zip_longest(*rows, fillvalue="")]

@@ -19,7 +19,7 @@ _LEVEL_FORMATS = ("boolean", "text")
 
 
 def learn(cells: Cells, given: TableSettings) -> TableSettings:
-    """The whole schema of a table: `given`, with every blank that matters filled in."""
+    """Return a table's whole schema: `given`, with every blank that matters filled in."""
     reader = ColumnReader(cells, given.missing, replacements=given.replacements)
     named = {name: cells.find(name) for name in (*given.columns, *given.formats)}
     for name, place in named.items():
@@ -43,7 +43,7 @@ def learn(cells: Cells, given: TableSettings) -> TableSettings:
 
 
 def with_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
-    """`given`, with a decimal mark or date format wherever one of its `columns` shows one."""
+    """Return `given`, with a decimal mark or date format wherever one of its columns shows one."""
     learner = _Formats(reader, given)
     found = {name: learner.of(name, kind) for name, kind in given.columns.items()}
     marks = {found[name] for name, kind in given.columns.items() if kind == "number"} - {None}
@@ -106,7 +106,7 @@ class _Formats:
         return "."
 
     def _evidence(self, place: int, most: int | None = None) -> NumberText:
-        """Version 1 also took a sheet's stored numbers as a sign of a decimal point."""
+        """Return the cells that may show a decimal mark. In version 1, stored numbers do too."""
         read = self.reader.written if self.obeys_flags else self.reader.text
         return NumberText(read(place, most=most).drop_null())
 

@@ -26,7 +26,7 @@ _FEW_MARKS, _FEWEST_COUNTED = 5, 10
 
 
 def content_type(reader: ColumnReader, place: int) -> ColumnType:
-    """What a column's cells hold. Stray words among numbers leave it `number`, to be refused."""
+    """Return the type of a column's cells. Stray words among numbers leave it `number`."""
     column = reader.cells.columns[place]
     if column.kind:
         return column.kind
@@ -35,7 +35,7 @@ def content_type(reader: ColumnReader, place: int) -> ColumnType:
 
 
 def column_type(reader: ColumnReader, place: int) -> ColumnType:
-    """The `content_type`, unless the column identifies rows and so must not be an input."""
+    """Return the `content_type`, or `ignore` or `label` for a column that identifies rows."""
     name, kind = reader.cells.names[place], content_type(reader, place)
     if kind not in ("number", "category"):
         return kind
@@ -89,13 +89,13 @@ def _of_text(reader: ColumnReader, place: int) -> ColumnType:
 
 
 def _are_lettered_codes(words: pa.ChunkedArray) -> bool:
-    """Several such as PC 17599 and A/5 21171, and not "About 30" or "USD 12"."""
+    """Whether the words are codes such as PC 17599 and A/5 21171, unlike "About 30"."""
     is_code = matches(words, _LETTERED) & ~matches(words, _AMOUNT)
     return bool(pc.count_distinct(words.filter(is_code)).as_py() >= 3 and is_code.mean() > 0.8)
 
 
 def _are_codes(reader: ColumnReader, place: int) -> bool:
-    """Whole numbers with leading zeros, or too long for float64 to keep apart."""
+    """Whether a column has whole numbers with leading zeros, or too long for float64."""
     column = reader.cells.columns[place]
     if not column.is_text:
         ends = pc.min_max(column.values).as_py().values()

@@ -44,11 +44,11 @@ class NumberText:
         return cls(pa.chunked_array([[text.strip() for text in texts]], pa.string()))
 
     def needs(self, mark: str) -> np.ndarray:
-        """The cells that read under no other mark: 1.5 needs the point."""
+        """Return the mask of cells that read under no other mark: 1.5 needs the point."""
         return np.asarray(self.fits[mark] & ~self.fits[other_mark(mark)])
 
     def proven_marks(self) -> list[str]:
-        """The marks that some cell needs, the commonest first."""
+        """Return the marks that some cell needs, the commonest first."""
         counts = {mark: int(self.needs(mark).sum()) for mark in MARKS}
         return sorted((mark for mark in MARKS if counts[mark]), key=lambda mark: -counts[mark])
 
@@ -67,7 +67,7 @@ class NumberText:
         return as_mask(pc.match_substring(self.text, mark))
 
     def values(self, mark: str) -> np.ndarray:
-        """NaN where a cell does not fit."""
+        """Return the numbers under a decimal mark, with NaN where a cell does not fit."""
         plain = pc.if_else(self.fits[mark], self.text, None)
         plain = pc.replace_substring(plain, other_mark(mark), "")
         if mark == ",":

@@ -62,12 +62,12 @@ class ColumnReader:
         return pc.if_else(is_missing, None, text)
 
     def written(self, place: int, most: int | None = None) -> pa.ChunkedArray:
-        """`text`, with null also where the file holds a number, which has no decimal mark."""
+        """Return `text`, with null also where the file stores a number, which has no mark."""
         text, typed = self.text(place, most=most), self.cells.columns[place].typed
         return text if typed is None else pc.if_else(typed[:most], None, text)
 
     def numbers(self, place: int, mark: str | None) -> np.ndarray:
-        """With no `mark`, it is a point."""
+        """Return a column as float64, with NaN for missing. The default `mark` is a point."""
         column = self.cells.column(place)
         if not column.is_text:
             values = np.asarray(column.values.cast(pa.float64(), safe=False))
@@ -88,6 +88,7 @@ class ColumnReader:
         return np.where(missing, np.nan, values + 0.0)  # one NaN, and one zero
 
     def dates(self, place: int, written: str | None) -> np.ndarray:
+        """Return a column as days since 1970, with NaN for missing. `written` is its format."""
         layout = DateFormat.parse(written)
         texts, indices = distinct(self._without_sentinels(self.text(place, MISSING_NUMBER)))
         days, strays = np.full(len(texts) + 1, np.nan), []
@@ -103,7 +104,7 @@ class ColumnReader:
         return np.asarray(days[indices])
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
-        """A category's values, with null for missing."""
+        """Return a category's values, with null for missing."""
         column = self.cells.column(place)
         if column.is_text:
             values = self.text(place, MISSING_CASED if cased else MISSING_LEVEL)
@@ -112,7 +113,7 @@ class ColumnReader:
         return self._without_sentinels(values)
 
     def _without_sentinels(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
-        """With null for the numbers that stand for missing, however they are written."""
+        """Return `values` with null for the numbers that mean missing, however written."""
         if not len(sentinels := _sentinels(self._codes, ".")):
             return values
         texts, indices = distinct(values)
@@ -148,7 +149,7 @@ class ColumnReader:
     def _date_fault(
         self, place: int, wrong: np.ndarray, text: str, layout: DateFormat
     ) -> TableError:
-        """For a date that has several readings, or none in its column's format."""
+        """Return the error for a date with several readings, or none in its column's format."""
         fault = partial(self.cells.fault, place, wrong)
         if not layout.readings(text):
             return fault(
@@ -169,7 +170,7 @@ class ColumnReader:
         )
 
     def _stray_faults(self, place: int, stray: np.ndarray, wanted: str) -> TableError:
-        """A line for each spelling among the cells that are not `wanted`."""
+        """Return an error with a line for each spelling among the cells that are not `wanted`."""
         name, text = self.cells.names[place], self.text(place, MISSING_NUMBER)
         spellings, indices = distinct(pc.if_else(stray, text, None))
         fault = partial(self.cells.fault, place)
@@ -199,7 +200,7 @@ class ColumnReader:
         return TableError.of_all(faults)
 
     def undecided(self, place: int, found: NumberText) -> SamebitsError:
-        """The error for a column whose decimal mark nothing settles."""
+        """Return the error for a column whose decimal mark nothing settles."""
         marks = " or ".join(flag("decimal", mark) for mark in ".,")
         problem = f"may hold decimals or thousands. Name the decimal mark: {marks}"
         likelier = "," if self.cells.layout.get("delimiter") == ";" else "."
@@ -218,7 +219,7 @@ def _words(spellings: tuple[str, ...]) -> pa.Array:
 
 @cache
 def _sentinels(missing: tuple[str, ...], mark: str) -> np.ndarray:
-    """The numbers among the spellings of missing, and what float32 makes of their decimals."""
+    """Return the numbers among the spellings of missing, and their roundings to float32."""
     values = _either_way(NumberText.of(list(missing)), mark)
     values = values[~np.isnan(values)]
     return np.concatenate([values, values[values % 1 != 0].astype(np.float32)])

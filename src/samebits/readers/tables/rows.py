@@ -23,7 +23,10 @@ _BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 500_000, 256
 
 
 def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any) -> Cells:
-    """`layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell."""
+    """Return the rows below the header as columns.
+
+    `layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell.
+    """
     require_memory(3 * path.stat().st_size, path.name, "Use fewer rows or columns.")
     delimiter, start, head = layout.get("delimiter"), [], []
     for row in rows:
@@ -90,12 +93,10 @@ class _Table:
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         if (self.delimiter and len(cells) < self.named) or _is_filled(cells[self.width :]):
-            quotes = (
-                f"; a cell that holds {self.delimiter!r} needs quotes" if self.delimiter else ""
-            )
+            hint = f"; a cell that holds {self.delimiter!r} needs quotes" if self.delimiter else ""
             raise SamebitsError(
                 f"{self.path.name}, line {line} has {len(cells)} cells, and line "
-                f"{self.first_line} has {self.named}. Correct or remove that line{quotes}."
+                f"{self.first_line} has {self.named}. Correct or remove that line{hint}."
             )
         return (cells + [""] * self.width)[: self.width]
 

@@ -14,7 +14,7 @@ _MOST_COLUMNS = 200
 
 
 def totals_rows(cells: Cells) -> list[int]:
-    """The rows that sum up others, and any that end the table with them."""
+    """Return the rows that sum up others, and any that end the table with them."""
     count = len(cells)
     if count > _LONGEST_RUN + _LAST_ROWS:  # a sample spares most long tables a second reading
         spread = np.linspace(1, count - _LAST_ROWS - 1, _LONGEST_RUN).astype(int)
@@ -30,7 +30,7 @@ def totals_rows(cells: Cells) -> list[int]:
 
 
 def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
-    """The rows, with NaN for all but numbers. Types come later, as totals would upset them."""
+    """Return the rows, with NaN for all but numbers. Types come later: totals would upset them."""
     columns = [column for column in cells.columns if not column.unreadable][:_MOST_COLUMNS]
     x = np.full((len(columns), len(rows)), np.nan).T
     wanted = np.zeros(len(cells), bool)
@@ -109,7 +109,7 @@ class _Sums:
 
 
 def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
-    """Rows that each sum the run since the last one. A single one is chance, or a grand total."""
+    """Return the rows that each sum the run since the last. A single one does not count."""
     found: list[int] = []
     start = 0
     while len(run := x[start : start + _LONGEST_RUN]) > 2:
@@ -128,7 +128,7 @@ def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
 def _are_sums(
     rows: np.ndarray, totals: np.ndarray, terms: np.ndarray, places: np.ndarray, fewest: int
 ) -> np.ndarray:
-    """Equal, but for the rounding of each term to the places shown."""
+    """Return where `rows` equal `totals`, but for the rounding of each term to its places."""
     rounding = np.minimum(np.sqrt(terms) / 10.0**places, 5e-4 * np.abs(totals))
     is_near = np.abs(rows - totals) <= rounding + 1e-9 * np.abs(totals)
     return np.asarray(is_near & (terms >= fewest) & (totals != 0))

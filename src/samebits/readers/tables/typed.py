@@ -33,7 +33,7 @@ def typed_mask(texts: Iterable[str]) -> np.ndarray:
 
 
 def typed_cells(origin: str, columns: Iterable[tuple[object, Any]]) -> Cells:
-    """`columns` are pairs of a name and its values."""
+    """Return cells from pairs of a column's name and its values."""
     sources = [_source(origin, str(name), values) for name, values in columns]
     if len({len(source.values) for source in sources}) > 1:
         raise SamebitsError(f"{origin}: the columns differ in length. Give one value for each row.")
