@@ -11,7 +11,7 @@ import numpy as np
 
 import samebits
 from benchmarks.measuring import alternate, hardware
-from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.draft import AddOptions, draft_entry
 from samebits.ingest.infer import Roles
 from samebits.pipeline.filter.stage import filter_rows
 from samebits.pipeline.split.stage import split
@@ -26,7 +26,7 @@ def trained(folder: Path, width: int) -> samebits.TrainedModel:
     values = np.random.default_rng(0).normal(size=(ROWS, width + 1))
     header = ",".join([*(f"c{k}" for k in range(width)), "y"])
     np.savetxt(folder / "table.csv", values, "%.3f", ",", header=header, comments="")
-    made = draft("wide", str(folder / "table.csv"), AddOptions(Roles("y")), folder)
+    made = draft_entry("wide", str(folder / "table.csv"), AddOptions(Roles("y")), folder)
     settings = Settings(made.defaults, {"train": {"epochs": 1, "hidden": [8]}})
     decoded = made.decoded.folder
     split(decoded, settings, folder / "split")

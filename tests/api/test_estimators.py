@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import samebits
 from samebits import Classifier, Regressor, SamebitsError
-from samebits.api.predict_to_csv import predict
+from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base.yaml12 import read_yaml
 from samebits.ingest.recipes import table_recipe
 from tests.support.datasets import CATALOG, run_stages
@@ -71,7 +71,7 @@ def test_the_pipelines_rows_give_the_pipelines_weights(tmp_path, kind, group):
     assert samebits.load_model(tmp_path / "model").predict(x).tolist() == expected
     assert fitted.predict(x.iloc[:, ::-1]).tolist() == expected
     assert fitted.predict(x.to_numpy()).tolist() == expected
-    predict(tmp_path / "model", tmp_path / "t.csv", tmp_path / "out.csv", {})
+    predict_to_csv(tmp_path / "model", tmp_path / "t.csv", tmp_path / "out.csv", {})
     written = pd.read_csv(tmp_path / "out.csv", dtype=str).prediction
     assert written.astype(type(expected[0])).tolist() == expected
 

@@ -11,7 +11,7 @@ from torch import nn
 import samebits
 from samebits import SamebitsError
 from samebits.api.export_onnx import export_onnx
-from samebits.api.predict_to_csv import predict
+from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base.spreadsheet import write_csv
 from tests.support.datasets import CATALOG, noise, own_dataset, run_stages
 
@@ -84,7 +84,7 @@ def test_unseen_categories_are_reported_and_missing_columns_refused(homes, caplo
 def test_predict_never_writes_over_its_input(homes):
     table = homes[0] / "source/t.csv"
     with pytest.raises(SamebitsError, match="is the input"):
-        predict(homes[0] / "results/model", table, table, {})
+        predict_to_csv(homes[0] / "results/model", table, table, {})
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers():

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import samebits
 from samebits import SamebitsError
 from samebits.api.export_onnx import export_onnx
-from samebits.api.predict_to_csv import predict
+from samebits.api.predict_to_csv import predict_to_csv
 from tests.support.own_data import added, lines, model_of, trained, write
 
 ROWS = range(40)
@@ -97,13 +97,13 @@ def test_missing_and_far_values(model, caplog):
 def test_a_line_for_each_row_with_its_id(german, model, tmp_path):
     row = "2;1.250;01.02.2024;5000;Köln;"
     path = write(tmp_path, f"id;{HEADER}\n007;{row}\n;;;;;;\n\n=1+1;{row}\n\n")
-    predict(german, path, tmp_path / "out.csv", {}, keep=["ID"])
+    predict_to_csv(german, path, tmp_path / "out.csv", {}, keep=["ID"])
     found = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     assert [line["id"] for line in found] == ["007", "", "'=1+1"]
     expected = model.predict([ROW, dict.fromkeys(ROW), ROW]).tolist()
     assert [float(line["prediction"]) for line in found] == expected
     with pytest.raises(SamebitsError, match=r"--keep: my table.csv has no column 'key'"):
-        predict(german, path, tmp_path / "out.csv", {}, keep=["key"])
+        predict_to_csv(german, path, tmp_path / "out.csv", {}, keep=["key"])
 
 
 @pytest.mark.parametrize(

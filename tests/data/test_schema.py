@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import SamebitsError
-from samebits.readers.encoding import encoding_of
+from samebits.readers.encoding import detect_encoding
 from tests.support.datasets import decoded, own_dataset
 from tests.support.own_data import added, lines, types, write
 
@@ -61,7 +61,7 @@ def test_add_records_all_that_it_inferred(tmp_path):
 def test_text_comes_back_in_the_usual_encodings(tmp_path, text, wider, encoding):
     text += "é," if encoding == "cp1252" else wider  # which no UTF-8 holds
     path = write(tmp_path, text.encode(encoding))
-    assert path.read_text(encoding_of(path)).removeprefix("\ufeff") == text
+    assert path.read_text(detect_encoding(path)).removeprefix("\ufeff") == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "shift_jis"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.predict_to_csv import predict
+from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base import portable
 from samebits.base.storage import tree_digest
 from samebits.data import streaming
@@ -79,7 +79,7 @@ def test_every_stage_and_predict_give_the_same_bytes(tmp_path, monkeypatch, kind
     for out in (tmp_path / "resident", tmp_path / "streamed"):
         dataset = added(path, out, roles=Roles("y"))
         run_stages(dataset, out, train={"epochs": 2, **train})
-        predict(out / "results/model", path, out / "results/new.csv", {}, keep=["id"])
+        predict_to_csv(out / "results/model", path, out / "results/new.csv", {}, keep=["id"])
         np.save(out / "results/x.npy", samebits.load(dataset, "test").x)
         stream_everything(monkeypatch)
     for name in ("decoded", "filtered", "results"):

@@ -167,5 +167,5 @@ def test_numbers_come_back_exactly(tmp_path, numbers, mark):
 )
 def test_dates_agree_with_strftime(moment, layout):
     expected = (moment.replace(microsecond=0) - datetime(1970, 1, 1)).total_seconds() / 86_400
-    (found,) = DateFormat("dmy").readings(moment.strftime(layout))
+    (found,) = DateFormat("dmy").possible_days(moment.strftime(layout))
     assert found == pytest.approx(expected, abs=1e-9)

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import layouts
 from samebits.base.yaml12 import read_yaml
 from samebits.data.decoded import Decoded
-from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.draft import AddOptions, draft_entry
 from samebits.pipeline.check.stage import model_task
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.evaluate.stage import evaluate
@@ -136,7 +136,7 @@ def squares(path, rows=3000, side=16):
 def added(origin, out, **options):
     """The catalog folder that `samebits add` would make."""
     out.mkdir(exist_ok=True)
-    return draft("own", str(origin), AddOptions(**options), out).folder
+    return draft_entry("own", str(origin), AddOptions(**options), out).folder
 
 
 def own_dataset(folder, kind, files, **defaults):

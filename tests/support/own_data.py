@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import samebits
-from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.draft import AddOptions, draft_entry
 from samebits.ingest.infer import Roles
 from samebits.readers.settings import TableSettings
 from tests.support.datasets import run_stages
@@ -23,7 +23,7 @@ def lines(header, rows):
 def added(path, target="y", group=None, **table):
     """The draft of a catalog folder. `table` holds keys of decode.table."""
     scratch = Path(tempfile.mkdtemp(dir=path.parent))
-    return draft(
+    return draft_entry(
         "own", str(path), AddOptions(Roles(target, group), TableSettings(**table)), scratch
     )
 

@@ -69,10 +69,10 @@ class Split(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         index = range(len(self))[index]  # -1 and the last index must get the same seed
         if self.transform is None and self.target_transform is None:
-            return self._item(index)
+            return self._read_item(index)
         self._visits[index] += 1
         with seeded(streams.key(self._seed, "transform", index, int(self._visits[index]))):
-            return self._item(index)
+            return self._read_item(index)
 
     @cached_property
     def x(self) -> Tensor:
@@ -113,7 +113,7 @@ class Split(Dataset[tuple[Any, Any]]):
             drop_last: Whether to leave out a short last batch.
         """
 
-        def transformed(batch: Batch) -> Batch:
+        def read_batch(batch: Batch) -> Batch:
             parts = default_collate([self[index] for index in batch[0].tolist()])
             return tuple(part.to(device) for part in parts)
 
@@ -123,21 +123,21 @@ class Split(Dataset[tuple[Any, Any]]):
             )
         else:
             indices = [torch.arange(len(self))]
-            made = Loader(indices, batch_size, shuffle=shuffle, seed=seed, finish=transformed)
+            made = Loader(indices, batch_size, shuffle=shuffle, seed=seed, finish=read_batch)
         made.dataset, made.classes, made.drop_last = self, self.classes, drop_last
         return made
 
-    def _item(self, index: int) -> tuple[Any, Any]:
+    def _read_item(self, index: int) -> tuple[Any, Any]:
         stored = torch.tensor(self._examples.x[index])
         plain = self._scaler(stored) if self._scaler else stored
         y = plain.clone() if self._examples.y is None else torch.tensor(self._examples.y[index])
-        x = self._transformed(stored, self.transform) if self.transform is not None else plain
+        x = self._apply_transform(stored, self.transform) if self.transform is not None else plain
         if self.target_transform is None:
             return x, y
         # torchvision's datasets hand a target transform the class as an int.
         return x, self.target_transform(int(y) if self._examples.classifies else y)
 
-    def _transformed(self, stored: Tensor, transform: Transform) -> Any:
+    def _apply_transform(self, stored: Tensor, transform: Transform) -> Any:
         """Return an input after `transform`, which sees 0 to 1 or a PIL image, and `normalize`."""
         if self._scaler is None or self._examples.pixels is None:
             return transform(stored)

@@ -22,7 +22,7 @@ from samebits.api.arguments import to_plain
 from samebits.api.fitting import fit_cells
 from samebits.api.frames import frame_cells, require_aligned
 from samebits.api.model import TrainedModel
-from samebits.api.weights import refusing_weights_as_groups, row_weights
+from samebits.api.sample_weight import check_sample_weight, refuse_weights_as_groups
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import in_python_terms
 from samebits.data.tasks import CLASSIFY, REGRESS
@@ -30,7 +30,7 @@ from samebits.ingest.infer import Roles
 from samebits.nn.saved import FILES
 from samebits.readers.settings import TABLE_OPTIONS, TableSettings
 from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells, Source, name_key
+from samebits.readers.tables.cells import Cells, RawColumn, name_key
 from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.typed import typed_cells
 
@@ -42,7 +42,7 @@ class InputError(SamebitsError, ValueError):
 
 
 @contextmanager
-def _value_errors() -> Iterator[None]:
+def _raise_value_errors() -> Iterator[None]:
     try:
         with in_python_terms():
             yield
@@ -125,8 +125,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # A pickle of an earlier release lacks the newer parameters.
         super().__setstate__(dict.fromkeys(self._get_param_names()) | state)
 
-    @_value_errors()
-    @refusing_weights_as_groups
+    @_raise_value_errors()
+    @refuse_weights_as_groups
     def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None) -> Self:  # noqa: N803
         """Train on all of these rows.
 
@@ -150,8 +150,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             groups = np.asarray(groups).ravel()
         cells, weights = frame_cells(x, []), None
         if sample_weight is not None:
-            kept, weights = row_weights(sample_weight, len(y))
-            cells, y = cells.without(np.flatnonzero(~kept).tolist()), y[kept]
+            kept, weights = check_sample_weight(sample_weight, len(y))
+            cells, y = cells.drop_rows(np.flatnonzero(~kept).tolist()), y[kept]
             groups = None if groups is None else groups[kept]
         target, class_weight = self._prepare_target(name, y)
         self._train(cells, target, groups, weights, class_weight)
@@ -178,12 +178,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[RawColumn, Any]:
         """Return `y` as a column, and `class_weight` as the pipeline takes it."""
         raise NotImplementedError
 
     def _train(
-        self, cells: Cells, target: Source, groups: Any, weights: Any, class_weight: Any
+        self, cells: Cells, target: RawColumn, groups: Any, weights: Any, class_weight: Any
     ) -> None:
         given = to_plain(self.get_params() | {"class_weight": class_weight})
         reading = {key: given.pop(key) for key in TABLE_OPTIONS if key in given}
@@ -199,7 +199,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         saved = fit_cells(cells, roles, table, self._task, params, weights)
         self.model_ = TrainedModel(saved).eval()
 
-    def _rows(self, x: Any) -> Any:
+    def _match_columns(self, x: Any) -> Any:
         """Return the model's input: matched by column name if `fit` had names, else by position."""
         check_is_fitted(self)
         if self._is_named and (hasattr(x, "columns") or isinstance(x, Mapping | str | Path)):
@@ -219,7 +219,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
     _task = CLASSIFY.name
 
-    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[RawColumn, Any]:
         target = _target_column(name, y)
         if target.values.null_count:
             raise InputError(f"y has no label in {target.values.null_count} rows. Drop those rows.")
@@ -243,7 +243,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             weights = {str(named.get(label, label)): w for label, w in weights.items()}
         return replace(target, kind="cased_category"), weights
 
-    @_value_errors()
+    @_raise_value_errors()
     def predict_proba(self, X: Any) -> np.ndarray:  # noqa: N803
         """Return each row's probabilities, in the order of `classes_`.
 
@@ -251,7 +251,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
                 position.
         """
-        rows = self._rows(X)
+        rows = self._match_columns(X)
         return self.model_.predict_proba(rows)[:, self._outputs]
 
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
@@ -271,11 +271,11 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     __doc__ = f"{__doc__}\n\n{inspect.getdoc(_Estimator)}"
     _task = REGRESS.name
 
-    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[Source, Any]:
+    def _prepare_target(self, name: object, y: np.ndarray) -> tuple[RawColumn, Any]:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return _target_column(name, y), self.class_weight
 
-    @_value_errors()
+    @_raise_value_errors()
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
         """Return each row's value, in the target's own units.
 
@@ -283,7 +283,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
                 position.
         """
-        rows = self._rows(X)
+        rows = self._match_columns(X)
         return self.model_.predict(rows)
 
 
@@ -295,13 +295,13 @@ def _check_x(x: Any) -> Any:
     return check_array(x, dtype=kind, ensure_all_finite="allow-nan", input_name="X")
 
 
-def _target_column(name: object, values: np.ndarray) -> Source:
+def _target_column(name: object, values: np.ndarray) -> RawColumn:
     if not (name and isinstance(name, str)):
         name = "target"
     return typed_cells("y", [(name, values)]).columns[0]
 
 
-def _append_column(cells: Cells, column: Source) -> Cells:
+def _append_column(cells: Cells, column: RawColumn) -> Cells:
     """Return `cells` with `column` last. Its name gains underscores until it is unique."""
     name, taken = column.name, set(map(name_key, cells.names))
     while name_key(name) in taken:

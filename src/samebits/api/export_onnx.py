@@ -86,7 +86,7 @@ class _ArrayEncoder(nn.Module):
         return (x - self.mean) / self.std if x.is_floating_point() else x
 
 
-class _Portable(nn.Module):
+class _ExportedModel(nn.Module):
     def __init__(self, saved: SavedModel) -> None:
         super().__init__()
         fitted, self.network = saved.preprocessing, saved.network
@@ -122,7 +122,7 @@ def export_onnx(model_folder: Path, output: Path, trust_code: bool = False) -> s
     saved = load_model(model_folder, trust_code=trust_code).saved
     fitted = saved.preprocessing
     shape = [len(fitted.columns)] if fitted.columns else fitted.shape
-    graph = _Portable(saved).eval()
+    graph = _ExportedModel(saved).eval()
     dtype = getattr(graph.encode, "dtype", torch.float32)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The warnings are the exporter's own deprecations.

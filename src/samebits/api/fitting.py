@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from samebits.data.decoded import Decoded
-from samebits.ingest.infer import Roles, cell_settings
-from samebits.ingest.recipes import completed
+from samebits.ingest.infer import Roles, infer_table_settings
+from samebits.ingest.recipes import complete_defaults
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.decode.stage import write_decoded
 from samebits.pipeline.evaluate.pitfalls import pitfalls
@@ -35,7 +35,9 @@ def fit_cells(
     weights: np.ndarray | None,
 ) -> SavedModel:
     """Return a model trained with `params` over the defaults of `add`, and no test rows."""
-    roles, schema = cell_settings(cells, roles, table.model_copy(update={"format_version": 2}))
+    roles, schema = infer_table_settings(
+        cells, roles, table.model_copy(update={"format_version": 2})
+    )
     for name, kind in schema["columns"].items():
         if kind in ("ignore", "label") and name not in (*table.columns, roles.group):
             log.warning("%s is taken for an id or free text, and left out. See `types`", name)
@@ -46,7 +48,7 @@ def fit_cells(
         decoded = Decoded(folder)
         split = {"group": roles.group} if roles.group else {}
         known = {"target": roles.target, "task": task, "split": split}
-        settings = Settings(completed(known, decoded, to_test=False), params)
+        settings = Settings(complete_defaults(known, decoded, to_test=False), params)
         splits, used = partition(decoded, settings, to_test=False)
         found = select(decoded, splits, settings, used)
         for message in pitfalls(decoded, found.preprocessing, found.rows, found.use):

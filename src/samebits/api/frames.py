@@ -24,7 +24,7 @@ def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
         raw = [raw]
     if isinstance(raw, list | tuple) and raw and all(hasattr(row, "keys") for row in raw):
         spelled = {name_key(name): name for name in inputs}
-        raw = [_respelled(row, spelled) for row in raw]
+        raw = [_respell_keys(row, spelled) for row in raw]
         names = dict.fromkeys(name for row in raw for name in row)
         raw = {name: [row.get(name) for row in raw] for name in names}
     if isinstance(raw, Mapping):  # DataFrame.to_dict() gives a dict for each column
@@ -34,17 +34,17 @@ def frame_cells(raw: Any, inputs: Sequence[str]) -> Cells:
     if _is_pandas(raw):
         cells = typed_cells(_ORIGIN, raw.items())
         is_unnamed = list(raw.columns) == list(range(raw.shape[1])) and set(inputs) - {*cells.names}
-        return cells.named(numbered_names(raw.shape[1])) if is_unnamed else cells
+        return cells.with_names(numbered_names(raw.shape[1])) if is_unnamed else cells
     if hasattr(raw, "__arrow_c_stream__"):
         table = pa.table(raw)
         return typed_cells(_ORIGIN, zip(table.column_names, table.columns, strict=True))
     if isinstance(raw, np.ndarray) and raw.dtype.names:
         return typed_cells(_ORIGIN, ((name, np.atleast_1d(raw[name])) for name in raw.dtype.names))
-    matrix = _matrix(raw, len(inputs))
+    matrix = _as_matrix(raw, len(inputs))
     return typed_cells(_ORIGIN, zip(numbered_names(matrix.shape[1]), matrix.T, strict=True))
 
 
-def _respelled(row: Any, spelled: dict[str, str]) -> dict[Any, Any]:
+def _respell_keys(row: Any, spelled: dict[str, str]) -> dict[Any, Any]:
     """Return the row with its keys in the model's spelling, unless two would then collide."""
     names = {key: spelled.get(name_key(str(key)), key) for key in row.keys()}  # noqa: SIM118
     is_clear = len(set(names.values())) == len(names)
@@ -80,7 +80,7 @@ def _from_series(series: Any, inputs: Sequence[str]) -> Any:
     return series.to_dict() if series.index.dtype.kind == "O" else series.tolist()
 
 
-def _matrix(raw: Any, width: int) -> np.ndarray:
+def _as_matrix(raw: Any, width: int) -> np.ndarray:
     if isinstance(raw, Tensor):
         raw = raw.detach().cpu().numpy()
     if isinstance(raw, np.ma.MaskedArray):
@@ -126,7 +126,7 @@ def as_labels(values: Any) -> tuple[Tensor, list[Any]]:
         return (labels, classes) if classes else (as_tensor(values, "y"), [])
     if hasattr(categorical := getattr(values, "cat", values), "categories"):
         classes, indices = categorical.categories.tolist(), np.asarray(categorical.codes)
-    elif not isinstance(values, Tensor) and _are_names(values):
+    elif not isinstance(values, Tensor) and _is_text(values):
         text = typed_cells("y", [("y", values)]).columns[0].values
         classes, indices = categorise(text, cased=True)
     else:
@@ -136,7 +136,7 @@ def as_labels(values: Any) -> tuple[Tensor, list[Any]]:
     return torch.from_numpy(indices.astype(np.int64)), classes
 
 
-def _are_names(values: Any) -> bool:
+def _is_text(values: Any) -> bool:
     is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
     is_flat = _is_column(values) and getattr(values, "ndim", 1) == 1
     return is_flat and not is_numeric and any(isinstance(value, str) for value in values)
@@ -147,7 +147,7 @@ def _from_pandas(values: Any) -> np.ndarray:
         return np.stack([_from_pandas(column) for _, column in values.items()], axis=1)
     if not values.hasnans or values.dtype.kind not in "biufO":
         return np.asarray(values.to_numpy())
-    if _are_names(values):
+    if _is_text(values):
         raise TypeError
     own = getattr(values.dtype, "numpy_dtype", values.dtype)
     return np.asarray(values.to_numpy(own if own.kind == "f" else float, na_value=np.nan))

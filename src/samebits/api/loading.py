@@ -17,7 +17,7 @@ from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
-from samebits.ingest.cached import cached_entry, is_source
+from samebits.ingest.cache import is_source, load_or_draft_entry
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.fetch.stage import fetch
 from samebits.pipeline.fetch.store import locked
@@ -69,7 +69,7 @@ def load(
     params = _as_params(settings)
     if is_source(name):
         reading |= params.get("decode", {}).pop("table", {})
-        dataset = cached_entry(str(name), params, reading)
+        dataset = load_or_draft_entry(str(name), params, reading)
         # The entry holds these now, as the file spells them.
         params["target"] = None
         params["split"] = params.get("split", {}) | {"group": None, "column": None}
@@ -83,10 +83,10 @@ def load(
             )
     chosen = Settings.read(dataset, params)
     seed = FilterSettings.of(chosen).seed  # and so checks the section before any decoding
-    decoded = _decoded(dataset, chosen)
+    decoded = _load_or_decode(dataset, chosen)
     splits, used = partition(decoded, chosen)
     found = select(decoded, splits, chosen, used, to_train=False)
-    rows = _rows(split, found.rows)
+    rows = _select_rows(split, found.rows)
     return Split(decoded, found.preprocessing, rows, transform, target_transform, seed)
 
 
@@ -114,11 +114,11 @@ def load_outputs(
     parted = data / "split/split.json"
     if parted.exists() and read_versioned(parted)["settings"] != used["split"]:
         raise different_runs(filtered, parted.parent)
-    fitted, rows = Preprocessing.read(filtered), _rows(split, read_splits(filtered))
+    fitted, rows = Preprocessing.read(filtered), _select_rows(split, read_splits(filtered))
     return Split(decoded, fitted, rows, transform, target_transform, used["filter"]["seed"])
 
 
-def _rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
+def _select_rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
     """Return a split's row numbers. `all` is every split's, in the data's own order."""
     return np.sort(np.concatenate([*splits.values()])) if split == "all" else splits[split]
 
@@ -142,7 +142,7 @@ def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _decoded(dataset: Path, settings: Settings) -> Decoded:
+def _load_or_decode(dataset: Path, settings: Settings) -> Decoded:
     """Return the decoded data, cached for each source, decode settings and decoders' code."""
     inputs = (
         tree_digest(dataset / "source"),

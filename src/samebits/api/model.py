@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from samebits.api.raw_inputs import prepare
+from samebits.api.raw_inputs import prepare_inputs
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import in_python_terms
 from samebits.base.storage import write_files
@@ -56,7 +56,9 @@ class TrainedModel(nn.Module):
             **reading: `decimal`, `dates`, `missing`, `replacements`, `encoding`, `quotes`, `sheet`
                 or `header_rows`, where a table is written otherwise than the training file was.
         """
-        return self.predictions(self.saved.outputs(prepare(self.preprocessing, raw, reading).x))
+        return self.predictions(
+            self.saved.outputs(prepare_inputs(self.preprocessing, raw, reading).x)
+        )
 
     @in_python_terms()
     def predict_proba(self, raw: Any, **reading: Any) -> np.ndarray:
@@ -68,7 +70,7 @@ class TrainedModel(nn.Module):
         """
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
-        outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
+        outputs = self.saved.outputs(prepare_inputs(self.preprocessing, raw, reading).x)
         return probabilities(outputs)
 
     @in_python_terms()
@@ -81,7 +83,7 @@ class TrainedModel(nn.Module):
             **reading: As for `predict`.
         """
         if not isinstance(x, Tensor):
-            return self.saved.codes(prepare(self.preprocessing, x, reading).x).numpy()
+            return self.saved.codes(prepare_inputs(self.preprocessing, x, reading).x).numpy()
         return self.saved.encode(x)
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
@@ -93,7 +95,7 @@ class TrainedModel(nn.Module):
         fitted = self.preprocessing
         values = fitted.interpret(outputs.detach().cpu().numpy())
         if fitted.kind.has_classes:
-            return np.asarray(_labels(fitted)[values])
+            return np.asarray(_typed_classes(fitted)[values])
         return values[:, 0] if fitted.kind.has_target else values.reshape(-1, *fitted.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -144,7 +146,7 @@ def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
     return model
 
 
-def _labels(fitted: Preprocessing) -> np.ndarray:
+def _typed_classes(fitted: Preprocessing) -> np.ndarray:
     """Return the classes in the type of the user's own labels: text, booleans or numbers."""
     classes, schema = fitted.classes, fitted.reading
     stated = schema.get("formats", {}).get(fitted.target)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.api.model import TrainedModel, load_model
-from samebits.api.raw_inputs import prepare
+from samebits.api.raw_inputs import prepare_inputs
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spreadsheet import write_csv
 from samebits.base.storage import atomic
@@ -21,7 +21,7 @@ from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.typed import as_text
 
 
-def predict(
+def predict_to_csv(
     model_folder: Path,
     origin: Path,
     output: Path,
@@ -34,35 +34,35 @@ def predict(
     if output.is_dir() or (output.exists() and origin.exists() and output.samefile(origin)):
         raise SamebitsError(f"-o {output} is the input, or a folder. Name a new CSV file.")
     model = load_model(model_folder, trust_code=trust_code)
-    inputs = prepare(model.preprocessing, origin, reading)
+    inputs = prepare_inputs(model.preprocessing, origin, reading)
     copied = [("file", inputs.files)] if inputs.files else []
     if keep:
-        cells = inputs.cells or _other_arrays(origin)
-        copied += (_kept(cells, name) for name in keep)
+        cells = inputs.cells or _read_label_arrays(origin)
+        copied += (_copy_column(cells, name) for name in keep)
     shape = len(inputs.x), max(math.prod(inputs.x.shape[1:]), model.preprocessing.outputs)
-    result_columns = _codes if codes else _predictions
+    result_columns = _code_columns if codes else _prediction_columns
     with atomic(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for block in row_slices(shape, model.saved.architecture.prediction_batch):
             columns: list[tuple[str, Any]] = [(name, values[block]) for name, values in copied]
             columns += result_columns(model, inputs.x[block])
             if not block.start:
-                write_csv(file, [_header(columns)])
+                write_csv(file, [_make_header(columns)])
             write_csv(file, zip(*(values for _, values in columns), strict=True))
     return len(inputs.x)
 
 
-def _header(columns: list[tuple[str, Any]]) -> list[str]:
+def _make_header(columns: list[tuple[str, Any]]) -> list[str]:
     names = [name for name, _ in columns]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise SamebitsError(f"--keep: the output would have {twice[0]!r} twice. Leave it out.")
     return names
 
 
-def _codes(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
+def _code_columns(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
     return ((f"code_{k}", code) for k, code in enumerate(model.saved.codes(x).numpy().T))
 
 
-def _predictions(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
+def _prediction_columns(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]]:
     outputs = model.saved.outputs(x)
     predicted = model.predictions(outputs).reshape(len(outputs), -1)
     if predicted.dtype == bool:  # as the training file spelled them
@@ -74,7 +74,7 @@ def _predictions(model: TrainedModel, x: np.ndarray) -> Iterator[tuple[str, Any]
         yield from zip(names, probabilities(outputs).T, strict=True)
 
 
-def _other_arrays(origin: Path) -> Cells:
+def _read_label_arrays(origin: Path) -> Cells:
     """Return the columns that lie beside a file's images, signals or token ids."""
     arrays = read_arrays(origin) if holds_arrays(origin) else {}
     if not (labels := {name: array for name, array in arrays.items() if array.ndim < 3}):
@@ -85,7 +85,7 @@ def _other_arrays(origin: Path) -> Cells:
     return npz.array_cells(origin.name, labels)
 
 
-def _kept(cells: Cells, name: str) -> tuple[str, list[str]]:
+def _copy_column(cells: Cells, name: str) -> tuple[str, list[str]]:
     """Return a column's name and cells as the input spells them."""
     if (place := cells.find(name)) is None:
         raise SamebitsError(

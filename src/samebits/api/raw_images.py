@@ -12,20 +12,20 @@ from samebits.data.preprocessing import Preprocessing
 from samebits.data.streaming import Rows, scratch_array, select_rows
 from samebits.readers.array_files import holds_arrays, read_arrays
 from samebits.readers.formats import npz
-from samebits.readers.image_files import images_in
+from samebits.readers.image_files import find_images
 from samebits.readers.images import Rendering, open_image, resize, warn_if_blank
 from samebits.readers.parallel import ordered_map
 
 
-def image_inputs(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[Rows, list[str]]:
+def prepare_images(fitted: Preprocessing, maximum: int, raw: Any) -> tuple[Rows, list[str]]:
     """Return the pixels, from 0 to `maximum`, and the files' names if a path gave them."""
     if isinstance(raw, str | Path) and holds_arrays(Path(raw)):
-        if (images := npz.take_inputs(str(raw), read_arrays(Path(raw)))) is None:
+        if (images := npz.pop_inputs(str(raw), read_arrays(Path(raw)))) is None:
             raise SamebitsError(f"{raw} holds no images. Give an array of three or four axes.")
         return _from_array(images, fitted.shape, maximum), []
     if isinstance(raw, str | Path):
         path = Path(raw)
-        folder, names = (path, images_in(path)) if path.is_dir() else (path.parent, [path.name])
+        folder, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
         if not names:
             raise SamebitsError(f"{path} holds no images. Give an image, a folder, or an .npz.")
         return _from_pictures([folder / name for name in names], fitted, maximum), names

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.api.raw_images import image_inputs
-from samebits.api.raw_tables import table_inputs
+from samebits.api.raw_images import prepare_images
+from samebits.api.raw_tables import prepare_table
 from samebits.base.errors import SamebitsError
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.streaming import Rows, select_rows
@@ -27,19 +27,19 @@ class Inputs:
     cells: Cells | None = None  # for a table
 
 
-def prepare(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
+def prepare_inputs(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> Inputs:
     """Return `raw` preprocessed. `reading` has table options that overrule the model's schema."""
     if isinstance(raw, str | Path) and not Path(raw).exists():
         raise SamebitsError(f"{raw} does not exist. Check the path.")
     if fitted.pixels:
-        return Inputs(*image_inputs(fitted, fitted.pixels.maximum, raw))
+        return Inputs(*prepare_images(fitted, fitted.pixels.maximum, raw))
     if not fitted.columns:
-        return Inputs(select_rows(_signals_or_tokens(fitted, raw), slice(None), fitted.scaled))
-    x, cells = table_inputs(fitted, raw, reading)
+        return Inputs(select_rows(_read_signals_or_tokens(fitted, raw), slice(None), fitted.scaled))
+    x, cells = prepare_table(fitted, raw, reading)
     return Inputs(x, cells=cells)
 
 
-def _signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
+def _read_signals_or_tokens(fitted: Preprocessing, raw: Any) -> np.ndarray:
     wanted, origin = f"Give an array or an .npz of shape {('rows', *fitted.shape)}.", "the input"
     if isinstance(raw, str | Path):
         arrays = read_arrays(Path(raw)) if holds_arrays(Path(raw)) else {}

@@ -14,13 +14,13 @@ from samebits.base.spelling import either
 from samebits.base.validation import validate
 from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
-from samebits.readers.encoding import encoding_of
-from samebits.readers.formats import format_named, format_of
+from samebits.readers.encoding import detect_encoding
+from samebits.readers.formats import format_of, import_format
 from samebits.readers.settings import PREDICT_OPTIONS, TableSettings
-from samebits.readers.tables.categories import distinct, match_levels
+from samebits.readers.tables.categories import factorise, match_levels
 from samebits.readers.tables.cells import Cells, numbered_names
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
-from samebits.readers.tables.infer_schema import with_formats
+from samebits.readers.tables.infer_schema import infer_formats
 from samebits.readers.tables.numbers import NumberText, other_mark
 from samebits.readers.tables.reader import ColumnReader
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _MOST_NOTICES = 10
 
 
-def table_inputs(
+def prepare_table(
     fitted: Preprocessing, raw: Any, reading: dict[str, Any]
 ) -> tuple[np.ndarray, Cells]:
     """Return the inputs, and the cells they came from. `reading` overrules the schema."""
@@ -37,20 +37,20 @@ def table_inputs(
         known = choices(PREDICT_OPTIONS, unknown[0])
         raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
     given = TableSettings.from_options(reading)
-    schema = _schema(fitted, given)
-    cells = _cells(fitted, raw, schema, given)
+    schema = _merge_schema(fitted, given)
+    cells = _read_cells(fitted, raw, schema, given)
     # A model of version 1 was trained with -999.0 as a number, though -999 meant missing.
     codes = given.missing if schema.format_version == 1 else schema.missing
     reader = ColumnReader(
         cells, schema.missing, is_new=True, codes=codes, replacements=schema.replacements
     )
-    places = _places(fitted, cells, schema)
+    places = _find_columns(fitted, cells, schema)
     if schema.format_version == 1:  # an older model stored types, and no formats
         used = {name: schema.columns[name] for name in places}
-        schema = with_formats(reader, schema.model_copy(update={"columns": used}))
+        schema = infer_formats(reader, schema.model_copy(update={"columns": used}))
     elif not given.decimal:
-        _check_locale(reader, schema, places)
-        schema = _with_marks(reader, schema, places)
+        _check_decimal_marks(reader, schema, places)
+        schema = _adopt_decimal_marks(reader, schema, places)
 
     values: dict[str, np.ndarray] = {}
     notices = [_empty_notice(cells)]
@@ -67,19 +67,19 @@ def table_inputs(
                 found = found * trained / ticks
             notices.append(_range_notice(column, found, cells, place))
             notices.append(_gap_notice(column, found, cells))
-            if column.name in schema.zoned and reader.has(place, WITHOUT_ZONE):
+            if column.name in schema.zoned and reader.has_match(place, WITHOUT_ZONE):
                 notices.append(
                     f"{column.name} had time zones in training. A time without one is read as UTC"
                 )
         else:
-            found = _codes(column, reader, place, schema)
+            found = _encode_levels(column, reader, place, schema)
             notices.append(_level_notice(column, found, cells, place))
         values[column.name] = found
     _log_notices([notice for notice in notices if notice])
     return fitted.encode(len(cells), lambda column, block: values[column.name][block]), cells
 
 
-def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
+def _merge_schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     """Return the model's schema, with the options in `given` applied."""
     stored = validate(TableSettings, fitted.reading, "the model's schema: ")
     inputs = {c.name: "number" if c.levels is None else "category" for c in fitted.columns}
@@ -101,19 +101,21 @@ def _schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     kept = {k: x for k, x in stored.replacements.items() if k.lower() not in now_missing}
     stored = stored.model_copy(update={"replacements": kept})
     added = {"missing": given.missing, "replacements": given.replacements}
-    return stored.merged(stated | added | {"columns": columns, "formats": formats})
+    return stored.merge(stated | added | {"columns": columns, "formats": formats})
 
 
-def _cells(fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableSettings) -> Cells:
+def _read_cells(
+    fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableSettings
+) -> Cells:
     inputs = [column.name for column in fitted.columns]
     if isinstance(raw, str | Path):
         path = Path(raw)
         name = format_of(path, tables_only=True)
         # A new file need not be saved like the old one. Only its meaning must be the same.
         is_text = name in ("csv", "arff")
-        encoding = given.encoding or (encoding_of(path, schema.encoding) if is_text else None)
+        encoding = given.encoding or (detect_encoding(path, schema.encoding) if is_text else None)
         reading = schema.model_copy(update={"encoding": encoding})
-        cells: Cells = format_named(name).cells(path, reading)
+        cells: Cells = import_format(name).cells(path, reading)
     else:
         cells = frame_cells(raw, inputs)
     count = len(cells.names)
@@ -126,14 +128,14 @@ def _cells(fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableS
     ordered = [name for name in schema.order if name in needed] or inputs
     for names in (ordered, [name for name in schema.order if name != fitted.target], schema.order):
         if len(names) == count and needed <= set(names):
-            return cells.named(names)
+            return cells.with_names(names)
     raise SamebitsError(
         f"{cells.origin} has {count} columns without names, and the model takes {len(inputs)}. "
         f"Pass them by name, or in this order: {', '.join(ordered[:30])}."
     )
 
 
-def _places(fitted: Preprocessing, cells: Cells, schema: TableSettings) -> dict[str, int]:
+def _find_columns(fitted: Preprocessing, cells: Cells, schema: TableSettings) -> dict[str, int]:
     found = {column.name: cells.find(column.name) for column in fitted.columns}
     if absent := [name for name, place in found.items() if place is None]:
         fix = "Add them; a cell may be empty."
@@ -146,24 +148,26 @@ def _places(fitted: Preprocessing, cells: Cells, schema: TableSettings) -> dict[
     return {name: place for name, place in found.items() if place is not None}
 
 
-def _check_locale(reader: ColumnReader, schema: TableSettings, places: dict[str, int]) -> None:
+def _check_decimal_marks(
+    reader: ColumnReader, schema: TableSettings, places: dict[str, int]
+) -> None:
     """Refuse ambiguous numbers if a new delimiter suggests another decimal mark, as ; does."""
     delimiter = reader.cells.layout.get("delimiter")
     doubted = {";": ".", ",": ","}.get(str(delimiter))
     if not doubted or delimiter == schema.delimiter or len(reader.cells.columns) < 2:
         return
     texts = {
-        place: NumberText(reader.written(place))
+        place: NumberText(reader.written_text(place))
         for name, place in places.items()
         if schema.columns[name] == "number" and schema.format_of(name) == doubted
     }
     if not any(text.needs(doubted).any() for text in texts.values()):
         for place, text in texts.items():
             if text.ambiguous.any():
-                raise reader.undecided(place, text)
+                raise reader.decimal_mark_error(place, text)
 
 
-def _with_marks(
+def _adopt_decimal_marks(
     reader: ColumnReader, schema: TableSettings, places: dict[str, int]
 ) -> TableSettings:
     """Return the schema, with the new file's decimal marks if no value depends on the choice.
@@ -171,15 +175,15 @@ def _with_marks(
     So 2,5 is read, or refused, and never changes what 1,250 means in another row.
     """
     found = {
-        name: NumberText(reader.written(place))
+        name: NumberText(reader.written_text(place))
         for name, place in places.items()
         if schema.columns[name] == "number"
-        and reader.has(place, "," if schema.format_of(name) == "." else "[.,]")
+        and reader.has_match(place, "," if schema.format_of(name) == "." else "[.,]")
     }
     dotted = (
-        NumberText(reader.written(place))
+        NumberText(reader.written_text(place))
         for name, place in places.items()
-        if schema.columns[name] == "number" and name not in found and reader.has(place, r"\.")
+        if schema.columns[name] == "number" and name not in found and reader.has_match(place, r"\.")
     )
     marks = {name: schema.format_of(name) or "." for name in found}
     foreign = {name for name, text in found.items() if text.needs(other_mark(marks[name])).any()}
@@ -187,7 +191,7 @@ def _with_marks(
     for name, text in found.items():
         unsettled = is_european or (text.ambiguous & text.contains(",")).any()
         if unsettled and not schema.format_of(name) and text.ambiguous.any():
-            raise reader.undecided(places[name], text)
+            raise reader.decimal_mark_error(places[name], text)
     if not foreign or any(text.ambiguous.any() for text in (*found.values(), *dotted)):
         return schema
     others = {name: found[name].proven_marks()[0] for name in foreign}
@@ -201,9 +205,11 @@ def _date_format(declared: str | None, stored: str | None) -> str | None:
     return str(DateFormat(declared, DateFormat.parse(stored).first_year))
 
 
-def _codes(column: Column, reader: ColumnReader, place: int, schema: TableSettings) -> np.ndarray:
+def _encode_levels(
+    column: Column, reader: ColumnReader, place: int, schema: TableSettings
+) -> np.ndarray:
     cased = schema.columns[column.name] == "cased_category"
-    texts, indices = distinct(reader.levels(place, cased=cased))
+    texts, indices = factorise(reader.levels(place, cased=cased))
     levels = [str(level) for level in column.levels or []]
     codes = match_levels(texts, levels, cased=cased, mark=schema.decimal)
     return np.asarray(np.array([*codes, MISSING])[indices])

@@ -59,8 +59,8 @@ def command(
     reading = options.table_options(
         missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows
     )
-    reading["types"] = options.pairs(types, "--type", "COLUMN=TYPE")
-    reading["formats"] = options.pairs(formats, "--format", "COLUMN=FORMAT")
+    reading["types"] = options.parse_pairs(types, "--type", "COLUMN=TYPE")
+    reading["formats"] = options.parse_pairs(formats, "--format", "COLUMN=FORMAT")
     table = TableSettings.from_options(reading | {"totals": totals})
     asked = AddOptions(Roles(target, group, split_column), table, task, size, tokens)
     try:

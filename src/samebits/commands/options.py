@@ -33,7 +33,7 @@ TrustCode = Annotated[
 ]
 
 
-def pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
+def parse_pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
     """Return a repeated flag's values as a dict. Each has a `form` such as COLUMN=TYPE."""
     if wrong := [entry for entry in entries or [] if "=" not in entry]:
         raise SamebitsError(f"{name} {wrong[0]} lacks a part. Write {name} {form}.")
@@ -68,7 +68,7 @@ def table_options(
 
 def _parse_replacements(entries: list[str] | None) -> dict[str, float]:
     found = {}
-    for text, number in pairs(entries, "--replace", "TEXT=NUMBER").items():
+    for text, number in parse_pairs(entries, "--replace", "TEXT=NUMBER").items():
         try:
             found[text.strip()] = float(number)
         except ValueError:

@@ -29,10 +29,10 @@ def command(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Predict for new rows or images."""
-    from samebits.api.predict_to_csv import predict
+    from samebits.api.predict_to_csv import predict_to_csv
 
     reading = options.table_options(
         missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows
     )
-    count = predict(model, source, output, reading, trust_code, keep or [], codes)
+    count = predict_to_csv(model, source, output, reading, trust_code, keep or [], codes)
     print(f"Wrote {count:,} {'rows of codes' if codes else 'predictions'} to {output}.")

@@ -21,9 +21,9 @@ from samebits.pipeline.fetch.download import Check, UnavailableError, download, 
 from samebits.pipeline.fetch.places import is_url
 from samebits.pipeline.fetch.store import Checksum, is_web_page, locked
 from samebits.project.catalog import dataset_folder
-from samebits.readers.array_files import npy_files, read_arrays
+from samebits.readers.array_files import list_npy_files, read_arrays
 from samebits.readers.formats import format_of, parquet
-from samebits.readers.image_files import composed, images_in
+from samebits.readers.image_files import find_images, to_nfc
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +58,17 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
     kind, ending = format_of(path), path.suffix.lower()
     if kind == "npz" and (path.is_dir() or ending == ".npy"):
         read_arrays(path)  # so that a fault is told of the user's own files
-        files, ending = {f"{file.stem}.npy": file for file in npy_files(path)}, ".npz"
+        files, ending = {f"{file.stem}.npy": file for file in list_npy_files(path)}, ".npz"
         path = scratch / f"{path.resolve().name or name}.npz"
-        _pack(files, path)
+        _write_zip(files, path)
     elif path.is_dir():
         folder, path = path, scratch / (path.resolve().name or name)
         if kind == "parquet":
             ending = ".parquet"
-            pyarrow.parquet.write_table(parquet.joined(folder), path)
+            pyarrow.parquet.write_table(parquet.read_parts(folder), path)
         else:
             ending = ".zip"
-            _pack_images(folder, path)
+            _zip_images(folder, path)
     return Acquired(path, {"format": kind, "files": [{"name": name + ending}]})
 
 
@@ -124,25 +124,25 @@ def _download(url: str, path: Path, check: Check) -> None:
         raise SamebitsError(f"{shown}: {error}. Check the address, or add a local copy.") from None
 
 
-def _pack_images(folder: Path, archive_path: Path) -> None:
-    found = images_in(folder)
+def _zip_images(folder: Path, archive_path: Path) -> None:
+    found = find_images(folder)
     if not found:
         raise SamebitsError(f"{folder} has no images. Give a folder of them, or a table's file.")
     in_folders = [name for name in found if "/" in name]
     loose = [name for name in found if "/" not in name] if in_folders else []
-    images = {composed(name): name for name in in_folders or found}
+    images = {to_nfc(name): name for name in in_folders or found}
     if loose:
         log.warning(
             "%s: skipped %d images that lie in no class's folder, such as %s",
             *(folder.name, len(loose), loose[0]),
         )
     if len(images) + len(loose) < len(found):
-        twin = next(name for name in found if images.get(composed(name), name) != name)
+        twin = next(name for name in found if images.get(to_nfc(name), name) != name)
         raise SamebitsError(f"{folder} has two files that are both spelled {twin}. Rename one.")
-    _pack({stored: folder / name for stored, name in images.items()}, archive_path)
+    _write_zip({stored: folder / name for stored, name in images.items()}, archive_path)
 
 
-def _pack(files: dict[str, Path], archive_path: Path) -> None:
+def _write_zip(files: dict[str, Path], archive_path: Path) -> None:
     """Write a zip whose bytes depend only on the files' names and contents."""
     with zipfile.ZipFile(archive_path, "w") as archive:
         for stored, path in files.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
 from samebits.dvc_tools.git_and_dvc import dvc, git
-from samebits.ingest.draft import AddOptions, draft
-from samebits.ingest.summary import summary
+from samebits.ingest.draft import AddOptions, draft_entry
+from samebits.ingest.summary import summarise
 from samebits.pipeline.evaluate.pitfalls import pitfalls
 from samebits.pipeline.filter.stage import select
 from samebits.pipeline.split.stage import partition
@@ -38,11 +38,11 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
         )
     (project / ".samebits").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch:
-        made = draft(name, origin, asked, Path(scratch))
+        made = draft_entry(name, origin, asked, Path(scratch))
         settings = Settings(made.defaults, {})
         splits, used = partition(made.decoded, settings)
         found = select(made.decoded, splits, settings, used)
-        said = "\n".join(summary(made.decoded, found, made.defaults))
+        said = "\n".join(summarise(made.decoded, found, made.defaults))
         warnings = pitfalls(made.decoded, found.preprocessing, found.rows, found.use)
         _install(project, made.folder, final, made.local_file)
     for message in warnings:

@@ -18,7 +18,7 @@ from samebits.data.decoded import Decoded
 from samebits.data.tasks import task_named
 from samebits.ingest import infer
 from samebits.ingest.acquire import Acquired, acquire, keep_in_store
-from samebits.ingest.recipes import completed
+from samebits.ingest.recipes import complete_defaults
 from samebits.pipeline.decode.stage import decode_files
 from samebits.project.settings import Settings
 from samebits.readers.array_files import holds_arrays
@@ -47,14 +47,14 @@ class Draft:
     local_file: str | None  # its name in source/, unless the data is a download
 
 
-def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
+def draft_entry(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     """Write a catalog folder under `scratch`, and return it. A download goes to the store."""
     folder, incoming = scratch / "catalog" / name, scratch / "incoming"
     (folder / "source").mkdir(parents=True)
     incoming.mkdir()
 
     def decode(table: TableSettings) -> dict[str, Any]:
-        defaults, options = _first_defaults(data, replace(asked, table=table))
+        defaults, options = _infer_decode_defaults(data, replace(asked, table=table))
         source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
         source |= data.source
         if options:
@@ -64,16 +64,16 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
         decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
         return defaults
 
-    with _each_notice_once():
+    with _drop_repeated_warnings():
         data = acquire(origin, name, incoming)
-        defaults = _naming_every_fault(decode, asked.table)
+        defaults = _decode_or_list_faults(decode, asked.table)
     decoded, file = Decoded(scratch / "decoded"), data.source["files"][0]["name"]
     if data.source["format"] == "image_folders" and decoded.factors:
         defaults["target"] = "class"
     if defaults["target"] is not None:
         decoded.require(defaults["target"], flag("target"))
-    defaults["task"] = asked.task or infer.likely_task(decoded, defaults["target"])
-    defaults = completed(defaults, decoded)
+    defaults["task"] = asked.task or infer.infer_task(decoded, defaults["target"])
+    defaults = complete_defaults(defaults, decoded)
     write_yaml(folder / "defaults.yaml", defaults)
     if data.checksum:
         keep_in_store(data.path, data.checksum)
@@ -83,7 +83,7 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     return Draft(folder, decoded, defaults, file)
 
 
-def _naming_every_fault(
+def _decode_or_list_faults(
     decode: Callable[[TableSettings], dict[str, Any]], table: TableSettings
 ) -> dict[str, Any]:
     """Return `decode(table)`, or raise one error with every fault.
@@ -100,15 +100,17 @@ def _naming_every_fault(
             errors.append(error if isinstance(error, TableError) else TableError(str(error)))
             if not errors[-1].fixes:
                 break
-            table = reduce(TableSettings.merged, errors[-1].fixes, table)
+            table = reduce(TableSettings.merge, errors[-1].fixes, table)
         else:
             if errors:
-                raise TableError.of_all(errors)
+                raise TableError.combine(errors)
             return defaults
-    raise TableError.of_all(errors, is_fixed=False)
+    raise TableError.combine(errors, is_fixed=False)
 
 
-def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+def _infer_decode_defaults(
+    data: Acquired, asked: AddOptions
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
     if asked.tokens and not holds_arrays(data.path):
@@ -121,7 +123,7 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
             raise SamebitsError(
                 f"a folder of images has one target, `class`. Leave out {flag('target')}."
             )
-        decoding, rendering = infer.image_settings(data.path)
+        decoding, rendering = infer.infer_image_settings(data.path)
         options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
         if not needs_target:
             options["classes"] = False
@@ -131,10 +133,10 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
         if holds_arrays(data.path):
             cells, options, is_table = infer.array_cells(data.path, asked.tokens)
         else:
-            cells, is_table = infer.file_cells(data, roles, given), True
+            cells, is_table = infer.read_file_cells(data, roles, given), True
         decoding = {}
         if cells is not None:
-            roles, decoding["table"] = infer.cell_settings(
+            roles, decoding["table"] = infer.infer_table_settings(
                 cells,
                 roles,
                 given,
@@ -154,7 +156,7 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
 
 
 @contextmanager
-def _each_notice_once() -> Iterator[None]:
+def _drop_repeated_warnings() -> Iterator[None]:
     """Drop the readers' repeated warnings: the data is read to infer, and again to decode."""
     said: set[str] = set()
 

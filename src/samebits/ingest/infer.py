@@ -17,16 +17,21 @@ from samebits.data.decoded import Decoded
 from samebits.data.tasks import CLASSIFY, RECONSTRUCT, REGRESS
 from samebits.ingest.acquire import Acquired
 from samebits.readers.array_files import read_arrays
-from samebits.readers.formats import format_named, npz
-from samebits.readers.formats.image_folders import lazy_images
+from samebits.readers.formats import import_format, npz
+from samebits.readers.formats.image_folders import open_images
 from samebits.readers.images import Rendering
 from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, matches
-from samebits.readers.tables.contents import data_rows
+from samebits.readers.tables.column_types import (
+    SAMPLE_ROWS,
+    counts_rows,
+    infer_column_type,
+    infer_content_type,
+)
+from samebits.readers.tables.contents import drop_non_data_rows
 from samebits.readers.tables.dates import ORDERS
 from samebits.readers.tables.header import names_are_data
-from samebits.readers.tables.infer_schema import learn
-from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type, content_type, counts_rows
+from samebits.readers.tables.infer_schema import infer_schema
 from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
@@ -46,17 +51,17 @@ class Roles:
     split_column: str | None = None
 
 
-def image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
+def infer_image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]:
     """Return the decode settings and rendering. Small squares keep their size; grey stays grey."""
     sizes, modes = set[int](), set[str]()
 
-    def noted() -> Iterator[Image.Image]:
-        for image in lazy_images(archive_path):
+    def record_images() -> Iterator[Image.Image]:
+        for image in open_images(archive_path):
             sizes.update(image.size)
             modes.add(Image.getmodebase(image.mode))
             yield image
 
-    rendering = Rendering.fitting(noted())
+    rendering = Rendering.fit(record_images())
     keeps = len(sizes) == 1 and max(sizes) <= _LARGEST_KEPT_SIDE
     size = max(sizes) if keeps else _USUAL_SIDE
     return {"size": size, "mode": "grey" if modes == {"L"} else "rgb"}, rendering
@@ -68,7 +73,7 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
     _require_one_set_of_rows(path.name, arrays)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
     tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
-    x = npz.take_inputs(path.name, arrays, tokens)
+    x = npz.pop_inputs(path.name, arrays, tokens)
     if x is not None and x.ndim == 3 and x.shape[1] >= x.shape[2]:
         log.warning(
             "%s is read as signals of %d channels and length %d. If the channels come last, "
@@ -96,11 +101,11 @@ def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
                 )
 
 
-def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
+def read_file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
     """Return a table file's rows of data. Refuse one whose guessed header looks like data."""
     named = [name for name in (roles.target, roles.group, roles.split_column) if name]
     known = given.model_copy(update={"columns": dict.fromkeys(named, "label") | given.columns})
-    cells: Cells = format_named(data.source["format"]).cells(data.path, known)
+    cells: Cells = import_format(data.source["format"]).cells(data.path, known)
     header_is_guessed = cells.lines is not None and given.header_rows is None
     if header_is_guessed and names_are_data(cells, given.missing):
         raise SamebitsError(
@@ -108,10 +113,10 @@ def file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells:
             f"{either('--no-header', 'header_rows=0')}, and the columns are column_1 to "
             f"column_{len(cells.names)}. If that row does name them, pass {flag('header-rows', 1)}."
         )
-    return data_rows(cells, given)
+    return drop_non_data_rows(cells, given)
 
 
-def cell_settings(
+def infer_table_settings(
     cells: Cells,
     roles: Roles,
     given: TableSettings,
@@ -126,7 +131,7 @@ def cell_settings(
     `targets` and `not_inputs` are what the source says of its own columns.
     """
 
-    def spelled(name: str, option: str) -> str:
+    def find_name(name: str, option: str) -> str:
         place = cells.find(name)
         if place is None and given.header_rows == 0:
             place = cells.find(f"column_{name}")
@@ -137,17 +142,17 @@ def cell_settings(
             )
         return cells.names[place]
 
-    listed = _listed(targets, cells)
+    listed = _resolve_openml_names(targets, cells)
     if not (target := roles.target or next(iter(listed), None)) and needs_target:
         raise SamebitsError(
             f"name the column to predict with {flag('target')}, or pass "
             f"{flag('task', 'reconstruct')}. " + choices(cells.names)
         )
-    target = target and spelled(target, "target")
-    group = roles.group and spelled(roles.group, "group")
-    split_column = roles.split_column and spelled(roles.split_column, "split-column")
-    stated = {spelled(name, "type"): kind for name, kind in given.columns.items()}
-    formats = {spelled(name, "format"): text for name, text in given.formats.items()}
+    target = target and find_name(target, "target")
+    group = roles.group and find_name(roles.group, "group")
+    split_column = roles.split_column and find_name(roles.split_column, "split-column")
+    stated = {find_name(name, "type"): kind for name, kind in given.columns.items()}
+    formats = {find_name(name, "format"): text for name, text in given.formats.items()}
     cells.require_unrepeated([name for name in (target, group, split_column) if name], stated)
     for numbered, name in cells.renamed.items():
         log.warning("%s repeats the name %r; that column is now %r", cells.origin, name, numbered)
@@ -156,40 +161,40 @@ def cell_settings(
     if others:
         log.warning("OpenML lists %d more targets. They are labels, and not inputs", len(others))
     reader = ColumnReader(cells, given.missing, replacements=given.replacements)
-    left_out = _listed(not_inputs, cells)
+    left_out = _resolve_openml_names(not_inputs, cells)
 
-    def inferred(place: int, name: str) -> ColumnType:
+    def infer_type(place: int, name: str) -> ColumnType:
         if "%" in formats.get(name, "") or formats.get(name, "")[:3] in ORDERS:
             return "date"
         if name == target:
-            return _target_type(reader, place)
+            return _infer_target_type(reader, place)
         if name in (group, split_column, *others):
             return "label"
         if name in left_out:
             return "ignore"
-        kind = column_type(reader, place)
+        kind = infer_column_type(reader, place)
         if kind not in ("number", "date") and _all_have_units(reader, place):
             log.warning(
                 "%s is read as text (%s), not as numbers: its cells hold a unit or a currency's "
                 "name. To use the numbers, take that out.",
                 *(name, kind),
             )
-        if kind == "category" and (pair := _told_apart_by_case(reader, place)):
+        if kind == "category" and (pair := _find_case_pair(reader, place)):
             log.warning(
                 "%s: %r and %r count as one level. If case matters, its type is cased_category",
                 *(name, *pair),
             )
         return kind
 
-    types = {name: stated.get(name) or inferred(at, name) for at, name in enumerate(cells.names)}
+    types = {name: stated.get(name) or infer_type(at, name) for at, name in enumerate(cells.names)}
     if drops_counters:
-        types |= _without_counters(reader, types, {target, *stated})
-    schema = learn(cells, given.model_copy(update={"columns": types, "formats": formats}))
+        types |= _ignore_row_counters(reader, types, {target, *stated})
+    schema = infer_schema(cells, given.model_copy(update={"columns": types, "formats": formats}))
     stored = schema.model_dump(exclude_defaults=True, exclude={"order"})
     return Roles(target, group, split_column), stored
 
 
-def _without_counters(
+def _ignore_row_counters(
     reader: ColumnReader, types: dict[str, ColumnType], meant: set[str | None]
 ) -> dict[str, ColumnType]:
     """Return `ignore` for each column that counts the rows, unless those are the only inputs."""
@@ -210,7 +215,7 @@ def _without_counters(
     return dict.fromkeys(counters, "ignore")
 
 
-def _told_apart_by_case(reader: ColumnReader, place: int) -> tuple[str, str] | None:
+def _find_case_pair(reader: ColumnReader, place: int) -> tuple[str, str] | None:
     """Return two common spellings that differ only in case, as the genotypes Aa and aa do."""
     counts = Counter(reader.text(place, most=SAMPLE_ROWS).drop_null().to_pylist())
     commonest: dict[str, str] = {}
@@ -228,16 +233,16 @@ def _all_have_units(reader: ColumnReader, place: int) -> bool:
     return len(values) > _MOST_NUMBERED_CLASSES and bool(matches(values, _WITH_UNIT).all())
 
 
-def _target_type(reader: ColumnReader, place: int) -> ColumnType:
+def _infer_target_type(reader: ColumnReader, place: int) -> ColumnType:
     """Return the target's type: a category if the file stores a few whole numbers as text."""
     if reader.cells.columns[place].format == "text":
         values = pc.unique(reader.text(place).drop_null())
         if len(values) <= _MOST_NUMBERED_CLASSES and matches(values, r"^-?\d+$").all():
             return "category"
-    return content_type(reader, place)
+    return infer_content_type(reader, place)
 
 
-def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
+def _resolve_openml_names(entries: Sequence[str], cells: Cells) -> list[str]:
     """Return the columns that OpenML lists. It joins names with commas, which a name may hold."""
     names = (
         part
@@ -248,7 +253,7 @@ def _listed(entries: Sequence[str], cells: Cells) -> list[str]:
     return [name if place is None else cells.names[place] for name, place in places]
 
 
-def likely_task(decoded: Decoded, target: str | None) -> str:
+def infer_task(decoded: Decoded, target: str | None) -> str:
     """Return classify for text or a few whole numbers, reconstruct for no target, else regress."""
     if target is None:
         return RECONSTRUCT.name

@@ -14,7 +14,7 @@ _MOST_EMBEDDED_VALUES = 2**28  # a gigabyte
 _FEW_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 1500, 20_000, 200_000
 
 
-def completed(
+def complete_defaults(
     defaults: dict[str, Any], decoded: Decoded, *, to_test: bool = True
 ) -> dict[str, Any]:
     """Return `defaults`, which has the target, task, decode and split, with the recipe added."""
@@ -24,7 +24,7 @@ def completed(
     defaults = defaults | {"split": split}
     if not (decoded.is_table and task.has_target):
         normalize = "none" if decoded.is_images or decoded.is_tokens else "standard"
-        train = _one_network(decoded)
+        train = _single_network_recipe(decoded)
         if decoded.is_tokens:
             train = {k: v for k, v in train.items() if k not in ("hidden", "dropout")}
             train["model"] = "textcnn"
@@ -66,7 +66,7 @@ def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]
     }
 
 
-def _one_network(decoded: Decoded) -> dict[str, Any]:
+def _single_network_recipe(decoded: Decoded) -> dict[str, Any]:
     """Return train settings that take seconds on a few rows, and minutes on a million."""
     rows = len(decoded)
     batch_size = 32 if rows < 5_000 else 128 if rows < 100_000 else 512

@@ -13,7 +13,7 @@ from samebits.pipeline.filter.stage import Selection
 _MOST_LISTED = 60
 
 
-def summary(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Iterator[str]:
+def summarise(decoded: Decoded, found: Selection, defaults: dict[str, Any]) -> Iterator[str]:
     fitted, kept = found.preprocessing, sum(map(len, found.rows.values()))
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in found.rows.items())
     yield f"rows: {len(decoded):,} ({sizes})"

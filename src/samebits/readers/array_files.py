@@ -15,7 +15,7 @@ import numpy as np
 
 from samebits.base.errors import SamebitsError
 from samebits.data.streaming import largest_resident, row_slices, scratch_array
-from samebits.readers.binary import MOST_DEFLATE_RATIO, damaged, open_zip
+from samebits.readers.binary import MOST_DEFLATE_RATIO, damage_error, open_zip
 
 HDF5_ENDINGS = (".h5", ".hdf5", ".hdf")
 _PIECE_BYTES = 1 << 22
@@ -23,11 +23,11 @@ _PIECE_BYTES = 1 << 22
 
 def holds_arrays(path: Path) -> bool:
     if path.is_dir():
-        return bool(npy_files(path))
+        return bool(list_npy_files(path))
     return path.suffix.lower() in (".npz", ".npy", *HDF5_ENDINGS)
 
 
-def npy_files(path: Path) -> list[Path]:
+def list_npy_files(path: Path) -> list[Path]:
     """Return the .npy files that lie directly in a folder, or the file itself."""
     if not path.is_dir():
         return [path]
@@ -37,9 +37,9 @@ def npy_files(path: Path) -> list[Path]:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Return the arrays by name. All have one length, and none may be changed."""
     if path.is_dir() or path.suffix.lower() == ".npy":
-        arrays = _npy_arrays(path)
+        arrays = _read_npy(path)
     else:
-        arrays = _hdf5_arrays(path) if path.suffix.lower() in HDF5_ENDINGS else _npz_arrays(path)
+        arrays = _read_hdf5(path) if path.suffix.lower() in HDF5_ENDINGS else _read_npz(path)
     shapes = {name: array.shape for name, array in arrays.items()}
     if len({shape[:1] for shape in shapes.values()}) != 1 or () in shapes.values():
         raise SamebitsError(
@@ -48,15 +48,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _npy_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_npy(path: Path) -> dict[str, np.ndarray]:
     arrays = {}
-    for file in npy_files(path):
+    for file in list_npy_files(path):
         try:
             with file.open("rb") as opened:
-                layout = _npy_layout(opened, file.stat().st_size, file.name)
-                arrays[file.stem] = _mapped(file, opened.tell(), *layout)
+                layout = _read_npy_header(opened, file.stat().st_size, file.name)
+                arrays[file.stem] = _memory_map(file, opened.tell(), *layout)
         except ValueError as error:
-            raise damaged(file, error) from None
+            raise damage_error(file, error) from None
     kinds = Counter((re.sub(r"\d+", "N", name), x.shape[1:]) for name, x in arrays.items())
     for (pattern, row), count in kinds.items():
         if count >= (2 if row else 3):
@@ -68,7 +68,9 @@ def _npy_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _npy_layout(file: IO[bytes], size: int, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _read_npy_header(
+    file: IO[bytes], size: int, name: str
+) -> tuple[tuple[int, ...], bool, np.dtype]:
     """Return the shape, whether it is in Fortran's order, and the dtype. They must fit `size`."""
     if np.lib.format.read_magic(file) == (1, 0):
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
@@ -84,7 +86,7 @@ def _npy_layout(file: IO[bytes], size: int, name: str) -> tuple[tuple[int, ...],
     return shape, is_fortran, dtype
 
 
-def _mapped(
+def _memory_map(
     path: Path, offset: int, shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype
 ) -> np.ndarray:
     if not math.prod(shape) * dtype.itemsize:
@@ -92,21 +94,21 @@ def _mapped(
     return np.asarray(np.memmap(path, dtype, "r", offset, shape, "F" if is_fortran else "C"))
 
 
-def _npz_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_npz(path: Path) -> dict[str, np.ndarray]:
     arrays = {}
     with open_zip(path) as archive:
         for entry in archive.infolist():
             if entry.file_size > max(entry.compress_size, 1) * MOST_DEFLATE_RATIO:
                 raise ValueError(f"{entry.filename} claims a size that it does not hold")
             with archive.open(entry) as file:
-                layout = _npy_layout(file, entry.file_size, f"{path.name}: {entry.filename}")
+                layout = _read_npy_header(file, entry.file_size, f"{path.name}: {entry.filename}")
                 is_stored = entry.compress_type == zipfile.ZIP_STORED
                 if is_stored and entry.file_size > largest_resident():
-                    array = _mapped(path, _content_offset(path, entry) + file.tell(), *layout)
+                    array = _memory_map(path, _content_offset(path, entry) + file.tell(), *layout)
                     while file.read(_PIECE_BYTES):  # to its end, where its CRC is checked
                         pass
                 else:
-                    array = _unpacked(file, entry.file_size - file.tell(), *layout)
+                    array = _read_array(file, entry.file_size - file.tell(), *layout)
             arrays[entry.filename.removesuffix(".npy")] = array
     return arrays
 
@@ -118,7 +120,7 @@ def _content_offset(path: Path, entry: zipfile.ZipInfo) -> int:
         return int(entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 
 
-def _unpacked(
+def _read_array(
     file: IO[bytes], size: int, shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype
 ) -> np.ndarray:
     memory = scratch_array([size], np.uint8)
@@ -136,36 +138,38 @@ def open_hdf5(path: Path) -> Iterator[Any]:
         with h5py.File(path, "r", locking=False) as file:
             yield file
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, zlib.error) as error:
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None
 
 
-def require_whole(path: Path, dataset: Any) -> None:
+def require_fully_written(path: Path, dataset: Any) -> None:
     """Refuse a dataset that is partly unwritten or in other files: HDF5 would fill it in."""
     name = dataset.name.removeprefix("/")
     if dataset.external or dataset.is_virtual:
-        raise damaged(path, f"`{name}` lies in other files")
+        raise damage_error(path, f"`{name}` lies in other files")
     if dataset.chunks:
         counts = (-(-n // step) for n, step in zip(dataset.shape, dataset.chunks, strict=True))
         is_written = dataset.id.get_num_chunks() == math.prod(counts)
     else:
         is_written = dataset.id.get_storage_size() >= dataset.nbytes
     if not is_written or dataset.nbytes > path.stat().st_size * MOST_DEFLATE_RATIO:
-        raise damaged(path, f"`{name}` claims {len(dataset):,} rows, which it does not hold")
+        raise damage_error(path, f"`{name}` claims {len(dataset):,} rows, which it does not hold")
 
 
-def _hdf5_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
     """Return every group's arrays by path. A scalar describes the file, and is left out."""
     with open_hdf5(path) as file:
         names: list[str] = []
         file.visit(names.append)
         datasets = (file[name] for name in names if getattr(file[name], "shape", None))
-        return {dataset.name.removeprefix("/"): _hdf5_array(path, dataset) for dataset in datasets}
+        return {
+            dataset.name.removeprefix("/"): _read_dataset(path, dataset) for dataset in datasets
+        }
 
 
-def _hdf5_array(path: Path, dataset: Any) -> np.ndarray:
+def _read_dataset(path: Path, dataset: Any) -> np.ndarray:
     import h5py
 
-    require_whole(path, dataset)
+    require_fully_written(path, dataset)
     if h5py.check_string_dtype(dataset.dtype):
         return np.array(dataset.asstr("utf-8")[()], str)
     if dataset.dtype.hasobject or dataset.dtype.names:
@@ -176,16 +180,16 @@ def _hdf5_array(path: Path, dataset: Any) -> np.ndarray:
     if dataset.ndim == 1 and (labels := h5py.check_enum_dtype(dataset.dtype)):
         names = {code: label for label, code in labels.items()}
         return np.array([names[code] for code in dataset[()].tolist()], str)
-    array = _hdf5_numbers(path, dataset)
+    array = _read_numbers(path, dataset)
     if array.ndim <= 2 and "_FillValue" in dataset.attrs:  # netCDF's mark of a missing value
         is_missing = array == dataset.attrs["_FillValue"]
         return np.where(is_missing, np.nan, array) if is_missing.any() else array
     return array
 
 
-def _hdf5_numbers(path: Path, dataset: Any) -> np.ndarray:
+def _read_numbers(path: Path, dataset: Any) -> np.ndarray:
     if dataset.nbytes > largest_resident() and (offset := dataset.id.get_offset()) is not None:
-        return _mapped(path, offset, dataset.shape, False, dataset.dtype)
+        return _memory_map(path, offset, dataset.shape, False, dataset.dtype)
     array = scratch_array(dataset.shape, dataset.dtype)
     # Whole rows of chunks: any other slice would unpack each chunk many times.
     for block in row_slices(dataset.shape, dataset.chunks[0] if dataset.chunks else 1):

@@ -11,7 +11,7 @@ from samebits.base.spelling import flag
 _UNICODE = ("utf_8", "utf_16", "utf_32")
 
 
-def encoding_of(path: Path, otherwise: str | None = None) -> str:
+def detect_encoding(path: Path, otherwise: str | None = None) -> str:
     """Return what a byte order mark says, else UTF-8 if valid, else `otherwise` or cp1252."""
     legacy = otherwise if otherwise not in (None, "ascii", *_UNICODE) else "cp1252"
     found = charset_normalizer.from_bytes(
@@ -25,11 +25,11 @@ def encoding_of(path: Path, otherwise: str | None = None) -> str:
         language_threshold=math.inf,
     ).best()
     if found is None:
-        raise unreadable(path, f"UTF-8, UTF-16 or {legacy}")
+        raise encoding_error(path, f"UTF-8, UTF-16 or {legacy}")
     return found.encoding
 
 
-def unreadable(path: Path, encoding: str) -> SamebitsError:
+def encoding_error(path: Path, encoding: str) -> SamebitsError:
     return SamebitsError(
         f"{path.name} cannot be read as {encoding} text. "
         f"Save it as UTF-8, or name its encoding with {flag('encoding')}."

@@ -26,26 +26,26 @@ def image_formats() -> tuple[str, ...]:
     return tuple(name for name in Image.ID if name not in _NOT_DRAWN)
 
 
-def composed(name: str) -> str:
+def to_nfc(name: str) -> str:
     """Return `name` in NFC. macOS stores ü as u and a mark, where others store one character."""
     return unicodedata.normalize("NFC", name)
 
 
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+def list_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     """Yield every file's relative name. Links are followed, unless they lead in a circle."""
     above |= {folder.resolve()}
     for entry in list(os.scandir(folder)):
         if not entry.is_dir():
             yield entry.name
         elif Path(entry).resolve() not in above:
-            yield from (f"{entry.name}/{name}" for name in files_under(Path(entry), above))
+            yield from (f"{entry.name}/{name}" for name in list_files(Path(entry), above))
 
 
-def images_in(folder: Path) -> list[str]:
-    return images_among(files_under(folder), lambda name: (folder / name).open("rb"), folder.name)
+def find_images(folder: Path) -> list[str]:
+    return select_images(list_files(folder), lambda name: (folder / name).open("rb"), folder.name)
 
 
-def images_among(
+def select_images(
     names: Iterable[str], opened: Callable[[str], IO[bytes]], origin: str
 ) -> list[str]:
     """Return the images' names, sorted. A file named like an image counts even if damaged."""
@@ -53,11 +53,11 @@ def images_among(
     endings = {ending for ending, kind in Image.registered_extensions().items() if kind in formats}
     images: list[str] = []
     others: list[str] = []
-    for name in sorted(names, key=lambda name: (composed(name), name)):
+    for name in sorted(names, key=lambda name: (to_nfc(name), name)):
         path = PurePosixPath(name)
         if any(part.startswith((".", "__MACOSX")) for part in path.parts) or is_clutter(path.name):
             continue
-        is_image = path.suffix.lower() in endings or _opens(opened, name)
+        is_image = path.suffix.lower() in endings or _opens_as_image(opened, name)
         (images if is_image else others).append(name)
     if others:
         counts = Counter(PurePosixPath(name).suffix.lower() or "no ending" for name in others)
@@ -69,7 +69,7 @@ def images_among(
     return images
 
 
-def _opens(opened: Callable[[str], IO[bytes]], name: str) -> bool:
+def _opens_as_image(opened: Callable[[str], IO[bytes]], name: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"), opened(name) as file:
             Image.open(file, formats=image_formats())

@@ -28,7 +28,7 @@ class Rendering(Schema):
     background: int = Field(255, ge=0, le=255)  # the grey behind what is transparent
 
     @classmethod
-    def fitting(cls, images: Iterable[Image.Image]) -> "Rendering":
+    def fit(cls, images: Iterable[Image.Image]) -> "Rendering":
         """Return a rendering whose ranges hold every picture, and whose background hides none."""
         extremes: dict[str, list[float]] = {"I": [], "F": []}
         inks = set()
@@ -54,7 +54,7 @@ class Rendering(Schema):
     def pixels(self, image: Image.Image, name: str, shape: Sequence[int]) -> np.ndarray:
         """Return an upright image as uint8 of the `shape` (C, H, W), grey or RGB."""
         if image.mode[0] in "IF":  # Pillow's own conversion clips at 255
-            image = Image.fromarray(self._eight_bits(np.asarray(image), name))
+            image = Image.fromarray(self._to_uint8(np.asarray(image), name))
         if image.has_transparency_data:
             behind = Image.new("RGBA", image.size, (*[self.background] * 3, 255))
             image = Image.alpha_composite(behind, image.convert("RGBA"))
@@ -64,7 +64,7 @@ class Rendering(Schema):
             raise SamebitsError(f"{name}: {error}. Save it as RGB.") from None
         return np.asarray(resize(pixels.transpose(2, 0, 1)[None], *shape[1:])[0])
 
-    def _eight_bits(self, values: np.ndarray, name: str) -> np.ndarray:
+    def _to_uint8(self, values: np.ndarray, name: str) -> np.ndarray:
         bounds = self.float_range if values.dtype.kind == "f" else self.whole_range
         if bounds is None or not np.isfinite(values).all():
             problem = "has no known range here" if bounds is None else "holds NaN or infinity"

@@ -10,7 +10,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def cores() -> int:
+def count_cores() -> int:
     """Return how many cores this process may use. OMP_NUM_THREADS lowers it, as for torch."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
@@ -19,7 +19,7 @@ def cores() -> int:
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """`map` on a thread for each core, with at most two items a thread in flight."""
-    threads = cores()
+    threads = count_cores()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[B]] = deque()
         for item in items:

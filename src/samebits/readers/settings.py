@@ -10,7 +10,7 @@ from samebits.project.settings import COUNT, LISTED, Name, Section, Seed
 
 ColumnType = Literal["number", "date", "category", "cased_category", "label", "ignore"]
 Spelling = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
-LEVELLED = ("category", "cased_category", "label")
+CATEGORICAL = ("category", "cased_category", "label")
 # The Python arguments that say how to read a table: for a trained model, and for a new dataset.
 PREDICT_OPTIONS = (
     *("decimal", "dates", "encoding", "quotes"),
@@ -50,7 +50,7 @@ class TableSettings(Schema):
         values = {"columns" if key == "types" else key: value for key, value in options.items()}
         return validate(cls, values, "")
 
-    def merged(self, changes: Mapping[str, Any]) -> "TableSettings":
+    def merge(self, changes: Mapping[str, Any]) -> "TableSettings":
         """Return a copy with `changes` added to its lists and dicts, and replacing other values."""
         found = self.model_dump()
         for key, value in changes.items():

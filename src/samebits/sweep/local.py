@@ -20,7 +20,7 @@ from samebits.dvc_tools.cache_lock import lock_file
 from samebits.dvc_tools.git_and_dvc import check_out, path_with_this_python
 from samebits.dvc_tools.harness import IN_SWEEP
 from samebits.dvc_tools.processes import kill_with_children
-from samebits.readers.parallel import cores
+from samebits.readers.parallel import count_cores
 from samebits.sweep import job as protocol
 from samebits.sweep.plan import Run
 from samebits.sweep.snapshot import Snapshot
@@ -118,7 +118,7 @@ def run_locally(
     waiting, prepared = list(runs), set[tuple[str, ...]]()
     assigned: dict[_JobProcess, Run | None] = {}
     try:
-        for share in job_environments(min(jobs, len(runs)), cores(), visible_gpus()):
+        for share in job_environments(min(jobs, len(runs)), count_cores(), visible_gpus()):
             assigned[_JobProcess(snapshot, config, share, scratch, inbox)] = None
         while waiting or any(assigned.values()):
             for job in [job for job, run in assigned.items() if not run]:

@@ -20,7 +20,7 @@ from samebits.base.storage import atomic_folder, write_versioned
 from samebits.data.arrays import write_array, write_blocks
 from samebits.project.settings import Settings
 from samebits.readers.contents import Contents, Request
-from samebits.readers.formats import format_named
+from samebits.readers.formats import import_format
 from samebits.readers.images import resize
 from samebits.readers.parallel import ordered_map
 from samebits.readers.settings import DecodeSettings
@@ -40,7 +40,7 @@ def decode(dataset: Path, raw: Path, settings: Settings, folder: Path) -> None:
 def decode_files(
     dataset: str, source: Source, files: list[Path], settings: Settings, folder: Path
 ) -> None:
-    reader, chosen = format_named(source.format), DecodeSettings.of(settings)
+    reader, chosen = import_format(source.format), DecodeSettings.of(settings)
     _check_applies(chosen, reader, dataset)
     request = Request(files, source.options, chosen)
     if hasattr(reader, "read"):

@@ -23,7 +23,7 @@ _TABLE_ENDINGS = {
 }
 
 
-def format_named(name: str) -> ModuleType:
+def import_format(name: str) -> ModuleType:
     known = sorted(module.name for module in pkgutil.iter_modules(__path__))
     if name not in known:
         raise SamebitsError(
@@ -35,7 +35,7 @@ def format_named(name: str) -> ModuleType:
 def format_of(path: Path, *, tables_only: bool = False) -> str:
     """Return the format of a user's file by its ending, or of a folder by what it holds."""
     if path.is_dir():
-        if format_named("parquet").parts(path):
+        if import_format("parquet").list_parts(path):
             return "parquet"
         if holds_arrays(path):
             return "npz"

@@ -10,10 +10,10 @@ import pyarrow.csv
 
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
-from samebits.readers.binary import damaged
-from samebits.readers.encoding import encoding_of, unreadable
+from samebits.readers.binary import damage_error
+from samebits.readers.encoding import detect_encoding, encoding_error
 from samebits.readers.settings import ColumnType, TableSettings
-from samebits.readers.tables.cells import Cells, Source
+from samebits.readers.tables.cells import Cells, RawColumn
 
 SETTINGS = {"table"}
 
@@ -65,44 +65,44 @@ class _Attribute:
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
-    encoding = settings.encoding or encoding_of(path)
+    encoding = settings.encoding or detect_encoding(path)
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError):
-        raise unreadable(path, encoding) from None
+        raise encoding_error(path, encoding) from None
     if not (marker := _DATA_LINE.search(text)):
-        raise damaged(path, "it has no @data line")
+        raise damage_error(path, "it has no @data line")
     header, body = text[: marker.start()].split("\n"), text[marker.end() :].encode()
     del text, marker
-    attributes = _attributes(path, header)
+    attributes = _parse_header(path, header)
     size = 16 * (body.count(b"\n") + 1) * len(attributes)
     require_memory(size, path.name, "Use fewer rows or columns.")
-    columns = _plain_columns(body, attributes) or _columns(path, body, len(header), attributes)
+    columns = _read_as_csv(body, attributes) or _parse_body(path, body, len(header), attributes)
     sources = [
-        Source(attribute.name, values, attribute.kind, attribute.format)
+        RawColumn(attribute.name, values, attribute.kind, attribute.format)
         for attribute, values in zip(attributes, columns, strict=True)
     ]
     return Cells(path.name, sources, layout={"encoding": encoding})
 
 
-def _tokens(line: str) -> list[str]:
+def _tokenise(line: str) -> list[str]:
     tokens = _TOKEN.findall(line)
     return tokens[:-1] if tokens and tokens[-1][0] == "%" else tokens
 
 
-def _unquoted(token: str) -> str:
-    def unescaped(found: re.Match[str]) -> str:
+def _unquote(token: str) -> str:
+    def unescape(found: re.Match[str]) -> str:
         if len(code := found[1]) > 1:
             return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
         return {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
 
     if len(token) < 2 or token[0] not in "'\"" or token[-1] != token[0]:
         return token
-    text = _ESCAPE.sub(unescaped, token[1:-1])
+    text = _ESCAPE.sub(unescape, token[1:-1])
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _between_commas(tokens: list[str]) -> list[list[str]]:
+def _split_at_commas(tokens: list[str]) -> list[list[str]]:
     fields: list[list[str]] = [[]]
     for token in tokens:
         if token == ",":
@@ -112,10 +112,10 @@ def _between_commas(tokens: list[str]) -> list[list[str]]:
     return fields
 
 
-def _attributes(path: Path, header: list[str]) -> list[_Attribute]:
+def _parse_header(path: Path, header: list[str]) -> list[_Attribute]:
     attributes = []
     for number, line in enumerate(header, 1):
-        tokens = _tokens(line)
+        tokens = _tokenise(line)
         if not tokens or tokens[0].lower() == "@relation":
             continue
         keyword, *words = tokens
@@ -127,30 +127,30 @@ def _attributes(path: Path, header: list[str]) -> list[_Attribute]:
             )
         is_closed = declared != "{" or words[-1] == "}"
         if keyword.lower() != "@attribute" or declared not in _KINDS or not is_closed:
-            raise damaged(path, f"line {number} is not an attribute with a type")
-        levels = [_unquoted(word) for word in words[2:-1] if word != "," and declared == "{"]
-        java = " ".join(map(_unquoted, words[2:])) if declared == "date" else ""
+            raise damage_error(path, f"line {number} is not an attribute with a type")
+        levels = [_unquote(word) for word in words[2:-1] if word != "," and declared == "{"]
+        java = " ".join(map(_unquote, words[2:])) if declared == "date" else ""
         layout = _strptime_pattern(java) if java else "text" if declared == "string" else None
-        attributes.append(_Attribute(_unquoted(words[0]), _KINDS[declared], levels, layout))
+        attributes.append(_Attribute(_unquote(words[0]), _KINDS[declared], levels, layout))
     if not attributes:
-        raise damaged(path, "it declares no attributes")
+        raise damage_error(path, "it declares no attributes")
     return attributes
 
 
 def _strptime_pattern(java: str) -> str:
-    def translated(found: re.Match[str]) -> str:
+    def translate(found: re.Match[str]) -> str:
         if found[0][0] == "'":
             return found[0].strip("'").replace("%", "%%") or "'"
         known = (code for field, code in _DATE_FIELDS.items() if re.fullmatch(field, found[0]))
         return next(known, found[0])
 
-    return re.sub(r"'[^']*'|([A-Za-z])\1*", translated, java)
+    return re.sub(r"'[^']*'|([A-Za-z])\1*", translate, java)
 
 
-def _plain_columns(body: bytes, attributes: list[_Attribute]) -> list[pa.ChunkedArray] | None:
-    """Return the columns of a body that is plain CSV, many times faster than `_columns`.
+def _read_as_csv(body: bytes, attributes: list[_Attribute]) -> list[pa.ChunkedArray] | None:
+    """Return the columns of a body that is plain CSV, many times faster than `_parse_body`.
 
-    None for anything else, faults included: `_columns` then reads it, or names the line.
+    None for anything else, faults included: `_parse_body` then reads it, or names the line.
     """
     if any(mark in body for mark in (b'"', b"{", b"%", b"\\", b" '", b"\t'")):
         return None
@@ -172,14 +172,14 @@ def _plain_columns(body: bytes, attributes: list[_Attribute]) -> list[pa.Chunked
     return list(table.columns)
 
 
-def _columns(
+def _parse_body(
     path: Path, body: bytes, first_line: int, attributes: list[_Attribute]
 ) -> list[pa.ChunkedArray]:
     levels, rows = [set(attribute.levels) for attribute in attributes], []
     # What a sparse row leaves out is zero, or the first level.
     zeros = [a.levels[0] if a.levels else 0.0 if a.kind == "number" else "0" for a in attributes]
     for number, line in enumerate(body.decode().split("\n"), first_line):
-        if not (tokens := _tokens(line)):
+        if not (tokens := _tokenise(line)):
             continue
         if "{" in tokens[1:] and tokens[-1] == "}":
             raise SamebitsError(
@@ -188,10 +188,10 @@ def _columns(
             )
         row: list[object] = list(zeros)
         try:
-            for place, text in _entries(tokens, len(attributes)):
-                row[place] = _value(text, attributes[place], levels[place])
+            for place, text in _parse_row(tokens, len(attributes)):
+                row[place] = _parse_value(text, attributes[place], levels[place])
         except ValueError as error:
-            raise damaged(path, f"line {number}: {str(error)[:200]}") from None
+            raise damage_error(path, f"line {number}: {str(error)[:200]}") from None
         rows.append(row)
     return [
         pa.chunked_array([[row[place] for row in rows]], attribute.arrow_type)
@@ -199,7 +199,7 @@ def _columns(
     ]
 
 
-def _entries(tokens: list[str], width: int) -> list[tuple[int, str]]:
+def _parse_row(tokens: list[str], width: int) -> list[tuple[int, str]]:
     """Return a row's values with their places. Commas, tabs or spaces separate them."""
     words = [token for token in tokens if token != ","]
     if tokens[0] == "{":
@@ -207,15 +207,15 @@ def _entries(tokens: list[str], width: int) -> list[tuple[int, str]]:
         are_places = all(place.isdecimal() and int(place) < width for place in places)
         if tokens[-1] != "}" or len(places) != len(values) or not are_places:
             raise ValueError("a sparse row must be pairs of an attribute's number and a value")
-        return [(int(p), _unquoted(value)) for p, value in zip(places, values, strict=True)]
-    if len(fields := _between_commas(tokens)) == width:
-        return [(place, " ".join(map(_unquoted, field))) for place, field in enumerate(fields)]
+        return [(int(p), _unquote(value)) for p, value in zip(places, values, strict=True)]
+    if len(fields := _split_at_commas(tokens)) == width:
+        return [(place, " ".join(map(_unquote, field))) for place, field in enumerate(fields)]
     if len(words) != width:
         raise ValueError(f"it has {len(words)} values for {width} attributes")
-    return list(enumerate(map(_unquoted, words)))
+    return list(enumerate(map(_unquote, words)))
 
 
-def _value(text: str, attribute: _Attribute, levels: set[str]) -> object:
+def _parse_value(text: str, attribute: _Attribute, levels: set[str]) -> object:
     if text in ("?", ""):
         return None
     if attribute.kind == "number":

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samebits.readers.binary import damaged
+from samebits.readers.binary import damage_error
 from samebits.readers.contents import Contents, Request, train_then_test
 from samebits.readers.formats import arff
 from samebits.readers.tables.contents import table_contents
@@ -23,14 +23,14 @@ def read(request: Request) -> Contents:
     shape, test_rows = tuple(request.options.get("shape", ())), request.options.get("test_rows", 0)
     if len(shape) != 3 or math.prod(shape) != width or rows <= test_rows:
         wanted = f"source.yaml expects the shape {list(shape)} and {test_rows} test rows"
-        raise damaged(path, f"it has {rows} rows of {width} numbers, where {wanted}")
+        raise damage_error(path, f"it has {rows} rows of {width} numbers, where {wanted}")
 
     def blocks() -> Iterator[np.ndarray]:
         for block in table.blocks:
             with np.errstate(invalid="ignore"):
                 pixels = block.astype(np.uint8)
             if (pixels != block).any():
-                raise damaged(path, "a pixel is not a whole number from 0 to 255")
+                raise damage_error(path, "a pixel is not a whole number from 0 to 255")
             yield pixels.reshape(-1, *shape)
 
     return Contents(

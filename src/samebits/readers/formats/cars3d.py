@@ -10,7 +10,7 @@ import scipy.io
 
 from samebits.data.decoded import Factor
 from samebits.data.streaming import scratch_array
-from samebits.readers.binary import damaged, open_packed
+from samebits.readers.binary import damage_error, open_maybe_gzip
 from samebits.readers.contents import Contents, Request
 from samebits.readers.images import resize
 from samebits.readers.parallel import ordered_map
@@ -26,20 +26,22 @@ _LARGEST_MEMBER = 64 * 10**6
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
     side = request.settings.size or _SIDE
-    members = _car_files(path)
+    members = _read_car_files(path)
     names = members.get("list.txt", b"").decode(errors="replace").split()
     if not names:
-        raise damaged(path, "data/cars/list.txt is missing or empty")
+        raise damage_error(path, "data/cars/list.txt is missing or empty")
     for name in names:
         if f"{name}.mat" not in members or names.count(name) > 1:
-            raise damaged(path, f"list.txt must name {name} once, and {name}.mat must be there")
+            raise damage_error(
+                path, f"list.txt must name {name} once, and {name}.mat must be there"
+            )
 
     # Rows run car fastest, so every car is held, already resized, before the first is written.
     shape = (_VIEWS, len(names), 3, side, side)
     x = scratch_array(shape, np.uint8)
 
     def views(name: str) -> np.ndarray:
-        return resize(_views(path, name, members.pop(f"{name}.mat")), side, side)
+        return resize(_read_views(path, name, members.pop(f"{name}.mat")), side, side)
 
     with warnings.catch_warnings(action="ignore"):  # scipy warns of damage, then raises
         for place, car in enumerate(ordered_map(views, names)):
@@ -53,27 +55,27 @@ def read(request: Request) -> Contents:
     return Contents((len(indices), *shape[2:]), np.uint8, x, factors, indices)
 
 
-def _car_files(path: Path) -> dict[str, bytes]:
+def _read_car_files(path: Path) -> dict[str, bytes]:
     members = {}
     try:
-        with open_packed(path) as file:
+        with open_maybe_gzip(path) as file:
             with tarfile.open(fileobj=file, mode="r|") as archive:
                 for member in archive:
                     name = PurePosixPath(member.name)
                     if not member.isfile() or name.parts[-3:-1] != ("data", "cars"):
                         continue
                     if member.size > _LARGEST_MEMBER:
-                        raise damaged(path, f"{name.name} claims {member.size:,} bytes")
+                        raise damage_error(path, f"{name.name} claims {member.size:,} bytes")
                     if content := archive.extractfile(member):
                         members[name.name] = content.read()
             while file.read(1 << 20):
                 pass
     except tarfile.TarError as error:
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None
     return members
 
 
-def _views(path: Path, name: str, content: bytes) -> np.ndarray:
+def _read_views(path: Path, name: str, content: bytes) -> np.ndarray:
     """Return one car's images, elevation slowest, as (96, 3, 128, 128)."""
     try:
         if ("im", _STORED, "uint8") not in scipy.io.whosmat(io.BytesIO(content)):
@@ -82,5 +84,5 @@ def _views(path: Path, name: str, content: bytes) -> np.ndarray:
         if stored.dtype != np.uint8:
             raise ValueError(f"`im` is stored as {stored.dtype}")
     except Exception as error:  # scipy raises a dozen types, depending on where the damage is
-        raise damaged(path, f"{name}.mat: {error}") from None
+        raise damage_error(path, f"{name}.mat: {error}") from None
     return np.asarray(stored.transpose(4, 3, 2, 0, 1).reshape(_VIEWS, 3, _SIDE, _SIDE))

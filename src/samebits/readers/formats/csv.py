@@ -10,10 +10,10 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import flag
-from samebits.readers.encoding import encoding_of, unreadable
+from samebits.readers.encoding import detect_encoding, encoding_error
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather
+from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_columns
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _QUOTES: dict[str, dict[str, Any]] = {
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
-    encoding = settings.encoding or encoding_of(path)
+    encoding = settings.encoding or detect_encoding(path)
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding, newline="") as file:
@@ -37,14 +37,16 @@ def cells(path: Path, settings: TableSettings) -> Cells:
             if first.count("\0") > len(first) / 3:  # UTF-16 with no byte order mark
                 raise UnicodeError
             head = [first, *islice(file, HEAD_ROWS)]
-            delimiter = _delimiter(head, settings)
-            rows = _rows(path, chain(head, file), delimiter, _QUOTES[settings.quotes or "double"])
-            return gather(path, rows, settings, encoding=encoding, delimiter=delimiter)
+            delimiter = _detect_delimiter(head, settings)
+            rows = _read_rows(
+                path, chain(head, file), delimiter, _QUOTES[settings.quotes or "double"]
+            )
+            return gather_columns(path, rows, settings, encoding=encoding, delimiter=delimiter)
     except (UnicodeError, LookupError):
-        raise unreadable(path, encoding) from None
+        raise encoding_error(path, encoding) from None
 
 
-def _delimiter(head: list[str], settings: TableSettings) -> str:
+def _detect_delimiter(head: list[str], settings: TableSettings) -> str:
     """Return the one that finds most known names, else the schema's, else the most regular."""
     known, quotes = set(map(name_key, settings.columns)), _QUOTES[settings.quotes or "double"]
 
@@ -62,7 +64,7 @@ def _delimiter(head: list[str], settings: TableSettings) -> str:
     return max(dict.fromkeys((settings.delimiter or "") + _DELIMITERS), key=score)
 
 
-def _rows(
+def _read_rows(
     path: Path, lines: Iterator[str], delimiter: str, quotes: dict[str, Any]
 ) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, **quotes)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samebits.data.decoded import Factor
-from samebits.readers.binary import damaged
+from samebits.readers.binary import damage_error
 from samebits.readers.contents import Contents, Request
 
 SETTINGS = {"size"}
@@ -14,9 +14,9 @@ def read(request: Request) -> Contents:
     try:
         table = np.loadtxt(path, np.uint8, delimiter=",", ndmin=2)
     except ValueError as error:
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None
     if table.shape[1] != 65 or table.max() > 16 or table[:, -1].max() > 9:
-        raise damaged(path, "a line must hold 64 pixels from 0 to 16, then a digit")
+        raise damage_error(path, "a line must hold 64 pixels from 0 to 16, then a digit")
     images = table[:, :-1].reshape(-1, 1, 8, 8)
     digit = Factor("digit", tuple("0123456789"))
     return Contents(images.shape, np.uint8, [images], [digit], table[:, -1:], pixel_max=16)

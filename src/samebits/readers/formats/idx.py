@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from samebits.data.decoded import Factor
-from samebits.readers.binary import PackedArray, damaged, read_header
+from samebits.readers.binary import PackedArray, damage_error, read_header
 from samebits.readers.contents import Contents, Request, train_then_test
 
 SETTINGS = {"size"}
@@ -20,18 +20,20 @@ _IMAGES, _LABELS = 2051, 2049
 def read(request: Request) -> Contents:
     files = request.expect_files(2, 4)
     classes = tuple(map(str, request.options.get("classes", range(10))))
-    images = [_array(path, _IMAGES) for path in files[::2]]
+    images = [_open_array(path, _IMAGES) for path in files[::2]]
     labels = []
     for pictures, path in zip(images, files[1::2], strict=True):
-        declared = _array(path, _LABELS)
+        declared = _open_array(path, _LABELS)
         if declared.shape[0] != pictures.shape[0]:
             counts = f"{declared.shape[0]} labels for {pictures.shape[0]} images"
-            raise damaged(path, f"it has {counts} in {pictures.path.name}")
+            raise damage_error(path, f"it has {counts} in {pictures.path.name}")
         if pictures.shape[1:] != images[0].shape[1:]:
-            raise damaged(pictures.path, f"its images differ in size from {files[0].name}'s")
+            raise damage_error(pictures.path, f"its images differ in size from {files[0].name}'s")
         labels.append(declared.whole())
         if labels[-1].max() >= len(classes):
-            raise damaged(path, f"it has the label {labels[-1].max()}, of {len(classes)} classes")
+            raise damage_error(
+                path, f"it has the label {labels[-1].max()}, of {len(classes)} classes"
+            )
     return Contents(
         (sum(map(len, labels)), 1, *images[0].shape[1:]),
         np.uint8,
@@ -43,9 +45,9 @@ def read(request: Request) -> Contents:
     )
 
 
-def _array(path: Path, wanted: int) -> PackedArray:
+def _open_array(path: Path, wanted: int) -> PackedArray:
     dimensions = wanted & 0xFF
     magic, *shape = read_header(path, f">{1 + dimensions}I")
     if magic != wanted:
-        raise damaged(path, f"its magic number is {magic}, not {wanted}")
+        raise damage_error(path, f"its magic number is {magic}, not {wanted}")
     return PackedArray(path, 4 + 4 * dimensions, tuple(shape), "u1")

@@ -20,12 +20,12 @@ from samebits.base.errors import SamebitsError
 from samebits.base.spelling import flag
 from samebits.base.validation import validate
 from samebits.data.decoded import PART_NAMES, Factor
-from samebits.readers.binary import damaged, open_zip
+from samebits.readers.binary import damage_error, open_zip
 from samebits.readers.contents import Contents, Request
-from samebits.readers.image_files import composed, images_among
+from samebits.readers.image_files import select_images, to_nfc
 from samebits.readers.images import Rendering, open_image, warn_if_blank
 from samebits.readers.parallel import ordered_map
-from samebits.readers.tables.categories import natural_order
+from samebits.readers.tables.categories import natural_sort_key
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +45,10 @@ def read(request: Request) -> Contents:
     shape = (1 if request.settings.mode == "grey" else 3, side, side)
     options = {key: value for key, value in request.options.items() if key not in _OPTIONS}
     rendering = validate(Rendering, options, "source.yaml: options.")
-    entries = image_entries(path)
+    entries = list_images(path)
     layout, has_classes = request.options.get("layout", 1), request.options.get("classes", True)
     labels, parts = _labels_and_parts(path, list(entries), layout, has_classes)
-    classes = sorted(set(labels), key=natural_order)
+    classes = sorted(set(labels), key=natural_sort_key)
     places = {name: place for place, name in enumerate(classes)}
     indices = np.array([places[label] for label in labels], int)
 
@@ -56,7 +56,7 @@ def read(request: Request) -> Contents:
         name, content = member
         return rendering.pixels(open_image(io.BytesIO(content), name), name, shape)
 
-    images = warn_if_blank(ordered_map(pixels, _members(path, entries)), entries)
+    images = warn_if_blank(ordered_map(pixels, _read_members(path, entries)), entries)
     return Contents(
         (len(entries), *shape),
         np.uint8,
@@ -69,31 +69,31 @@ def read(request: Request) -> Contents:
     )
 
 
-def image_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
+def list_images(path: Path) -> dict[str, zipfile.ZipInfo]:
     """Return the archive's images in order, by names that are the same from every system."""
     with open_zip(path) as archive:
-        files = {_name(entry): entry for entry in archive.infolist() if not entry.is_dir()}
-        names = images_among(files, lambda name: archive.open(files[name]), path.name)
+        files = {_decode_name(entry): entry for entry in archive.infolist() if not entry.is_dir()}
+        names = select_images(files, lambda name: archive.open(files[name]), path.name)
     return {name: files[name] for name in names}
 
 
-def lazy_images(path: Path) -> Iterator[Image.Image]:
+def open_images(path: Path) -> Iterator[Image.Image]:
     """Yield each image, opened but not decoded. Skip a damaged one, which `read` reports."""
-    for name, content in _members(path, image_entries(path)):
+    for name, content in _read_members(path, list_images(path)):
         with suppress(OSError, ValueError, RuntimeError, Image.DecompressionBombError):
             image = Image.open(io.BytesIO(content))
             needs_pixels = image.mode[0] in "IF" or image.has_transparency_data
             yield open_image(io.BytesIO(content), name) if needs_pixels else image
 
 
-def _name(entry: zipfile.ZipInfo) -> str:
+def _decode_name(entry: zipfile.ZipInfo) -> str:
     if not entry.flag_bits & _NAME_IS_UTF8:  # macOS writes UTF-8 without saying so
         with suppress(UnicodeError):
             return entry.filename.encode("cp437").decode()
     return entry.filename
 
 
-def _without_wrapper(folders: list[Folders], depth: int) -> list[Folders]:
+def _strip_wrapper(folders: list[Folders], depth: int) -> list[Folders]:
     """Return the paths without any folder at `depth` that merely wraps all the others."""
     while folders and all(len(f) > depth + 1 and f[depth] == folders[0][depth] for f in folders):
         folders = [parts[:depth] + parts[depth + 1 :] for parts in folders]
@@ -111,17 +111,17 @@ def _labels_and_parts(
     path: Path, names: list[str], layout: int, has_classes: bool
 ) -> tuple[list[str], np.ndarray | None]:
     """Return each image's class and its split, as far as the folders give them."""
-    folders = [PurePosixPath(composed(name)).parts[:-1] for name in names]
+    folders = [PurePosixPath(to_nfc(name)).parts[:-1] for name in names]
     if layout > 1:  # train/train/CLASS, as an archive unpacks into a folder of its own name
         folders = [tuple(next(same) for _, same in groupby(f, str.casefold)) for f in folders]
-    folders = _without_wrapper(folders, 0)  # an archive of the folder, not of its content
+    folders = _strip_wrapper(folders, 0)  # an archive of the folder, not of its content
     if layout > 1 and names:
         kinds = {parts: PART_NAMES.get("/".join(parts).lower()) for parts in folders}
         if len(kinds) == 1:
             return [], None
         if None not in kinds.values() and not has_classes:
             return [], np.array([kinds[parts] for parts in folders], np.int8)
-        folders = _without_wrapper(folders, 1)
+        folders = _strip_wrapper(folders, 1)
         below = {PART_NAMES.get("/".join(parts[1:]).lower()) for parts in folders}
         if len(below) > 1 and None not in below:  # CLASS/train and CLASS/test
             folders = [parts[::-1] for parts in folders]
@@ -153,10 +153,10 @@ def _labels_and_parts(
     return [] if has_none else labels, np.array([tops[p[0]] for p in folders], np.int8)
 
 
-def _members(path: Path, entries: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[str, bytes]]:
+def _read_members(path: Path, entries: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[str, bytes]]:
     """Yield each entry's name for messages, and its content."""
     with open_zip(path) as archive:
         for name, entry in entries.items():
             if entry.file_size > _LARGEST_IMAGE_FILE:
-                raise damaged(path, f"{name} claims {entry.file_size:,} bytes")
+                raise damage_error(path, f"{name} claims {entry.file_size:,} bytes")
             yield f"{path.name}: {name}", archive.read(entry)

@@ -33,7 +33,7 @@ _STORED_TYPES: dict[int, type[np.generic]] = {2: np.int32, 3: np.float32, 4: np.
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
     arrays = read_arrays(path)
-    x = take_inputs(path.name, arrays, request.options.get("tokens"))
+    x = pop_inputs(path.name, arrays, request.options.get("tokens"))
     if request.settings.size and (x is None or x.ndim != 4):
         raise SamebitsError(
             f"{path.name} holds no images. Check it, and unset {setting('decode.size')}."
@@ -61,11 +61,11 @@ def read(request: Request) -> Contents:
 
 def cells(path: Path, settings: TableSettings) -> Cells:
     arrays = read_arrays(path)
-    take_inputs(path.name, arrays)
+    pop_inputs(path.name, arrays)
     return array_cells(path.name, arrays)
 
 
-def take_inputs(
+def pop_inputs(
     origin: str, arrays: dict[str, np.ndarray], tokens: str | None = None
 ) -> np.ndarray | None:
     """Remove the array of images, signals or token ids, if there is one, and return it."""
@@ -129,12 +129,12 @@ def array_cells(origin: str, arrays: Mapping[str, np.ndarray]) -> Cells:
     columns = []
     for name, array in arrays.items():
         matrix = array.reshape(len(array), math.prod(array.shape[1:]))
-        for place, column in enumerate(_columns(matrix)):
+        for place, column in enumerate(_transpose(matrix)):
             columns.append((name if matrix.shape[1] == 1 else f"{name}_{place}", column))
     return replace(typed_cells(origin, columns), layout={"totals": "keep"})  # arrays have none
 
 
-def _columns(matrix: np.ndarray) -> np.ndarray:
+def _transpose(matrix: np.ndarray) -> np.ndarray:
     """Return the transpose, in memory that Arrow can use as it is."""
     native = np.float64 if matrix.dtype.kind == "f" else matrix.dtype.newbyteorder("=")
     columns = scratch_array(matrix.shape[::-1], native)

@@ -9,9 +9,9 @@ import pyarrow.parquet
 
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
-from samebits.readers.binary import damaged
+from samebits.readers.binary import damage_error
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.categories import natural_order
+from samebits.readers.tables.categories import natural_sort_key
 from samebits.readers.tables.cells import Cells
 from samebits.readers.tables.typed import typed_cells
 
@@ -19,11 +19,11 @@ SETTINGS = {"table"}
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
-    table = joined(path) if path.is_dir() else _table(path)
+    table = read_parts(path) if path.is_dir() else _read_file(path)
     return typed_cells(path.name, zip(table.column_names, table.columns, strict=True))
 
 
-def parts(folder: Path) -> list[Path]:
+def list_parts(folder: Path) -> list[Path]:
     """Return a folder's Parquet files, part-2 before part-10, without the likes of _SUCCESS."""
     found = [
         path
@@ -33,14 +33,14 @@ def parts(folder: Path) -> list[Path]:
         and not any(name[0] in "._" for name in path.relative_to(folder).parts)
     ]
     words = {path: re.split("([0-9]+)", path.relative_to(folder).as_posix()) for path in found}
-    return sorted(found, key=lambda path: [natural_order(word) for word in words[path]])
+    return sorted(found, key=lambda path: [natural_sort_key(word) for word in words[path]])
 
 
-def joined(folder: Path) -> pa.Table:
+def read_parts(folder: Path) -> pa.Table:
     """Return the parts as one table. A sub-folder named `year=2024` gives its rows that column."""
-    tables, found = [], parts(folder)
+    tables, found = [], list_parts(folder)
     for path in found:
-        table = _table(path).replace_schema_metadata()
+        table = _read_file(path).replace_schema_metadata()
         for parent in path.relative_to(folder).parent.parts:
             name, is_key, value = parent.partition("=")
             if is_key and name not in table.column_names:
@@ -60,11 +60,11 @@ def joined(folder: Path) -> pa.Table:
         ) from None
 
 
-def _table(path: Path) -> pa.Table:
+def _read_file(path: Path) -> pa.Table:
     try:
         with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
             size = 16 * file.metadata.num_rows * file.metadata.num_columns
             require_memory(size, path.name, "Use fewer rows or columns.")
             return file.read()
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None

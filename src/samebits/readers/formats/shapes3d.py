@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 
 from samebits.data.decoded import Factor
-from samebits.readers.array_files import open_hdf5, require_whole
-from samebits.readers.binary import damaged
+from samebits.readers.array_files import open_hdf5, require_fully_written
+from samebits.readers.binary import damage_error
 from samebits.readers.contents import Contents, Request
 from samebits.readers.parallel import ordered_map
 
@@ -33,38 +33,40 @@ _FACTORS = [
 def read(request: Request) -> Contents:
     (path,) = request.expect_files(1)
     with open_hdf5(path) as file:
-        rows = len(_dataset(path, file, "images", _IMAGE, "u"))
-        labels = _dataset(path, file, "labels", (len(_FACTORS),), "f")
+        rows = len(_open_dataset(path, file, "images", _IMAGE, "u"))
+        labels = _open_dataset(path, file, "labels", (len(_FACTORS),), "f")
         if len(labels) != rows:
-            raise damaged(path, f"it has {len(labels)} labels for {rows} images")
-        indices = _indices(path, labels[:])
-    return Contents((rows, 3, _SIDE, _SIDE), np.uint8, _blocks(path), _FACTORS, indices)
+            raise damage_error(path, f"it has {len(labels)} labels for {rows} images")
+        indices = _index_labels(path, labels[:])
+    return Contents((rows, 3, _SIDE, _SIDE), np.uint8, _read_blocks(path), _FACTORS, indices)
 
 
-def _dataset(
+def _open_dataset(
     path: Path, file: h5py.File, name: str, row_shape: tuple[int, ...], kind: str
 ) -> h5py.Dataset:
     found = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
     if not isinstance(found, h5py.Dataset):
-        raise damaged(path, f"it holds no dataset `{name}`")
+        raise damage_error(path, f"it holds no dataset `{name}`")
     wide_pixels = kind == "u" and found.dtype.itemsize > 1
     if found.shape[1:] != row_shape or found.dtype.kind != kind or wide_pixels or not len(found):
-        raise damaged(path, f"`{name}` is {found.dtype} {found.shape}; rows must be {row_shape}")
-    require_whole(path, found)
+        raise damage_error(
+            path, f"`{name}` is {found.dtype} {found.shape}; rows must be {row_shape}"
+        )
+    require_fully_written(path, found)
     return found
 
 
-def _indices(path: Path, labels: np.ndarray) -> np.ndarray:
+def _index_labels(path: Path, labels: np.ndarray) -> np.ndarray:
     indices = np.empty(labels.shape, np.int32)
     for place, factor in enumerate(_FACTORS):
         values = np.array(factor.values if factor.is_numeric else range(len(factor.values)), float)
         indices[:, place] = np.searchsorted((values[:-1] + values[1:]) / 2, labels[:, place])
         if not np.allclose(values[indices[:, place]], labels[:, place], rtol=0, atol=1e-4):
-            raise damaged(path, f"it holds a {factor.name} that 3D Shapes does not have")
+            raise damage_error(path, f"it holds a {factor.name} that 3D Shapes does not have")
     return indices
 
 
-def _blocks(path: Path) -> Iterator[np.ndarray]:
+def _read_blocks(path: Path) -> Iterator[np.ndarray]:
     with open_hdf5(path) as file:
         images = file["images"]
         # Whole rows of chunks: any other slice would unpack each chunk many times.

@@ -17,10 +17,10 @@ from openpyxl.xml.functions import iterparse
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import flag
-from samebits.readers.binary import damaged
+from samebits.readers.binary import damage_error
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather
+from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_columns
 from samebits.readers.tables.typed import as_text
 
 log = logging.getLogger(__name__)
@@ -37,14 +37,18 @@ def cells(path: Path, settings: TableSettings) -> Cells:
             path.open("rb") as file,
             closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
         ):
-            return gather(path, _filled(path, _sheet(path, book, settings), settings), settings)
+            return gather_columns(
+                path,
+                _fill_merged_cells(path, _choose_sheet(path, book, settings), settings),
+                settings,
+            )
     except (SamebitsError, MemoryError):
         raise
     except Exception as error:  # from zipfile, zlib, the XML parser or openpyxl
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None
 
 
-def _sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
+def _choose_sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
     """Return the sheet that the settings name, or else the one with most known columns."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     for sheet in sheets.values():
@@ -53,7 +57,9 @@ def _sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
         return sheets[settings.sheet]
     known = set(map(name_key, settings.columns))
     found = {
-        title: len(known & {name_key(cell) for _, row in _rows(sheet, HEAD_ROWS) for cell in row})
+        title: len(
+            known & {name_key(cell) for _, row in _read_rows(sheet, HEAD_ROWS) for cell in row}
+        )
         for title, sheet in sheets.items()
     }
     best = [title for title, count in found.items() if count == max(found.values())]
@@ -70,18 +76,18 @@ def _sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) -> Any:
     return sheets[best[0]]
 
 
-def _rows(sheet: Any, most: int | None = None) -> Iterator[Row]:
+def _read_rows(sheet: Any, most: int | None = None) -> Iterator[Row]:
     for number, row in enumerate(sheet.iter_rows(max_row=most, values_only=True), 1):
         yield number, [as_text(value) for value in row]
 
 
-def _filled(path: Path, sheet: Any, settings: TableSettings) -> Iterator[Row]:
+def _fill_merged_cells(path: Path, sheet: Any, settings: TableSettings) -> Iterator[Row]:
     """Yield the rows, with a merged cell's value in each cell that it covers."""
-    merged, uncomputed = _structure(sheet)
+    merged, uncomputed = _find_merges_and_formulas(sheet)
     ignored = {name_key(name) for name, kind in settings.columns.items() if kind == "ignore"}
     unused: set[int] = set()
     spans: list[tuple[int, range, str]] = []  # the last row, the columns and the value
-    for number, row in _rows(sheet):
+    for number, row in _read_rows(sheet):
         if number <= HEAD_ROWS:
             unused |= {place for place, cell in enumerate(row) if name_key(cell) in ignored}
         if needed := [cell for place, cell in uncomputed.get(number, ()) if place not in unused]:
@@ -101,7 +107,7 @@ def _filled(path: Path, sheet: Any, settings: TableSettings) -> Iterator[Row]:
         yield number, row
 
 
-def _structure(sheet: Any) -> tuple[dict[int, list[Any]], dict[int, list[Any]]]:
+def _find_merges_and_formulas(sheet: Any) -> tuple[dict[int, list[Any]], dict[int, list[Any]]]:
     """Return, by row, the merged ranges that begin in it and its formulas without a value.
 
     openpyxl tells neither while it streams values, and its other mode holds every cell in memory.

@@ -26,7 +26,7 @@ class TableError(SamebitsError):
         self.fixes = list(fixes)
 
     @classmethod
-    def of_all(cls, errors: Sequence["TableError"], *, is_fixed: bool = True) -> "TableError":
+    def combine(cls, errors: Sequence["TableError"], *, is_fixed: bool = True) -> "TableError":
         lines = list(dict.fromkeys(line for error in errors for line in str(error).split("\n")))
         if len(lines) > _MOST_FAULTS:
             lines[_MOST_FAULTS:] = [f"and {len(lines) - _MOST_FAULTS} more"]
@@ -34,7 +34,7 @@ class TableError(SamebitsError):
         return cls("\n".join(lines), fixes if is_fixed and all(x.fixes for x in errors) else [])
 
 
-def tidy(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Return `text` without stray spaces, and with accents composed one way."""
     visible = text.replace("\0", "").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
@@ -42,11 +42,11 @@ def tidy(text: str) -> str:
 
 def name_key(text: str) -> str:
     """Return a key for comparing names, which ignores case and stray spaces."""
-    return tidy(text).casefold()
+    return normalise_text(text).casefold()
 
 
 @dataclass(frozen=True)
-class Source:
+class RawColumn:
     """One column, and what its file declares about it."""
 
     name: str
@@ -67,7 +67,7 @@ class Cells:
     """A table's columns, with the name of its file in `origin`."""
 
     origin: str
-    columns: list[Source]
+    columns: list[RawColumn]
     lines: np.ndarray | None = None  # each row's line, for messages
     empty_rows: Sequence[int] = ()  # of a sheet: no data to train on, but rows to predict for
     layout: dict[str, Any] = field(default_factory=dict)  # the settings that found the cells
@@ -125,7 +125,7 @@ class Cells:
             places[name_key(name)].append(place)
         return places
 
-    def column(self, place: int) -> Source:
+    def column(self, place: int) -> RawColumn:
         """Return the column at `place`. Refuse one that holds lists or the like."""
         if kind := self.columns[place].unreadable:
             raise SamebitsError(
@@ -134,11 +134,11 @@ class Cells:
             )
         return self.columns[place]
 
-    def named(self, names: Sequence[str]) -> "Cells":
+    def with_names(self, names: Sequence[str]) -> "Cells":
         pairs = zip(self.columns, names, strict=True)
         return replace(self, columns=[replace(column, name=name) for column, name in pairs])
 
-    def without(self, rows: Sequence[int]) -> "Cells":
+    def drop_rows(self, rows: Sequence[int]) -> "Cells":
         if not len(rows):
             return self
         kept = np.ones(len(self), bool)
@@ -155,7 +155,7 @@ class Cells:
         place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.origin}, {place}"
 
-    def fault(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
+    def cell_error(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
         """Return an error about the first cell of a column where the mask `wrong` is true."""
         row = int(np.argmax(wrong))
         value = str(self.columns[place].values[row].as_py())[:60]

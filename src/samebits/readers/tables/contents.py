@@ -11,12 +11,12 @@ from samebits.data.decoded import Factor
 from samebits.data.streaming import row_blocks, scratch_array
 from samebits.readers.contents import Contents, Request
 from samebits.readers.parallel import ordered_map
-from samebits.readers.settings import LEVELLED, TableSettings
+from samebits.readers.settings import CATEGORICAL, TableSettings
 from samebits.readers.tables.categories import categorise
 from samebits.readers.tables.cells import Cells, TableError
-from samebits.readers.tables.infer_schema import learn
+from samebits.readers.tables.infer_schema import infer_schema
 from samebits.readers.tables.reader import ColumnReader
-from samebits.readers.tables.totals import totals_rows
+from samebits.readers.tables.totals import find_totals
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ log = logging.getLogger(__name__)
 def table_contents(read: Callable[[Path, TableSettings], Cells], request: Request) -> Contents:
     (path,) = request.expect_files(1)
     settings = request.settings.table or TableSettings()
-    return cell_contents(data_rows(read(path, settings), settings), settings)
+    return cell_contents(drop_non_data_rows(read(path, settings), settings), settings)
 
 
 def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
-    schema = learn(cells, settings)
+    schema = infer_schema(cells, settings)
     new = [name for name in schema.columns if name not in settings.columns]
     if new and settings.format_version > 1:
         log.warning(
@@ -52,11 +52,11 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
     for place, values in enumerate(ordered_map(numbers, names)):
         x[:, place] = values
     if faults:
-        raise TableError.of_all([faults[name] for name in names if name in faults])
+        raise TableError.combine([faults[name] for name in names if name in faults])
 
     factors, indices = [], [np.empty((rows, 0), np.int32)]
     for name, kind in schema.columns.items():
-        if kind in LEVELLED:
+        if kind in CATEGORICAL:
             cased = kind == "cased_category"
             levels, found = categorise(reader.levels(places[name], cased=cased), cased=cased)
             factors.append(Factor(name, tuple(levels), is_input=kind != "label"))
@@ -75,12 +75,12 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
     )
 
 
-def data_rows(cells: Cells, settings: TableSettings) -> Cells:
+def drop_non_data_rows(cells: Cells, settings: TableSettings) -> Cells:
     """Return the cells without empty rows, and without totals if the settings drop them."""
-    cells = cells.without(cells.empty_rows)
+    cells = cells.drop_rows(cells.empty_rows)
     if "keep" in (settings.totals, cells.layout.get("totals")):
         return cells
-    if (rows := totals_rows(cells)) and settings.totals is None:
+    if (rows := find_totals(cells)) and settings.totals is None:
         raise TableError(
             f"{cells.where(rows[0])} is a row of totals, not data: other rows add up to it. "
             f"Remove {f'the {len(rows)} rows of that kind' if rows[1:] else 'it'}, or pass "
@@ -90,4 +90,4 @@ def data_rows(cells: Cells, settings: TableSettings) -> Cells:
         )
     if rows:
         log.warning("%s: left out as totals, %d rows in all", cells.where(rows[0]), len(rows))
-    return cells.without(rows)
+    return cells.drop_rows(rows)

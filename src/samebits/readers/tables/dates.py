@@ -52,10 +52,10 @@ class DateFormat:
     def __str__(self) -> str:
         return f"{self.layout or ''} {f'from {self.first_year}' if self.first_year else ''}".strip()
 
-    def readings(self, text: str) -> set[float]:
+    def possible_days(self, text: str) -> set[float]:
         """Return the days since 1970 that `text` may mean: none if no date, several if unclear."""
         text = " ".join(text.split())  # spreadsheets write no-break spaces
-        if self._pattern and (moment := self._by_pattern(text)):
+        if self._pattern and (moment := self._parse_by_pattern(text)):
             years = self._years(f"{moment.year % 100:02}") if "%y" in self._pattern else []
             moments = [_in_year(moment, year) for year in years] or [moment]
             return {(moment - _EPOCH) / timedelta(days=1) for moment in moments if moment}
@@ -63,7 +63,7 @@ class DateFormat:
             return set()
         first, second, third, *time = found.groups()
         readings = {
-            _days(year, month, day, time)
+            _days_since_epoch(year, month, day, time)
             for digits, month, day in self._arrangements(first, second, third)
             for year in self._years(digits)
         }
@@ -73,7 +73,7 @@ class DateFormat:
     def _pattern(self) -> str | None:
         return None if self.layout in ORDERS else self.layout
 
-    def _by_pattern(self, text: str) -> datetime | None:
+    def _parse_by_pattern(self, text: str) -> datetime | None:
         pattern = str(self._pattern)
         if text.isdecimal():  # as a number, 000101 has lost its zeros
             text = text.zfill(len(_EPOCH.strftime(pattern)))
@@ -131,7 +131,7 @@ def _with_day(text: str) -> str:
     return f"{found[2]}-{found[1]}-1" if (found := _MONTH_YEAR.fullmatch(text)) else text
 
 
-def _days(year: int, month: str, day: str, time: list[str | None]) -> float | None:
+def _days_since_epoch(year: int, month: str, day: str, time: list[str | None]) -> float | None:
     hour, minute, seconds, half, sign, zone_hours, zone_minutes = time
     hours = int(hour or 0)
     if half:

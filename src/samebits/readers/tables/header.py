@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, name_key, numbered_names, tidy
+from samebits.readers.tables.cells import Cells, name_key, normalise_text, numbered_names
+from samebits.readers.tables.column_types import infer_content_type
 from samebits.readers.tables.dates import DateFormat
-from samebits.readers.tables.kinds import content_type
 from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.reader import MISSING_NUMBER, ColumnReader
 
@@ -32,14 +32,14 @@ def find_header(
     if settings.subheaders:
         rows = _with_subheaders(head, start, set(map(name_key, settings.subheaders)))
     elif (settings.header_rows or 0) > 1:
-        rows = _stacked(head, start, settings.header_rows or 0)
-    names = _joined(head[rows.start : rows.stop])
+        rows = _find_header_rows(head, start, settings.header_rows or 0)
+    names = _join_header_rows(head[rows.start : rows.stop])
     if delimiter and _has_row_names(len(names), head[rows.stop :], delimiter):
         names = ["", *names]
     return names, rows
 
 
-def _stacked(head: list[list[str]], start: int, count: int) -> range:
+def _find_header_rows(head: list[list[str]], start: int, count: int) -> range:
     """Return the `count` header rows. Group names have gaps, so they may begin above `start`."""
 
     def is_data(place: int) -> bool:
@@ -70,11 +70,13 @@ def _with_subheaders(head: list[list[str]], start: int, subheaders: set[str]) ->
     return range(start, stop)
 
 
-def _joined(rows: list[list[str]]) -> list[str]:
+def _join_header_rows(rows: list[list[str]]) -> list[str]:
     """Return the top row's names. A blank or spanning one is joined to the cells below it."""
     if len(rows) == 1:
         return rows[0]
-    columns = [[tidy(cell) for cell in cells] for cells in zip_longest(*rows, fillvalue="")]
+    columns = [
+        [normalise_text(cell) for cell in cells] for cells in zip_longest(*rows, fillvalue="")
+    ]
     for left, cells in pairwise(columns):
         if not cells[0] and any(cells) and any(left[1:]):
             cells[0] = left[0]
@@ -94,10 +96,10 @@ def _has_row_names(width: int, body: list[list[str]], delimiter: str) -> bool:
     counts_rows = firsts == [str(number + 1) for number in range(len(firsts))]
     is_padding = not any(cells[-1].strip() for cells in body)
     is_plain = counts_rows or delimiter != "," or not is_split_number
-    return is_plain and not is_padding and (counts_rows or not _are_measures(firsts))
+    return is_plain and not is_padding and (counts_rows or not _are_decimals(firsts))
 
 
-def _are_measures(texts: list[str]) -> bool:
+def _are_decimals(texts: list[str]) -> bool:
     found = NumberText.of(texts)
     return bool(found.is_number.all() and found.proven_marks())
 
@@ -110,14 +112,14 @@ def names_are_data(cells: Cells, missing: list[str]) -> bool:
     for place, name in enumerate(names):
         if name_key(name) in blanks or name == f"unnamed {place + 1}":
             continue
-        kind = content_type(reader, place)
+        kind = infer_content_type(reader, place)
         if kind == "category":
             text = reader.text(place)
             if pc.any(pc.equal(text, name)).as_py():
                 votes += 1
             elif pc.count_distinct(text).as_py() <= len(text) / 5:
                 votes -= 1
-        elif kind == "date" and DateFormat().readings(name):
+        elif kind == "date" and DateFormat().possible_days(name):
             votes += 1
         elif kind == "number" and found.is_number[place]:
             numbers.append(place)

@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import column_flag
-from samebits.readers.settings import LEVELLED, ColumnType, TableSettings
+from samebits.readers.settings import CATEGORICAL, ColumnType, TableSettings
 from samebits.readers.tables.categories import BOOLEANS
 from samebits.readers.tables.cells import Cells
+from samebits.readers.tables.column_types import SAMPLE_ROWS, infer_column_type
 from samebits.readers.tables.dates import ORDERS, USUAL_FIRST_YEARS, WITH_OFFSET, DateFormat
-from samebits.readers.tables.kinds import SAMPLE_ROWS, column_type
 from samebits.readers.tables.numbers import MARKS, NumberText
 from samebits.readers.tables.reader import ColumnReader
 
@@ -18,7 +18,7 @@ _ALL_NUMBERS = r"^(?:[A-Za-z]+,?\pZ)?(?P<date>\d\d?[-/.\pZ]+\d\d?[-/.,\pZ]+\d{1,
 _LEVEL_FORMATS = ("boolean", "text")
 
 
-def learn(cells: Cells, given: TableSettings) -> TableSettings:
+def infer_schema(cells: Cells, given: TableSettings) -> TableSettings:
     """Return a table's whole schema: `given`, with every blank that matters filled in."""
     reader = ColumnReader(cells, given.missing, replacements=given.replacements)
     named = {name: cells.find(name) for name in (*given.columns, *given.formats)}
@@ -32,20 +32,24 @@ def learn(cells: Cells, given: TableSettings) -> TableSettings:
     order = [spelled.get(place, name) for place, name in enumerate(cells.names)]
     # The settings' order leads, so that moving a column in the file changes nothing.
     types = {name: kind for name, kind in given.columns.items() if named[name] is not None}
-    types |= {name: column_type(reader, at) for at, name in enumerate(order) if name not in types}
+    types |= {
+        name: infer_column_type(reader, at) for at, name in enumerate(order) if name not in types
+    }
     cells.require_unrepeated([name for name in types if types[name] != "ignore"], given.columns)
     dates = (name for name, kind in types.items() if kind == "date")
-    zoned = [name for name in dates if reader.has(order.index(name), WITH_OFFSET, SAMPLE_ROWS)]
+    zoned = [
+        name for name in dates if reader.has_match(order.index(name), WITH_OFFSET, SAMPLE_ROWS)
+    ]
     ticks = {name: c.ticks for name, c in zip(order, cells.columns, strict=True) if c.ticks}
     found = {"columns": types, "order": order, "zoned": zoned, "ticks": ticks}
     typed = given.model_copy(update=found)
-    return with_formats(reader, typed).model_copy(update=cells.layout)
+    return infer_formats(reader, typed).model_copy(update=cells.layout)
 
 
-def with_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
+def infer_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
     """Return `given`, with a decimal mark or date format wherever one of its columns shows one."""
-    learner = _Formats(reader, given)
-    found = {name: learner.of(name, kind) for name, kind in given.columns.items()}
+    learner = _FormatFinder(reader, given)
+    found = {name: learner.find_format(name, kind) for name, kind in given.columns.items()}
     marks = {found[name] for name, kind in given.columns.items() if kind == "number"} - {None}
     decimal = (learner.obeys_flags and given.decimal) or (marks.pop() if len(marks) == 1 else None)
     shared = given.model_copy(update={"format_version": 2, "decimal": decimal, "formats": {}})
@@ -53,26 +57,28 @@ def with_formats(reader: ColumnReader, given: TableSettings) -> TableSettings:
     return shared.model_copy(update={"formats": own})
 
 
-class _Formats:
+class _FormatFinder:
     def __init__(self, reader: ColumnReader, given: TableSettings) -> None:
         self.reader, self.cells, self.given = reader, reader.cells, given
         self.obeys_flags = given.format_version > 1
         self.dates = DateFormat.parse(given.dates)
 
-    def of(self, name: str, kind: ColumnType) -> str | None:
+    def find_format(self, name: str, kind: ColumnType) -> str | None:
         place, own = self.cells.find(name), self.given.formats.get(name)
         if place is None or kind == "ignore":
             return None
         if kind == "date":
             return str(DateFormat.parse(own) if own else self._date_format(place))
-        allowed = _LEVEL_FORMATS if kind in LEVELLED else MARKS
+        allowed = _LEVEL_FORMATS if kind in CATEGORICAL else MARKS
         if own not in (None, *allowed):
             raise SamebitsError(
                 f"the format of {name!r} is {own!r}. For a {kind} it must be "
                 f"{' or '.join(map(repr, allowed))}. For dates, add "
                 f"{column_flag('type', name, 'date')}."
             )
-        return own or (self._level_format(place) if kind in LEVELLED else self._mark(place))
+        return own or (
+            self._level_format(place) if kind in CATEGORICAL else self._decimal_mark(place)
+        )
 
     def _level_format(self, place: int) -> str | None:
         if self.cells.column(place).format == "text":
@@ -80,16 +86,16 @@ class _Formats:
         spellings = pc.unique(self.reader.levels(place, cased=False)).drop_null()[:99].to_pylist()
         return "boolean" if {str(text).lower() for text in spellings} == set(BOOLEANS) else None
 
-    def _mark(self, place: int) -> str | None:
+    def _decimal_mark(self, place: int) -> str | None:
         if self.obeys_flags and self.given.decimal:
             return self.given.decimal
         if not self.cells.column(place).is_text:
             return None
-        if proven := self._evidence(place, SAMPLE_ROWS).proven_marks():
+        if proven := self._mark_evidence(place, SAMPLE_ROWS).proven_marks():
             return proven[0]
-        if not self.reader.has(place, "[.,]"):
+        if not self.reader.has_match(place, "[.,]"):
             return None
-        found = self._evidence(place)
+        found = self._mark_evidence(place)
         if (proven := found.proven_marks()) or not found.ambiguous.any():
             return proven[0] if proven else None
         if len(self._file_marks) == 1:
@@ -102,12 +108,12 @@ class _Formats:
             or self.cells.layout.get("delimiter") == ";"
             or (self.obeys_flags and found.looks_grouped())
         ):
-            raise self.reader.undecided(place, found)
+            raise self.reader.decimal_mark_error(place, found)
         return "."
 
-    def _evidence(self, place: int, most: int | None = None) -> NumberText:
+    def _mark_evidence(self, place: int, most: int | None = None) -> NumberText:
         """Return the cells that may show a decimal mark. In version 1, stored numbers do too."""
-        read = self.reader.written if self.obeys_flags else self.reader.text
+        read = self.reader.written_text if self.obeys_flags else self.reader.text
         return NumberText(read(place, most=most).drop_null())
 
     @cached_property
@@ -115,7 +121,7 @@ class _Formats:
         marks: set[str] = set()
         for place, column in enumerate(self.cells.columns):
             if column.is_text and not column.unreadable:
-                found = self._evidence(place, SAMPLE_ROWS)
+                found = self._mark_evidence(place, SAMPLE_ROWS)
                 marks.update(found.proven_marks() if found.is_number.all() else ())
         return marks
 
@@ -130,7 +136,7 @@ class _Formats:
         if not (texts := pc.unique(open_dates).drop_null().to_pylist()):
             return DateFormat(self.dates.layout, first_year)
         readings = {
-            order: [DateFormat(order, 2000).readings(text) for text in texts]
+            order: [DateFormat(order, 2000).possible_days(text) for text in texts]
             for order in (ORDERS if self.obeys_flags else ORDERS[:2])
         }
         faults = {order: found.count(set()) for order, found in readings.items()}

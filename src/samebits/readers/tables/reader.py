@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import column_flag, flag
-from samebits.readers.tables.categories import distinct
+from samebits.readers.tables.categories import factorise
 from samebits.readers.tables.cells import Cells, TableError, as_mask, matches
 from samebits.readers.tables.dates import ORDERS, DateFormat
 from samebits.readers.tables.numbers import NumberText, other_mark
@@ -58,10 +58,10 @@ class ColumnReader:
             missing = (*MISSING_NUMBER, *self._replacements)
         values = self.cells.column(place).values.slice(0, most)
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        is_missing = pc.is_in(pc.ascii_lower(text), _words(missing + self._missing))
+        is_missing = pc.is_in(pc.ascii_lower(text), _lowercase(missing + self._missing))
         return pc.if_else(is_missing, None, text)
 
-    def written(self, place: int, most: int | None = None) -> pa.ChunkedArray:
+    def written_text(self, place: int, most: int | None = None) -> pa.ChunkedArray:
         """Return `text`, with null also where the file stores a number, which has no mark."""
         text, typed = self.text(place, most=most), self.cells.columns[place].typed
         return text if typed is None else pc.if_else(typed[:most], None, text)
@@ -72,7 +72,7 @@ class ColumnReader:
         if not column.is_text:
             values = np.asarray(column.values.cast(pa.float64(), safe=False))
         else:
-            values = self._parsed(place, mark or ".")
+            values = self._parse_numbers(place, mark or ".")
             if column.typed is not None:
                 stored = pc.if_else(column.typed, column.values, None).cast(pa.float64())
                 values = np.where(column.typed, stored, values)
@@ -81,26 +81,28 @@ class ColumnReader:
             is_replaced = np.isin(values, _sentinels((spelling,), mark or "."))
             if column.is_text:
                 cells = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
-                is_replaced |= as_mask(pc.is_in(cells, _words((spelling,))))
+                is_replaced |= as_mask(pc.is_in(cells, _lowercase((spelling,))))
             values, missing = np.where(is_replaced, number, values), missing & ~is_replaced
         if (too_large := (np.abs(values) > _LARGEST) & ~missing).any():
-            raise self.cells.fault(place, too_large, "is too large. Correct it, or leave it empty.")
+            raise self.cells.cell_error(
+                place, too_large, "is too large. Correct it, or leave it empty."
+            )
         return np.where(missing, np.nan, values + 0.0)  # one NaN, and one zero
 
     def dates(self, place: int, written: str | None) -> np.ndarray:
         """Return a column as days since 1970, with NaN for missing. `written` is its format."""
         layout = DateFormat.parse(written)
-        texts, indices = distinct(self._without_sentinels(self.text(place, MISSING_NUMBER)))
+        texts, indices = factorise(self._without_sentinels(self.text(place, MISSING_NUMBER)))
         days, strays = np.full(len(texts) + 1, np.nan), []
         for index, text in enumerate(texts):
-            if len(readings := layout.readings(text)) == 1:
+            if len(readings := layout.possible_days(text)) == 1:
                 days[index] = readings.pop()
-            elif readings or (layout.layout and DateFormat().readings(text)):
-                raise self._date_fault(place, indices == index, text, layout)
+            elif readings or (layout.layout and DateFormat().possible_days(text)):
+                raise self._date_error(place, indices == index, text, layout)
             else:
                 strays.append(index)
         if strays:
-            raise self._stray_faults(place, np.isin(indices, strays), "a date like the others")
+            raise self._stray_error(place, np.isin(indices, strays), "a date like the others")
         return np.asarray(days[indices])
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
@@ -116,11 +118,11 @@ class ColumnReader:
         """Return `values` with null for the numbers that mean missing, however written."""
         if not len(sentinels := _sentinels(self._codes, ".")):
             return values
-        texts, indices = distinct(values)
-        numbers = np.append(_either_way(NumberText.of(texts), "."), np.nan)
+        texts, indices = factorise(values)
+        numbers = np.append(_read_with_either_mark(NumberText.of(texts), "."), np.nan)
         return pc.if_else(np.isin(numbers, sentinels)[indices], None, values)
 
-    def _parsed(self, place: int, mark: str) -> np.ndarray:
+    def _parse_numbers(self, place: int, mark: str) -> np.ndarray:
         column = self.cells.columns[place]
         # Plain numbers and gaps need neither trimming nor the grammar, which is ten times slower.
         if mark == "." and not self._missing and not self._replacements:
@@ -128,13 +130,13 @@ class ColumnReader:
             with suppress(pa.ArrowInvalid):
                 filled.slice(0, _PROBE_ROWS).cast(pa.float64())  # failing in full is slow
                 return np.asarray(filled.cast(pa.float64()))
-        text = self.written(place)
+        text = self.written_text(place)
         if mark == ".":
             with suppress(pa.ArrowInvalid):
                 return np.asarray(text.cast(pa.float64()))
         found = NumberText(text)
         if (stray := as_mask(text.is_valid()) & ~found.is_number).any():
-            raise self._stray_faults(place, stray, "a number")
+            raise self._stray_error(place, stray, "a number")
         if (foreign := found.needs(other_mark(mark))).any():
             fix = flag("decimal", other_mark(mark))
             if not self._is_new:
@@ -143,37 +145,37 @@ class ColumnReader:
                 f"has another decimal mark than {mark!r}, by which its column is read. "
                 f"Correct it, or if the whole column is written so, pass {fix}"
             )
-            raise self.cells.fault(place, foreign, problem)
+            raise self.cells.cell_error(place, foreign, problem)
         return found.values(mark)
 
-    def _date_fault(
+    def _date_error(
         self, place: int, wrong: np.ndarray, text: str, layout: DateFormat
     ) -> TableError:
         """Return the error for a date with several readings, or none in its column's format."""
-        fault = partial(self.cells.fault, place, wrong)
-        if not layout.readings(text):
+        fault = partial(self.cells.cell_error, place, wrong)
+        if not layout.possible_days(text):
             return fault(
                 f"is not a date in its column's format, {layout.layout}. "
                 f"Correct it, or give the format of them all with {flag('dates')}."
             )
-        if len(DateFormat(layout.layout, 1900).readings(text)) == 1:
+        if len(DateFormat(layout.layout, 1900).possible_days(text)) == 1:
             example = str(DateFormat(layout.layout, 1930))
             return fault(
                 "has a two-digit year that may be in either century. Give a format that says "
                 f"where the years begin, such as {flag('dates', example)}.",
                 dates=example,
             )
-        orders = [order for order in ORDERS if DateFormat(order).readings(text)]
+        orders = [order for order in ORDERS if DateFormat(order).possible_days(text)]
         flags = " or ".join(flag("dates", order) for order in orders)
         return fault(
             f"may be read in more than one order. Give its format: {flags}.", dates=orders[0]
         )
 
-    def _stray_faults(self, place: int, stray: np.ndarray, wanted: str) -> TableError:
+    def _stray_error(self, place: int, stray: np.ndarray, wanted: str) -> TableError:
         """Return an error with a line for each spelling among the cells that are not `wanted`."""
         name, text = self.cells.names[place], self.text(place, MISSING_NUMBER)
-        spellings, indices = distinct(pc.if_else(stray, text, None))
-        fault = partial(self.cells.fault, place)
+        spellings, indices = factorise(pc.if_else(stray, text, None))
+        fault = partial(self.cells.cell_error, place)
         as_category = f"make the column a category with {column_flag('type', name, 'category')}"
         if len(spellings) > _MOST_STRAYS and not self._is_new:
             problem = f"is not {wanted}, nor are {len(spellings) - 1} other spellings."
@@ -188,7 +190,11 @@ class ColumnReader:
         for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
             wrong, bound = indices == index, _BOUND.fullmatch(spelling)
             problem = f"is not {wanted}. {header}Correct it, "
-            limit = float(_either_way(NumberText.of([bound[1]]), ".")[0]) if bound else np.nan
+            limit = (
+                float(_read_with_either_mark(NumberText.of([bound[1]]), ".")[0])
+                if bound
+                else np.nan
+            )
             if wanted == "a number" and np.isfinite(limit):
                 problem += f"give it a value with {flag('replace')}, or {declare}."
                 faults.append(fault(wrong, problem, replacements={spelling: limit}))
@@ -197,33 +203,33 @@ class ColumnReader:
             else:
                 problem += f"{declare}, or {as_category}."
                 faults.append(fault(wrong, problem, missing=[spelling]))
-        return TableError.of_all(faults)
+        return TableError.combine(faults)
 
-    def undecided(self, place: int, found: NumberText) -> SamebitsError:
+    def decimal_mark_error(self, place: int, found: NumberText) -> SamebitsError:
         """Return the error for a column whose decimal mark nothing settles."""
         marks = " or ".join(flag("decimal", mark) for mark in ".,")
         problem = f"may hold decimals or thousands. Name the decimal mark: {marks}"
         likelier = "," if self.cells.layout.get("delimiter") == ";" else "."
-        return self.cells.fault(place, found.ambiguous, problem, decimal=likelier)
+        return self.cells.cell_error(place, found.ambiguous, problem, decimal=likelier)
 
-    def has(self, place: int, pattern: str, most: int | None = None) -> bool:
+    def has_match(self, place: int, pattern: str, most: int | None = None) -> bool:
         """Whether any cell that is stored as text matches."""
         column = self.cells.column(place)
         return column.is_text and bool(matches(column.values.slice(0, most), pattern).any())
 
 
 @cache
-def _words(spellings: tuple[str, ...]) -> pa.Array:
+def _lowercase(spellings: tuple[str, ...]) -> pa.Array:
     return pc.ascii_lower(pa.array([*spellings, *(word.lower() for word in spellings)]))
 
 
 @cache
 def _sentinels(missing: tuple[str, ...], mark: str) -> np.ndarray:
     """Return the numbers among the spellings of missing, and their roundings to float32."""
-    values = _either_way(NumberText.of(list(missing)), mark)
+    values = _read_with_either_mark(NumberText.of(list(missing)), mark)
     values = values[~np.isnan(values)]
     return np.concatenate([values, values[values % 1 != 0].astype(np.float32)])
 
 
-def _either_way(found: NumberText, mark: str) -> np.ndarray:
+def _read_with_either_mark(found: NumberText, mark: str) -> np.ndarray:
     return np.where(found.fits[mark], found.values(mark), found.values(other_mark(mark)))

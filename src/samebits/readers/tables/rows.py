@@ -11,7 +11,7 @@ import pyarrow as pa
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, Source, matches, tidy
+from samebits.readers.tables.cells import Cells, RawColumn, matches, normalise_text
 from samebits.readers.tables.header import find_header
 from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.typed import typed_mask
@@ -22,7 +22,9 @@ HEAD_ROWS = 100  # the header must be among these
 _BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 500_000, 256
 
 
-def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any) -> Cells:
+def gather_columns(
+    path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any
+) -> Cells:
     """Return the rows below the header as columns.
 
     `layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell.
@@ -43,10 +45,12 @@ def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: A
     # Files that were joined repeat their header. A row may equal one of numbers, or of one name.
     repeats = [c for _, c in own if len(c) > 1 and not NumberText.of(c).is_number.all()]
     body = chain((row for row in start if row[0] > after), rows)
-    table = _Table(path, names, delimiter, own[0][0] if own else head[0][0])
+    table = _TableBuilder(path, names, delimiter, own[0][0] if own else head[0][0])
     while block := list(islice(body, max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // table.width))):
         table.add([row for row in block if row[1] not in repeats])
-    subheaders = [tidy(cell) for _, cells in own[1:] for cell in cells if tidy(cell)]
+    subheaders = [
+        normalise_text(cell) for _, cells in own[1:] for cell in cells if normalise_text(cell)
+    ]
     found = {"header_rows": len(own), "subheaders": list(dict.fromkeys(subheaders))}
     return table.cells(layout | found)
 
@@ -55,7 +59,7 @@ def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-class _Table:
+class _TableBuilder:
     def __init__(self, path: Path, names: list[str], delimiter: str | None, line: int) -> None:
         self.path, self.names, self.delimiter, self.first_line = path, names, delimiter, line
         self.width = len(names)
@@ -79,7 +83,7 @@ class _Table:
                 self.empty_rows.append(self.count)
                 flat += [""] * width
             else:
-                flat += cells if len(cells) == width else self._fitted(line, cells)
+                flat += cells if len(cells) == width else self._fit_to_width(line, cells)
             lines.append(line)
             self.count += 1
             if is_filled or (self.delimiter and cells):
@@ -91,7 +95,7 @@ class _Table:
         if not self.delimiter:
             self.typed.append(typed_mask(flat).reshape(-1, width))
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+    def _fit_to_width(self, line: int, cells: list[str]) -> list[str]:
         if (self.delimiter and len(cells) < self.named) or _is_filled(cells[self.width :]):
             hint = f"; a cell that holds {self.delimiter!r} needs quotes" if self.delimiter else ""
             raise SamebitsError(
@@ -104,9 +108,11 @@ class _Table:
         columns, typed = [], np.concatenate(self.typed)[: self.end]
         for place, (name, chunk) in enumerate(zip(self.names, self.chunks, strict=True)):
             values = pa.chunked_array(chunk, pa.string()).slice(0, self.end)
-            if tidy(name) or matches(values, r"[^\s\pZ]").any():
+            if normalise_text(name) or matches(values, r"[^\s\pZ]").any():
                 numbers = typed[:, place] if typed[:, place].any() else None
-                columns.append(Source(tidy(name) or f"unnamed {place + 1}", values, typed=numbers))
+                columns.append(
+                    RawColumn(normalise_text(name) or f"unnamed {place + 1}", values, typed=numbers)
+                )
         empty_rows = [row for row in self.empty_rows if row < self.end]
         lines = np.concatenate(self.lines)[: self.end]
         return Cells(self.path.name, columns, lines, empty_rows, layout)

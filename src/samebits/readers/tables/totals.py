@@ -13,23 +13,23 @@ _FEWEST_TERMS, _MANY_TERMS = 3, 10
 _MOST_COLUMNS = 200
 
 
-def totals_rows(cells: Cells) -> list[int]:
+def find_totals(cells: Cells) -> list[int]:
     """Return the rows that sum up others, and any that end the table with them."""
     count = len(cells)
     if count > _LONGEST_RUN + _LAST_ROWS:  # a sample spares most long tables a second reading
         spread = np.linspace(1, count - _LAST_ROWS - 1, _LONGEST_RUN).astype(int)
-        start = _numbers(cells, np.arange(_LONGEST_RUN))
+        start = _read_numbers(cells, np.arange(_LONGEST_RUN))
         inner, outer = (
-            np.nan_to_num(_numbers(cells, rows))
+            np.nan_to_num(_read_numbers(cells, rows))
             for rows in (spread, np.r_[0, count - _LAST_ROWS : count])
         )
         least = np.maximum(1.5 * np.abs(inner).max(0), np.abs(inner.sum(0)) / 2)
-        if not (np.abs(outer) > least).any() and not _subtotals(start, _decimal_places(start)):
+        if not (np.abs(outer) > least).any() and not _find_subtotals(start, _decimal_places(start)):
             return []
-    return _find_totals(_numbers(cells, np.arange(count)))
+    return _search_totals(_read_numbers(cells, np.arange(count)))
 
 
-def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
+def _read_numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
     """Return the rows, with NaN for all but numbers. Types come later: totals would upset them."""
     columns = [column for column in cells.columns if not column.unreadable][:_MOST_COLUMNS]
     x = np.full((len(columns), len(rows)), np.nan).T
@@ -48,11 +48,11 @@ def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < 1e100, x, np.nan)
 
 
-def _find_totals(x: np.ndarray) -> list[int]:
+def _search_totals(x: np.ndarray) -> list[int]:
     if len(x) <= _FEWEST_TERMS or not x.size:
         return []
     places = _decimal_places(x[:_LONGEST_RUN])
-    found = _subtotals(x, places)
+    found = _find_subtotals(x, places)
     if not found and _Sums(x[1:], places).totalled_by(x[0]):
         return [0]
     kept = np.delete(np.arange(len(x)), found)
@@ -95,7 +95,7 @@ class _Sums:
         """Whether `row` agrees with the sums by more than chance would give."""
         is_sum = _are_sums(row, self.total, self.terms, self.places, _FEWEST_TERMS)
         filled = ~np.isnan(row)
-        if _is_rare(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
+        if _have_enough_digits(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
             return True
         dwarfs = (self.terms >= _MANY_TERMS) & (np.abs(row) > 4 * self.largest)
         # A typed total goes stale when rows are added or removed.
@@ -108,7 +108,7 @@ class _Sums:
         )
 
 
-def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
+def _find_subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
     """Return the rows that each sum the run since the last. A single one does not count."""
     found: list[int] = []
     start = 0
@@ -117,7 +117,10 @@ def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
         totals, terms = values.cumsum(0)[:-1], (values != 0).cumsum(0)[:-1]
         is_sum = _are_sums(run[1:], totals, terms, places, fewest=2)
         fits = is_sum.any(1) & (is_sum | np.isnan(run[1:]) | (totals == 0)).all(1)
-        row = next((int(r) + 1 for r in np.flatnonzero(fits) if _is_rare(totals[r][is_sum[r]])), 0)
+        row = next(
+            (int(r) + 1 for r in np.flatnonzero(fits) if _have_enough_digits(totals[r][is_sum[r]])),
+            0,
+        )
         if not row:
             break
         found.append(start + row)
@@ -134,7 +137,7 @@ def _are_sums(
     return np.asarray(is_near & (terms >= fewest) & (totals != 0))
 
 
-def _is_rare(sums: np.ndarray) -> bool:
+def _have_enough_digits(sums: np.ndarray) -> bool:
     """Whether the sums have digits enough: small counts add up by chance, as 1 + 2 + 3 = 6."""
     return sum(len(f"{abs(value):.9g}".replace(".", "").lstrip("0")) for value in sums) >= 4
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from samebits.base.errors import SamebitsError
-from samebits.readers.tables.cells import Cells, Source
+from samebits.readers.tables.cells import Cells, RawColumn
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -34,13 +34,13 @@ def typed_mask(texts: Iterable[str]) -> np.ndarray:
 
 def typed_cells(origin: str, columns: Iterable[tuple[object, Any]]) -> Cells:
     """Return cells from pairs of a column's name and its values."""
-    sources = [_source(origin, str(name), values) for name, values in columns]
+    sources = [_make_column(origin, str(name), values) for name, values in columns]
     if len({len(source.values) for source in sources}) > 1:
         raise SamebitsError(f"{origin}: the columns differ in length. Give one value for each row.")
     return Cells(origin, sources)
 
 
-def _source(origin: str, name: str, values: Any) -> Source:
+def _make_column(origin: str, name: str, values: Any) -> RawColumn:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise SamebitsError(f"{origin}: {name!r} is one value beside columns. Give one each row.")
     if str(getattr(values, "dtype", "")).startswith("period"):  # Arrow would give their ordinals
@@ -58,36 +58,36 @@ def _source(origin: str, name: str, values: Any) -> Source:
     return _from_arrow(name, array if isinstance(array, pa.ChunkedArray) else _chunked(array))
 
 
-def _from_arrow(name: str, column: pa.ChunkedArray) -> Source:
+def _from_arrow(name: str, column: pa.ChunkedArray) -> RawColumn:
     kind = column.type
     if pa.types.is_duration(kind):
-        return Source(name, column.cast(pa.int64()), ticks=_TICKS_A_SECOND[kind.unit])
+        return RawColumn(name, column.cast(pa.int64()), ticks=_TICKS_A_SECOND[kind.unit])
     if pa.types.is_dictionary(kind):
         own = pa.string() if pa.types.is_string_view(kind.value_type) else kind.value_type
         decoded = [chunk.dictionary.cast(own).take(chunk.indices) for chunk in column.chunks]
         plain = _from_arrow(name, pa.chunked_array(decoded, own))
-        return Source(name, plain.values, "cased_category", plain.format)
+        return RawColumn(name, plain.values, "cased_category", plain.format)
     if pa.types.is_nested(getattr(kind, "storage_type", kind)):
         nothing = _chunked(pa.nulls(len(column), pa.string()))
-        return Source(name, nothing, "ignore", unreadable=str(kind))
+        return RawColumn(name, nothing, "ignore", unreadable=str(kind))
     if pa.types.is_integer(kind):
-        return Source(name, column)
+        return RawColumn(name, column)
     if pa.types.is_floating(kind):
-        return Source(name, column.cast(pa.float64()))
+        return RawColumn(name, column.cast(pa.float64()))
     if pa.types.is_decimal(kind):  # through text, since Arrow's own cast is not correctly rounded
-        return Source(name, column.cast(pa.string()), typed=np.ones(len(column), bool))
+        return RawColumn(name, column.cast(pa.string()), typed=np.ones(len(column), bool))
     if isinstance(kind, pa.BaseExtensionType):  # such as a UUID
         return _from_objects(name, column.to_pylist())
     try:
         is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-        return Source(name, column.cast(pa.string()), format="text" if is_text else None)
+        return RawColumn(name, column.cast(pa.string()), format="text" if is_text else None)
     except pa.ArrowException:  # bytes that are not text
-        return Source(name, _from_objects(name, column.to_pylist()).values, "ignore")
+        return RawColumn(name, _from_objects(name, column.to_pylist()).values, "ignore")
 
 
-def _from_objects(name: str, values: Iterable[object]) -> Source:
+def _from_objects(name: str, values: Iterable[object]) -> RawColumn:
     texts = [as_text(value) for value in values]
-    return Source(name, _chunked(pa.array(texts, pa.string())), typed=typed_mask(texts))
+    return RawColumn(name, _chunked(pa.array(texts, pa.string())), typed=typed_mask(texts))
 
 
 def _chunked(array: pa.Array) -> pa.ChunkedArray:

@@ -15,7 +15,7 @@ Fit = TypeVar("Fit", bound=Callable[..., Any])
 _FEW_VALUES = 10
 
 
-def row_weights(given: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def check_sample_weight(given: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mask of rows that weigh more than 0, and their weights scaled to a mean of 1."""
     given = np.full(rows, given) if np.isscalar(given) else given
     weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -31,7 +31,7 @@ def row_weights(given: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return kept, (weights[kept] / ordered_mean(weights[kept])).astype(np.float32)
 
 
-def refusing_weights_as_groups(fit: Fit) -> Fit:
+def refuse_weights_as_groups(fit: Fit) -> Fit:
     """Make `fit` refuse weights as its third argument, where scikit-learn's own take them."""
 
     @wraps(fit)

@@ -7,7 +7,7 @@ from typing import Any
 
 from samebits.base.cache import cache_folder
 from samebits.base.storage import file_digest
-from samebits.ingest.draft import AddOptions, draft
+from samebits.ingest.draft import AddOptions, draft_entry
 from samebits.ingest.infer import Roles
 from samebits.pipeline.fetch.description import server_url
 from samebits.pipeline.fetch.places import is_url
@@ -15,7 +15,7 @@ from samebits.pipeline.fetch.store import locked
 from samebits.pipeline.split.settings import SplitSettings
 from samebits.project.catalog import datasets, library_digest
 from samebits.project.settings import Settings
-from samebits.readers.image_files import files_under
+from samebits.readers.image_files import list_files
 from samebits.readers.settings import TableSettings
 
 
@@ -29,14 +29,14 @@ def is_source(name: str | Path) -> bool:
     return path.exists() or bool(path.suffix)
 
 
-def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -> Path:
+def load_or_draft_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -> Path:
     """Return the folder that `add` would write, made anew if data, arguments or code change."""
     given = Settings({}, params)
     split = SplitSettings.of(given)
     roles = Roles(given.target(), split.group, split.column)
     asked = AddOptions(roles, TableSettings.from_options(reading))
     inputs = (
-        _identity(origin),
+        _fingerprint(origin),
         asked,
         library_digest("ingest", "pipeline/decode", "readers", "pipeline/split"),
     )
@@ -45,11 +45,11 @@ def cached_entry(origin: str, params: dict[str, Any], reading: dict[str, Any]) -
         if not (home / "data").is_dir():
             home.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=home) as scratch:
-                draft("data", origin, asked, Path(scratch)).folder.rename(home / "data")
+                draft_entry("data", origin, asked, Path(scratch)).folder.rename(home / "data")
     return home / "data"
 
 
-def _identity(origin: str) -> object:
+def _fingerprint(origin: str) -> object:
     """Return what stands for the data in the cache's key: its digests, or else its address."""
     if origin.startswith("openml:"):
         return server_url(), origin
@@ -58,5 +58,5 @@ def _identity(origin: str) -> object:
         return origin
     if path.is_file():
         return path.suffix.lower(), file_digest(path)
-    names = sorted(files_under(path))
+    names = sorted(list_files(path))
     return [(name, (path / name).is_file() and file_digest(path / name)) for name in names]

@@ -25,18 +25,18 @@ _FORMULA_ERROR = r"^#\pL[\pL/0]+[!?]?$"  # in any language: #DIV/0!, #NV
 _FEW_MARKS, _FEWEST_COUNTED = 5, 10
 
 
-def content_type(reader: ColumnReader, place: int) -> ColumnType:
+def infer_content_type(reader: ColumnReader, place: int) -> ColumnType:
     """Return the type of a column's cells. Stray words among numbers leave it `number`."""
     column = reader.cells.columns[place]
     if column.kind:
         return column.kind
-    kind = _of_text(reader, place) if column.is_text else "number"
+    kind = _infer_text_type(reader, place) if column.is_text else "number"
     return "category" if kind == "number" and _are_codes(reader, place) else kind
 
 
-def column_type(reader: ColumnReader, place: int) -> ColumnType:
-    """Return the `content_type`, or `ignore` or `label` for a column that identifies rows."""
-    name, kind = reader.cells.names[place], content_type(reader, place)
+def infer_column_type(reader: ColumnReader, place: int) -> ColumnType:
+    """Return the `infer_content_type`, or `ignore` or `label` for a column that identifies rows."""
+    name, kind = reader.cells.names[place], infer_content_type(reader, place)
     if kind not in ("number", "category"):
         return kind
     if kind == "number" and not (_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name)):
@@ -49,7 +49,7 @@ def column_type(reader: ColumnReader, place: int) -> ColumnType:
     if _ID_NAME.search(name) and (is_unique or different > 2):
         return "ignore" if is_unique else "label"
     if kind == "number":
-        return "ignore" if is_unique and _counts(text) else kind
+        return "ignore" if is_unique and _look_like_row_numbers(text) else kind
     is_telling = len(reader.cells) >= 20 or _COUNTER_NAME.fullmatch(name)
     return "ignore" if is_unique and is_telling else kind
 
@@ -65,7 +65,7 @@ def counts_rows(reader: ColumnReader, place: int) -> bool:
     return bool(is_ordered or (np.diff(np.sort(values)) == 1).all())
 
 
-def _of_text(reader: ColumnReader, place: int) -> ColumnType:
+def _infer_text_type(reader: ColumnReader, place: int) -> ColumnType:
     text = reader.text(place).drop_null()
     if not len(text):
         return "category" if len(reader.text(place, MISSING_LEVEL).drop_null()) else "number"
@@ -84,7 +84,7 @@ def _of_text(reader: ColumnReader, place: int) -> ColumnType:
             return "number"
     elif len(words) < len(text) / 2 and len(words) <= max(1, len(text) // 20):
         return "number"
-    dates = sum(bool(DateFormat().readings(word)) for word in words.to_pylist())
+    dates = sum(bool(DateFormat().possible_days(word)) for word in words.to_pylist())
     return "date" if dates > len(text) / 2 else "category"
 
 
@@ -100,21 +100,21 @@ def _are_codes(reader: ColumnReader, place: int) -> bool:
     if not column.is_text:
         ends = pc.min_max(column.values).as_py().values()
         is_long = pa.types.is_integer(column.values.type) and any(abs(e or 0) > 2**53 for e in ends)
-        return is_long and _merge_as_floats(column.values)
-    if reader.has(place, _MARKED, SAMPLE_ROWS) or not reader.has(place, _CODE):
+        return is_long and _collide_as_floats(column.values)
+    if reader.has_match(place, _MARKED, SAMPLE_ROWS) or not reader.has_match(place, _CODE):
         return False
     text = reader.text(place).drop_null()
     if matches(text, r"^0\d+$").any():
         return not matches(text, _MARKED).any()
-    return bool(matches(text, r"^-?\d+$").all()) and _merge_as_floats(text)
+    return bool(matches(text, r"^-?\d+$").all()) and _collide_as_floats(text)
 
 
-def _merge_as_floats(values: pa.ChunkedArray) -> bool:
+def _collide_as_floats(values: pa.ChunkedArray) -> bool:
     exact = pc.unique(values)
     return len(pc.unique(exact.cast(pa.float64(), safe=False))) < len(exact)
 
 
-def _counts(text: pa.ChunkedArray) -> bool:
+def _look_like_row_numbers(text: pa.ChunkedArray) -> bool:
     """Whether whole numbers rise throughout, or fill most of their range, as row numbers do."""
     values = np.asarray(text.cast(pa.float64()))
     return bool(len(values) < 2 or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
