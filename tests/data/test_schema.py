@@ -185,7 +185,7 @@ def test_headers(tmp_path, text, table, names):
 
 def test_a_twin_of_the_target_never_becomes_an_input_unasked(tmp_path):
     path = write(tmp_path, lines("shop,y,y", SHOPS))
-    with pytest.raises(SamebitsError, match=r"--type 'y.1=ignore'"):
+    with pytest.raises(SamebitsError, match=r"--type y\.1=ignore"):
         added(path)
     assert added(path, columns={"y.1": "ignore"}).decoded.columns == ["y"]
 

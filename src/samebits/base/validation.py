@@ -1,5 +1,6 @@
 """Check a mapping against a pydantic model, and say what is wrong in the user's terms."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -16,10 +17,13 @@ class Schema(BaseModel):
 S = TypeVar("S", bound=Schema)
 
 
-def validate(schema: type[S], values: dict[str, Any], prefix: str) -> S:
+def validate(
+    schema: type[S], values: dict[str, Any], prefix: str, spell: Callable[[str], str] = str
+) -> S:
     """`values` as a `schema`, with blanks left to its defaults. `prefix` goes before a key."""
     for name in values.keys() - schema.model_fields.keys():
-        raise SamebitsError(f"unknown key {prefix}{name}. {choices(schema.model_fields, name)}")
+        key = spell(f"{prefix}{name}")
+        raise SamebitsError(f"unknown key {key}. {choices(schema.model_fields, name)}")
     try:
         return schema(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
@@ -27,6 +31,6 @@ def validate(schema: type[S], values: dict[str, Any], prefix: str) -> S:
     name, *inner = map(str, problem["loc"])
     wanted = schema.model_fields[name].description
     if wanted and name in values:
-        raise SamebitsError(f"{prefix}{name} is {values[name]!r}. It must be {wanted}.")
+        raise SamebitsError(f"{spell(prefix + name)} is {values[name]!r}. It must be {wanted}.")
     place = ".".join((name, *inner))
-    raise SamebitsError(f"{prefix}{place}: {problem['msg']}. Correct that entry.")
+    raise SamebitsError(f"{spell(prefix + place)}: {problem['msg']}. Correct that entry.")

@@ -71,7 +71,7 @@ class Section(Schema):
     def of(cls, settings: Settings) -> Self:
         blanks = dict.fromkeys(settings.params.get(cls.name) or {})  # a blank typo is an error too
         values = blanks | (settings.defaults.get(cls.name) or {}) | settings.given(cls.name)
-        return validate(cls, values, setting(f"{cls.name}."))
+        return validate(cls, values, f"{cls.name}.", setting)
 
 
 def _check_top_level(values: dict[str, Any], file: str, keys: tuple[str, ...]) -> None:
