@@ -1,15 +1,16 @@
 """A split as a torch Dataset, and fast loaders."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
 from samebits.api.frames import as_labels, as_tensor, require_aligned
-from samebits.api.transforms import Transform, to_pil, wants_pil
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Decoded
@@ -17,6 +18,8 @@ from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
 from samebits.nn.batches import Batch, Device, Loader, PixelScaler, example_loader
 from samebits.nn.seeding import seeded
+
+Transform = Callable[[Any], Any]
 
 
 class Split(Dataset[tuple[Any, Any]]):
@@ -142,9 +145,9 @@ class Split(Dataset[tuple[Any, Any]]):
         if self._scaler is None or self._examples.pixels is None:
             return transform(stored)
         if self._probed[0] is not transform:
-            self._probed = transform, wants_pil(transform, self._scaler.to_unit(stored))
+            self._probed = transform, _wants_pil(transform, self._scaler.to_unit(stored))
         if self._probed[1]:
-            x = transform(to_pil(stored.numpy(), self._examples.pixels.maximum))
+            x = transform(_to_pil(stored.numpy(), self._examples.pixels.maximum))
         else:
             x = transform(self._scaler.to_unit(stored))
         is_image = isinstance(x, Tensor) and x.is_floating_point() and x.ndim == 3
@@ -154,6 +157,22 @@ class Split(Dataset[tuple[Any, Any]]):
                 "tensor. Pass normalize='none', and normalise inside the transform."
             )
         return self._scaler.normalise(x)
+
+
+def _wants_pil(transform: Transform, image: Tensor) -> bool:
+    """Whether a transform refuses a tensor, as any does that has `ToTensor` in it."""
+    try:
+        with seeded(0):
+            transform(image)
+    except (TypeError, AttributeError):
+        return True
+    return False
+
+
+def _to_pil(pixels: np.ndarray, maximum: int) -> Image.Image:
+    """Return a PIL image of uint8 (C, H, W), stretched so that `maximum` is white."""
+    stretched = ((pixels.astype(np.int32) * 255 + maximum // 2) // maximum).astype(np.uint8)
+    return Image.fromarray(stretched[0] if len(pixels) == 1 else stretched.transpose(1, 2, 0))
 
 
 def loader(

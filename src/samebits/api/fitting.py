@@ -35,9 +35,8 @@ def fit_cells(
     weights: np.ndarray | None,
 ) -> SavedModel:
     """Return a model trained with `params` over the defaults of `add`, and no test rows."""
-    roles, schema = infer_table_settings(
-        cells, roles, table.model_copy(update={"format_version": 2})
-    )
+    table = table.model_copy(update={"format_version": 2})
+    roles, schema = infer_table_settings(cells, roles, table)
     for name, kind in schema["columns"].items():
         if kind in ("ignore", "label") and name not in (*table.columns, roles.group):
             log.warning("%s is taken for an id or free text, and left out. See `types`", name)

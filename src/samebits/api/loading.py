@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.api.arguments import to_plain
-from samebits.api.dataset import Split
-from samebits.api.transforms import Transform
+from samebits.api.dataset import Split, Transform
 from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import in_python_terms

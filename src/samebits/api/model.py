@@ -56,9 +56,8 @@ class TrainedModel(nn.Module):
             **reading: `decimal`, `dates`, `missing`, `replacements`, `encoding`, `quotes`, `sheet`
                 or `header_rows`, where a table is written otherwise than the training file was.
         """
-        return self.predictions(
-            self.saved.outputs(prepare_inputs(self.preprocessing, raw, reading).x)
-        )
+        inputs = prepare_inputs(self.preprocessing, raw, reading)
+        return self.predictions(self.saved.outputs(inputs.x))
 
     @in_python_terms()
     def predict_proba(self, raw: Any, **reading: Any) -> np.ndarray:
@@ -70,8 +69,8 @@ class TrainedModel(nn.Module):
         """
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
-        outputs = self.saved.outputs(prepare_inputs(self.preprocessing, raw, reading).x)
-        return probabilities(outputs)
+        inputs = prepare_inputs(self.preprocessing, raw, reading)
+        return probabilities(self.saved.outputs(inputs.x))
 
     @in_python_terms()
     def encode(self, x: Any, **reading: Any) -> Any:

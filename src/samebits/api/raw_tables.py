@@ -38,7 +38,7 @@ def prepare_table(
         raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
     given = TableSettings.from_options(reading)
     schema = _merge_schema(fitted, given)
-    cells = _read_cells(fitted, raw, schema, given)
+    cells = _read_cells(fitted, raw, schema, given.encoding)
     # A model of version 1 was trained with -999.0 as a number, though -999 meant missing.
     codes = given.missing if schema.format_version == 1 else schema.missing
     reader = ColumnReader(
@@ -49,7 +49,7 @@ def prepare_table(
         used = {name: schema.columns[name] for name in places}
         schema = infer_formats(reader, schema.model_copy(update={"columns": used}))
     elif not given.decimal:
-        _check_decimal_marks(reader, schema, places)
+        _check_locale(reader, schema, places)
         schema = _adopt_decimal_marks(reader, schema, places)
 
     values: dict[str, np.ndarray] = {}
@@ -105,15 +105,15 @@ def _merge_schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
 
 
 def _read_cells(
-    fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableSettings
+    fitted: Preprocessing, raw: Any, schema: TableSettings, encoding: str | None
 ) -> Cells:
     inputs = [column.name for column in fitted.columns]
     if isinstance(raw, str | Path):
         path = Path(raw)
         name = format_of(path, tables_only=True)
         # A new file need not be saved like the old one. Only its meaning must be the same.
-        is_text = name in ("csv", "arff")
-        encoding = given.encoding or (detect_encoding(path, schema.encoding) if is_text else None)
+        if not encoding and name in ("csv", "arff"):
+            encoding = detect_encoding(path, schema.encoding)
         reading = schema.model_copy(update={"encoding": encoding})
         cells: Cells = import_format(name).cells(path, reading)
     else:
@@ -148,9 +148,7 @@ def _find_columns(fitted: Preprocessing, cells: Cells, schema: TableSettings) ->
     return {name: place for name, place in found.items() if place is not None}
 
 
-def _check_decimal_marks(
-    reader: ColumnReader, schema: TableSettings, places: dict[str, int]
-) -> None:
+def _check_locale(reader: ColumnReader, schema: TableSettings, places: dict[str, int]) -> None:
     """Refuse ambiguous numbers if a new delimiter suggests another decimal mark, as ; does."""
     delimiter = reader.cells.layout.get("delimiter")
     doubted = {";": ".", ",": ","}.get(str(delimiter))

@@ -54,7 +54,7 @@ def draft_entry(name: str, origin: str, asked: AddOptions, scratch: Path) -> Dra
     incoming.mkdir()
 
     def decode(table: TableSettings) -> dict[str, Any]:
-        defaults, options = _infer_decode_defaults(data, replace(asked, table=table))
+        defaults, options = _infer_defaults(data, replace(asked, table=table))
         source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
         source |= data.source
         if options:
@@ -108,9 +108,7 @@ def _decode_or_list_faults(
     raise TableError.combine(errors, is_fixed=False)
 
 
-def _infer_decode_defaults(
-    data: Acquired, asked: AddOptions
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
     if asked.tokens and not holds_arrays(data.path):

@@ -22,13 +22,8 @@ from samebits.readers.formats.image_folders import open_images
 from samebits.readers.images import Rendering
 from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, matches
-from samebits.readers.tables.column_types import (
-    SAMPLE_ROWS,
-    counts_rows,
-    infer_column_type,
-    infer_content_type,
-)
-from samebits.readers.tables.contents import drop_non_data_rows
+from samebits.readers.tables.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
+from samebits.readers.tables.contents import keep_data_rows
 from samebits.readers.tables.dates import ORDERS
 from samebits.readers.tables.header import names_are_data
 from samebits.readers.tables.infer_schema import infer_schema
@@ -113,7 +108,7 @@ def read_file_cells(data: Acquired, roles: Roles, given: TableSettings) -> Cells
             f"{either('--no-header', 'header_rows=0')}, and the columns are column_1 to "
             f"column_{len(cells.names)}. If that row does name them, pass {flag('header-rows', 1)}."
         )
-    return drop_non_data_rows(cells, given)
+    return keep_data_rows(cells, given)
 
 
 def infer_table_settings(
@@ -172,7 +167,7 @@ def infer_table_settings(
             return "label"
         if name in left_out:
             return "ignore"
-        kind = infer_column_type(reader, place)
+        kind = column_type(reader, place)
         if kind not in ("number", "date") and _all_have_units(reader, place):
             log.warning(
                 "%s is read as text (%s), not as numbers: its cells hold a unit or a currency's "
@@ -239,7 +234,7 @@ def _infer_target_type(reader: ColumnReader, place: int) -> ColumnType:
         values = pc.unique(reader.text(place).drop_null())
         if len(values) <= _MOST_NUMBERED_CLASSES and matches(values, r"^-?\d+$").all():
             return "category"
-    return infer_content_type(reader, place)
+    return content_type(reader, place)
 
 
 def _resolve_openml_names(entries: Sequence[str], cells: Cells) -> list[str]:

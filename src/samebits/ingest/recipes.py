@@ -1,6 +1,5 @@
 """The split, filter and train defaults of a user's data. docs/tables.md gives the reasons."""
 
-from collections.abc import Sized
 from typing import Any
 
 from samebits.base.errors import SamebitsError
@@ -29,7 +28,7 @@ def complete_defaults(
             train = {k: v for k, v in train.items() if k not in ("hidden", "dropout")}
             train["model"] = "textcnn"
         return defaults | {"filter": {"normalize": normalize}, "train": train}
-    rows = len(decoded) - len(_test_rows(decoded, defaults) if to_test else ())
+    rows = len(decoded) - (_count_test_rows(decoded, defaults) if to_test else 0)
     not_inputs = (defaults["target"], *split.values())
     numbers = sum(name not in not_inputs for name in decoded.columns)
     recipe = table_recipe(rows, numbers, classifies=task.has_classes)
@@ -38,12 +37,12 @@ def complete_defaults(
     return defaults | {"filter": {"normalize": "robust", "pool": True}, "train": recipe}
 
 
-def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
+def _count_test_rows(decoded: Decoded, defaults: dict[str, Any]) -> int:
     try:
         splits, _ = partition(decoded, Settings(defaults, {}))
     except SamebitsError:  # the split stage will say so, unless other settings fix it
-        return ()
-    return splits["test"]
+        return 0
+    return len(splits["test"])
 
 
 def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from samebits.readers.binary import MOST_DEFLATE_RATIO, damage_error, open_zip
 HDF5_ENDINGS = (".h5", ".hdf5", ".hdf")
 _PIECE_BYTES = 1 << 22
 
+_NpyHeader = tuple[tuple[int, ...], bool, np.dtype]  # shape, is in Fortran's order, dtype
+
 
 def holds_arrays(path: Path) -> bool:
     if path.is_dir():
@@ -53,8 +55,8 @@ def _read_npy(path: Path) -> dict[str, np.ndarray]:
     for file in list_npy_files(path):
         try:
             with file.open("rb") as opened:
-                layout = _read_npy_header(opened, file.stat().st_size, file.name)
-                arrays[file.stem] = _memory_map(file, opened.tell(), *layout)
+                header = _read_npy_header(opened, file.stat().st_size, file.name)
+                arrays[file.stem] = _memory_map(file, opened.tell(), header)
         except ValueError as error:
             raise damage_error(file, error) from None
     kinds = Counter((re.sub(r"\d+", "N", name), x.shape[1:]) for name, x in arrays.items())
@@ -68,10 +70,8 @@ def _read_npy(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _read_npy_header(
-    file: IO[bytes], size: int, name: str
-) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Return the shape, whether it is in Fortran's order, and the dtype. They must fit `size`."""
+def _read_npy_header(file: IO[bytes], size: int, name: str) -> _NpyHeader:
+    """Return the header, after checking that the file's `size` agrees with it."""
     if np.lib.format.read_magic(file) == (1, 0):
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
     else:
@@ -86,9 +86,8 @@ def _read_npy_header(
     return shape, is_fortran, dtype
 
 
-def _memory_map(
-    path: Path, offset: int, shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype
-) -> np.ndarray:
+def _memory_map(path: Path, offset: int, header: _NpyHeader) -> np.ndarray:
+    shape, is_fortran, dtype = header
     if not math.prod(shape) * dtype.itemsize:
         return np.empty(shape, dtype)
     return np.asarray(np.memmap(path, dtype, "r", offset, shape, "F" if is_fortran else "C"))
@@ -101,14 +100,14 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
             if entry.file_size > max(entry.compress_size, 1) * MOST_DEFLATE_RATIO:
                 raise ValueError(f"{entry.filename} claims a size that it does not hold")
             with archive.open(entry) as file:
-                layout = _read_npy_header(file, entry.file_size, f"{path.name}: {entry.filename}")
+                header = _read_npy_header(file, entry.file_size, f"{path.name}: {entry.filename}")
                 is_stored = entry.compress_type == zipfile.ZIP_STORED
                 if is_stored and entry.file_size > largest_resident():
-                    array = _memory_map(path, _content_offset(path, entry) + file.tell(), *layout)
+                    array = _memory_map(path, _content_offset(path, entry) + file.tell(), header)
                     while file.read(_PIECE_BYTES):  # to its end, where its CRC is checked
                         pass
                 else:
-                    array = _read_array(file, entry.file_size - file.tell(), *layout)
+                    array = _read_array(file, entry.file_size - file.tell(), header)
             arrays[entry.filename.removesuffix(".npy")] = array
     return arrays
 
@@ -120,9 +119,8 @@ def _content_offset(path: Path, entry: zipfile.ZipInfo) -> int:
         return int(entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 
 
-def _read_array(
-    file: IO[bytes], size: int, shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype
-) -> np.ndarray:
+def _read_array(file: IO[bytes], size: int, header: _NpyHeader) -> np.ndarray:
+    shape, is_fortran, dtype = header
     memory = scratch_array([size], np.uint8)
     for start in range(0, size, _PIECE_BYTES):
         piece = memory[start : start + _PIECE_BYTES]
@@ -160,10 +158,8 @@ def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
     with open_hdf5(path) as file:
         names: list[str] = []
         file.visit(names.append)
-        datasets = (file[name] for name in names if getattr(file[name], "shape", None))
-        return {
-            dataset.name.removeprefix("/"): _read_dataset(path, dataset) for dataset in datasets
-        }
+        names = [name for name in names if getattr(file[name], "shape", None)]
+        return {name: _read_dataset(path, file[name]) for name in names}
 
 
 def _read_dataset(path: Path, dataset: Any) -> np.ndarray:
@@ -189,7 +185,7 @@ def _read_dataset(path: Path, dataset: Any) -> np.ndarray:
 
 def _read_numbers(path: Path, dataset: Any) -> np.ndarray:
     if dataset.nbytes > largest_resident() and (offset := dataset.id.get_offset()) is not None:
-        return _memory_map(path, offset, dataset.shape, False, dataset.dtype)
+        return _memory_map(path, offset, (dataset.shape, False, dataset.dtype))
     array = scratch_array(dataset.shape, dataset.dtype)
     # Whole rows of chunks: any other slice would unpack each chunk many times.
     for block in row_slices(dataset.shape, dataset.chunks[0] if dataset.chunks else 1):

@@ -32,9 +32,7 @@ def read(request: Request) -> Contents:
         raise damage_error(path, "data/cars/list.txt is missing or empty")
     for name in names:
         if f"{name}.mat" not in members or names.count(name) > 1:
-            raise damage_error(
-                path, f"list.txt must name {name} once, and {name}.mat must be there"
-            )
+            raise damage_error(path, f"list.txt must name {name} once, and {name}.mat must exist")
 
     # Rows run car fastest, so every car is held, already resized, before the first is written.
     shape = (_VIEWS, len(names), 3, side, side)

@@ -13,7 +13,7 @@ from samebits.base.spelling import flag
 from samebits.readers.encoding import detect_encoding, encoding_error
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_columns
+from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ _QUOTES: dict[str, dict[str, Any]] = {
 
 def cells(path: Path, settings: TableSettings) -> Cells:
     encoding = settings.encoding or detect_encoding(path)
+    quotes = _QUOTES[settings.quotes or "double"]
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding, newline="") as file:
@@ -37,18 +38,16 @@ def cells(path: Path, settings: TableSettings) -> Cells:
             if first.count("\0") > len(first) / 3:  # UTF-16 with no byte order mark
                 raise UnicodeError
             head = [first, *islice(file, HEAD_ROWS)]
-            delimiter = _detect_delimiter(head, settings)
-            rows = _read_rows(
-                path, chain(head, file), delimiter, _QUOTES[settings.quotes or "double"]
-            )
-            return gather_columns(path, rows, settings, encoding=encoding, delimiter=delimiter)
+            delimiter = _detect_delimiter(head, settings, quotes)
+            rows = _read_rows(path, chain(head, file), delimiter, quotes)
+            return gather_cells(path, rows, settings, encoding=encoding, delimiter=delimiter)
     except (UnicodeError, LookupError):
         raise encoding_error(path, encoding) from None
 
 
-def _detect_delimiter(head: list[str], settings: TableSettings) -> str:
+def _detect_delimiter(head: list[str], settings: TableSettings, quotes: dict[str, Any]) -> str:
     """Return the one that finds most known names, else the schema's, else the most regular."""
-    known, quotes = set(map(name_key, settings.columns)), _QUOTES[settings.quotes or "double"]
+    known = set(map(name_key, settings.columns))
 
     def score(delimiter: str) -> tuple[int, bool, int, int]:
         try:

@@ -30,10 +30,8 @@ def read(request: Request) -> Contents:
         if pictures.shape[1:] != images[0].shape[1:]:
             raise damage_error(pictures.path, f"its images differ in size from {files[0].name}'s")
         labels.append(declared.whole())
-        if labels[-1].max() >= len(classes):
-            raise damage_error(
-                path, f"it has the label {labels[-1].max()}, of {len(classes)} classes"
-            )
+        if (largest := labels[-1].max()) >= len(classes):
+            raise damage_error(path, f"it has the label {largest}, of {len(classes)} classes")
     return Contents(
         (sum(map(len, labels)), 1, *images[0].shape[1:]),
         np.uint8,

@@ -49,9 +49,8 @@ def _open_dataset(
         raise damage_error(path, f"it holds no dataset `{name}`")
     wide_pixels = kind == "u" and found.dtype.itemsize > 1
     if found.shape[1:] != row_shape or found.dtype.kind != kind or wide_pixels or not len(found):
-        raise damage_error(
-            path, f"`{name}` is {found.dtype} {found.shape}; rows must be {row_shape}"
-        )
+        held = f"{found.dtype} {found.shape}"
+        raise damage_error(path, f"`{name}` is {held}; rows must be {row_shape}")
     require_fully_written(path, found)
     return found
 

@@ -20,7 +20,7 @@ from samebits.base.spelling import flag
 from samebits.readers.binary import damage_error
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_columns
+from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
 from samebits.readers.tables.typed import as_text
 
 log = logging.getLogger(__name__)
@@ -37,11 +37,8 @@ def cells(path: Path, settings: TableSettings) -> Cells:
             path.open("rb") as file,
             closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
         ):
-            return gather_columns(
-                path,
-                _fill_merged_cells(path, _choose_sheet(path, book, settings), settings),
-                settings,
-            )
+            sheet = _choose_sheet(path, book, settings)
+            return gather_cells(path, _fill_merged_cells(path, sheet, settings), settings)
     except (SamebitsError, MemoryError):
         raise
     except Exception as error:  # from zipfile, zlib, the XML parser or openpyxl
@@ -56,12 +53,10 @@ def _choose_sheet(path: Path, book: openpyxl.Workbook, settings: TableSettings) 
     if settings.sheet in sheets:
         return sheets[settings.sheet]
     known = set(map(name_key, settings.columns))
-    found = {
-        title: len(
-            known & {name_key(cell) for _, row in _read_rows(sheet, HEAD_ROWS) for cell in row}
-        )
-        for title, sheet in sheets.items()
-    }
+    found = {}
+    for title, sheet in sheets.items():
+        head = {name_key(cell) for _, row in _read_rows(sheet, HEAD_ROWS) for cell in row}
+        found[title] = len(known & head)
     best = [title for title, count in found.items() if count == max(found.values())]
     if settings.sheet is not None or len(best) > 1:
         problem = f"no sheet {settings.sheet!r}" if settings.sheet else "several likely sheets"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.data.decoded import MISSING, UNSEEN
-from samebits.readers.tables.cells import name_key, normalise_text
+from samebits.readers.tables.cells import name_key, tidy
 from samebits.readers.tables.typed import as_text
 
 BOOLEANS = {"false": False, "true": True}
@@ -33,10 +33,10 @@ def factorise(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 def categorise(column: pa.ChunkedArray, *, cased: bool) -> tuple[list[str], np.ndarray]:
     """Return sorted levels, and each row's index. A level takes its commonest spelling."""
     texts, indices = factorise(column)
-    key = normalise_text if cased else _level_key
+    key = tidy if cased else _level_key
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip(texts, np.bincount(indices[indices != MISSING]), strict=True):
-        spellings[key(text)][normalise_text(text)] += int(count)
+        spellings[key(text)][tidy(text)] += int(count)
     names = {k: max(sorted(counts), key=counts.__getitem__) for k, counts in spellings.items()}
     levels = sorted(names.values(), key=natural_sort_key)
     places = {level: place for place, level in enumerate(levels)}
@@ -50,7 +50,7 @@ def match_levels(
 
     Spreadsheets and pandas turn 007 into 7, 2 into 2.0 and TRUE into True.
     """
-    key = normalise_text if cased else _level_key
+    key = tidy if cased else _level_key
     by_value = defaultdict(list)
     for place, level in enumerate(levels):
         by_value[_numeric_value(level, mark)].append(place)

@@ -34,7 +34,7 @@ class TableError(SamebitsError):
         return cls("\n".join(lines), fixes if is_fixed and all(x.fixes for x in errors) else [])
 
 
-def normalise_text(text: str) -> str:
+def tidy(text: str) -> str:
     """Return `text` without stray spaces, and with accents composed one way."""
     visible = text.replace("\0", "").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
@@ -42,7 +42,7 @@ def normalise_text(text: str) -> str:
 
 def name_key(text: str) -> str:
     """Return a key for comparing names, which ignores case and stray spaces."""
-    return normalise_text(text).casefold()
+    return tidy(text).casefold()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _FORMULA_ERROR = r"^#\pL[\pL/0]+[!?]?$"  # in any language: #DIV/0!, #NV
 _FEW_MARKS, _FEWEST_COUNTED = 5, 10
 
 
-def infer_content_type(reader: ColumnReader, place: int) -> ColumnType:
+def content_type(reader: ColumnReader, place: int) -> ColumnType:
     """Return the type of a column's cells. Stray words among numbers leave it `number`."""
     column = reader.cells.columns[place]
     if column.kind:
@@ -34,9 +34,9 @@ def infer_content_type(reader: ColumnReader, place: int) -> ColumnType:
     return "category" if kind == "number" and _are_codes(reader, place) else kind
 
 
-def infer_column_type(reader: ColumnReader, place: int) -> ColumnType:
-    """Return the `infer_content_type`, or `ignore` or `label` for a column that identifies rows."""
-    name, kind = reader.cells.names[place], infer_content_type(reader, place)
+def column_type(reader: ColumnReader, place: int) -> ColumnType:
+    """Return the `content_type`, or `ignore` or `label` for a column that identifies rows."""
+    name, kind = reader.cells.names[place], content_type(reader, place)
     if kind not in ("number", "category"):
         return kind
     if kind == "number" and not (_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name)):

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def table_contents(read: Callable[[Path, TableSettings], Cells], request: Request) -> Contents:
     (path,) = request.expect_files(1)
     settings = request.settings.table or TableSettings()
-    return cell_contents(drop_non_data_rows(read(path, settings), settings), settings)
+    return cell_contents(keep_data_rows(read(path, settings), settings), settings)
 
 
 def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
@@ -75,7 +75,7 @@ def cell_contents(cells: Cells, settings: TableSettings) -> Contents:
     )
 
 
-def drop_non_data_rows(cells: Cells, settings: TableSettings) -> Cells:
+def keep_data_rows(cells: Cells, settings: TableSettings) -> Cells:
     """Return the cells without empty rows, and without totals if the settings drop them."""
     cells = cells.drop_rows(cells.empty_rows)
     if "keep" in (settings.totals, cells.layout.get("totals")):

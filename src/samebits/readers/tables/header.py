@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, name_key, normalise_text, numbered_names
-from samebits.readers.tables.column_types import infer_content_type
+from samebits.readers.tables.cells import Cells, name_key, numbered_names, tidy
+from samebits.readers.tables.column_types import content_type
 from samebits.readers.tables.dates import DateFormat
 from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.reader import MISSING_NUMBER, ColumnReader
@@ -74,9 +74,7 @@ def _join_header_rows(rows: list[list[str]]) -> list[str]:
     """Return the top row's names. A blank or spanning one is joined to the cells below it."""
     if len(rows) == 1:
         return rows[0]
-    columns = [
-        [normalise_text(cell) for cell in cells] for cells in zip_longest(*rows, fillvalue="")
-    ]
+    columns = [[tidy(cell) for cell in cells] for cells in zip_longest(*rows, fillvalue="")]
     for left, cells in pairwise(columns):
         if not cells[0] and any(cells) and any(left[1:]):
             cells[0] = left[0]
@@ -112,7 +110,7 @@ def names_are_data(cells: Cells, missing: list[str]) -> bool:
     for place, name in enumerate(names):
         if name_key(name) in blanks or name == f"unnamed {place + 1}":
             continue
-        kind = infer_content_type(reader, place)
+        kind = content_type(reader, place)
         if kind == "category":
             text = reader.text(place)
             if pc.any(pc.equal(text, name)).as_py():

@@ -9,7 +9,7 @@ from samebits.base.spelling import column_flag
 from samebits.readers.settings import CATEGORICAL, ColumnType, TableSettings
 from samebits.readers.tables.categories import BOOLEANS
 from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.column_types import SAMPLE_ROWS, infer_column_type
+from samebits.readers.tables.column_types import SAMPLE_ROWS, column_type
 from samebits.readers.tables.dates import ORDERS, USUAL_FIRST_YEARS, WITH_OFFSET, DateFormat
 from samebits.readers.tables.numbers import MARKS, NumberText
 from samebits.readers.tables.reader import ColumnReader
@@ -32,14 +32,10 @@ def infer_schema(cells: Cells, given: TableSettings) -> TableSettings:
     order = [spelled.get(place, name) for place, name in enumerate(cells.names)]
     # The settings' order leads, so that moving a column in the file changes nothing.
     types = {name: kind for name, kind in given.columns.items() if named[name] is not None}
-    types |= {
-        name: infer_column_type(reader, at) for at, name in enumerate(order) if name not in types
-    }
+    types |= {name: column_type(reader, at) for at, name in enumerate(order) if name not in types}
     cells.require_unrepeated([name for name in types if types[name] != "ignore"], given.columns)
-    dates = (name for name, kind in types.items() if kind == "date")
-    zoned = [
-        name for name in dates if reader.has_match(order.index(name), WITH_OFFSET, SAMPLE_ROWS)
-    ]
+    dates = {name: order.index(name) for name, kind in types.items() if kind == "date"}
+    zoned = [name for name, at in dates.items() if reader.has_match(at, WITH_OFFSET, SAMPLE_ROWS)]
     ticks = {name: c.ticks for name, c in zip(order, cells.columns, strict=True) if c.ticks}
     found = {"columns": types, "order": order, "zoned": zoned, "ticks": ticks}
     typed = given.model_copy(update=found)
@@ -76,9 +72,8 @@ class _FormatFinder:
                 f"{' or '.join(map(repr, allowed))}. For dates, add "
                 f"{column_flag('type', name, 'date')}."
             )
-        return own or (
-            self._level_format(place) if kind in CATEGORICAL else self._decimal_mark(place)
-        )
+        find = self._level_format if kind in CATEGORICAL else self._decimal_mark
+        return own or find(place)
 
     def _level_format(self, place: int) -> str | None:
         if self.cells.column(place).format == "text":

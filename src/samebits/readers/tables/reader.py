@@ -84,9 +84,8 @@ class ColumnReader:
                 is_replaced |= as_mask(pc.is_in(cells, _lowercase((spelling,))))
             values, missing = np.where(is_replaced, number, values), missing & ~is_replaced
         if (too_large := (np.abs(values) > _LARGEST) & ~missing).any():
-            raise self.cells.cell_error(
-                place, too_large, "is too large. Correct it, or leave it empty."
-            )
+            problem = "is too large. Correct it, or leave it empty."
+            raise self.cells.cell_error(place, too_large, problem)
         return np.where(missing, np.nan, values + 0.0)  # one NaN, and one zero
 
     def dates(self, place: int, written: str | None) -> np.ndarray:
@@ -119,7 +118,7 @@ class ColumnReader:
         if not len(sentinels := _sentinels(self._codes, ".")):
             return values
         texts, indices = factorise(values)
-        numbers = np.append(_read_with_either_mark(NumberText.of(texts), "."), np.nan)
+        numbers = np.append(_read_leniently(NumberText.of(texts), "."), np.nan)
         return pc.if_else(np.isin(numbers, sentinels)[indices], None, values)
 
     def _parse_numbers(self, place: int, mark: str) -> np.ndarray:
@@ -182,19 +181,14 @@ class ColumnReader:
             return fault(
                 stray, f"{problem} Correct them, or {as_category}.", columns={name: "category"}
             )
+        header = ""
         if self.cells.lines is not None and stray[0] and stray.sum() == 1 and not self._is_new:
             header = f"If this line is part of the header, pass {flag('header-rows', 2)}. "
-        else:
-            header = ""
         faults, declare = [], f"declare it with {flag('missing')}"
         for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
             wrong, bound = indices == index, _BOUND.fullmatch(spelling)
             problem = f"is not {wanted}. {header}Correct it, "
-            limit = (
-                float(_read_with_either_mark(NumberText.of([bound[1]]), ".")[0])
-                if bound
-                else np.nan
-            )
+            limit = float(_read_leniently(NumberText.of([bound[1]]), ".")[0]) if bound else np.nan
             if wanted == "a number" and np.isfinite(limit):
                 problem += f"give it a value with {flag('replace')}, or {declare}."
                 faults.append(fault(wrong, problem, replacements={spelling: limit}))
@@ -226,10 +220,10 @@ def _lowercase(spellings: tuple[str, ...]) -> pa.Array:
 @cache
 def _sentinels(missing: tuple[str, ...], mark: str) -> np.ndarray:
     """Return the numbers among the spellings of missing, and their roundings to float32."""
-    values = _read_with_either_mark(NumberText.of(list(missing)), mark)
+    values = _read_leniently(NumberText.of(list(missing)), mark)
     values = values[~np.isnan(values)]
     return np.concatenate([values, values[values % 1 != 0].astype(np.float32)])
 
 
-def _read_with_either_mark(found: NumberText, mark: str) -> np.ndarray:
+def _read_leniently(found: NumberText, mark: str) -> np.ndarray:
     return np.where(found.fits[mark], found.values(mark), found.values(other_mark(mark)))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, RawColumn, matches, normalise_text
+from samebits.readers.tables.cells import Cells, RawColumn, matches, tidy
 from samebits.readers.tables.header import find_header
 from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.typed import typed_mask
@@ -22,9 +22,7 @@ HEAD_ROWS = 100  # the header must be among these
 _BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 500_000, 256
 
 
-def gather_columns(
-    path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any
-) -> Cells:
+def gather_cells(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any) -> Cells:
     """Return the rows below the header as columns.
 
     `layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell.
@@ -48,9 +46,7 @@ def gather_columns(
     table = _TableBuilder(path, names, delimiter, own[0][0] if own else head[0][0])
     while block := list(islice(body, max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // table.width))):
         table.add([row for row in block if row[1] not in repeats])
-    subheaders = [
-        normalise_text(cell) for _, cells in own[1:] for cell in cells if normalise_text(cell)
-    ]
+    subheaders = [tidy(cell) for _, cells in own[1:] for cell in cells if tidy(cell)]
     found = {"header_rows": len(own), "subheaders": list(dict.fromkeys(subheaders))}
     return table.cells(layout | found)
 
@@ -108,10 +104,10 @@ class _TableBuilder:
         columns, typed = [], np.concatenate(self.typed)[: self.end]
         for place, (name, chunk) in enumerate(zip(self.names, self.chunks, strict=True)):
             values = pa.chunked_array(chunk, pa.string()).slice(0, self.end)
-            if normalise_text(name) or matches(values, r"[^\s\pZ]").any():
+            if tidy(name) or matches(values, r"[^\s\pZ]").any():
                 numbers = typed[:, place] if typed[:, place].any() else None
                 columns.append(
-                    RawColumn(normalise_text(name) or f"unnamed {place + 1}", values, typed=numbers)
+                    RawColumn(tidy(name) or f"unnamed {place + 1}", values, typed=numbers)
                 )
         empty_rows = [row for row in self.empty_rows if row < self.end]
         lines = np.concatenate(self.lines)[: self.end]

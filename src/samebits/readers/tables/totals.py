@@ -95,7 +95,7 @@ class _Sums:
         """Whether `row` agrees with the sums by more than chance would give."""
         is_sum = _are_sums(row, self.total, self.terms, self.places, _FEWEST_TERMS)
         filled = ~np.isnan(row)
-        if _have_enough_digits(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
+        if _has_many_digits(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
             return True
         dwarfs = (self.terms >= _MANY_TERMS) & (np.abs(row) > 4 * self.largest)
         # A typed total goes stale when rows are added or removed.
@@ -117,11 +117,8 @@ def _find_subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
         totals, terms = values.cumsum(0)[:-1], (values != 0).cumsum(0)[:-1]
         is_sum = _are_sums(run[1:], totals, terms, places, fewest=2)
         fits = is_sum.any(1) & (is_sum | np.isnan(run[1:]) | (totals == 0)).all(1)
-        row = next(
-            (int(r) + 1 for r in np.flatnonzero(fits) if _have_enough_digits(totals[r][is_sum[r]])),
-            0,
-        )
-        if not row:
+        rows = (int(r) + 1 for r in np.flatnonzero(fits) if _has_many_digits(totals[r][is_sum[r]]))
+        if not (row := next(rows, 0)):
             break
         found.append(start + row)
         start += row + 1
@@ -137,7 +134,7 @@ def _are_sums(
     return np.asarray(is_near & (terms >= fewest) & (totals != 0))
 
 
-def _have_enough_digits(sums: np.ndarray) -> bool:
+def _has_many_digits(sums: np.ndarray) -> bool:
     """Whether the sums have digits enough: small counts add up by chance, as 1 + 2 + 3 = 6."""
     return sum(len(f"{abs(value):.9g}".replace(".", "").lstrip("0")) for value in sums) >= 4
 
