@@ -1,15 +1,16 @@
 """A split as a torch Dataset, and fast loaders."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
 from samebits.api.frames import as_labels, as_tensor, require_aligned
-from samebits.api.transforms import Transform, to_pil, wants_pil
 from samebits.base import streams
 from samebits.base.errors import SamebitsError
 from samebits.data.decoded import Decoded
@@ -17,6 +18,8 @@ from samebits.data.model_inputs import Examples
 from samebits.data.preprocessing import Preprocessing
 from samebits.nn.batches import Batch, Device, Loader, PixelScaler, example_loader
 from samebits.nn.seeding import seeded
+
+Transform = Callable[[Any], Any]
 
 
 class Split(Dataset[tuple[Any, Any]]):
@@ -67,12 +70,12 @@ class Split(Dataset[tuple[Any, Any]]):
         return len(self._examples)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        index = range(len(self))[index]
+        index = range(len(self))[index]  # -1 and the last index must get the same seed
         if self.transform is None and self.target_transform is None:
-            return self._item(index)
+            return self._read_item(index)
         self._visits[index] += 1
         with seeded(streams.key(self._seed, "transform", index, int(self._visits[index]))):
-            return self._item(index)
+            return self._read_item(index)
 
     @cached_property
     def x(self) -> Tensor:
@@ -85,7 +88,7 @@ class Split(Dataset[tuple[Any, Any]]):
         return self.x if self._examples.y is None else torch.from_numpy(self._examples.y)
 
     def tensors(self, device: Device = "cpu") -> tuple[Tensor, Tensor]:
-        """`x` and `y`, without transforms.
+        """Return `x` and `y`, without transforms.
 
         Args:
             device: Where to put them. Images travel as uint8.
@@ -103,7 +106,7 @@ class Split(Dataset[tuple[Any, Any]]):
         device: Device = "cpu",
         drop_last: bool = False,
     ) -> Loader:
-        """Batches of `(x, y)`. Transforms run a row at a time, and cost the speed.
+        """Return batches of `(x, y)`. Transforms run a row at a time, which is slower.
 
         Args:
             batch_size: The rows in a batch.
@@ -113,7 +116,7 @@ class Split(Dataset[tuple[Any, Any]]):
             drop_last: Whether to leave out a short last batch.
         """
 
-        def transformed(batch: Batch) -> Batch:
+        def read_batch(batch: Batch) -> Batch:
             parts = default_collate([self[index] for index in batch[0].tolist()])
             return tuple(part.to(device) for part in parts)
 
@@ -123,28 +126,28 @@ class Split(Dataset[tuple[Any, Any]]):
             )
         else:
             indices = [torch.arange(len(self))]
-            made = Loader(indices, batch_size, shuffle=shuffle, seed=seed, finish=transformed)
+            made = Loader(indices, batch_size, shuffle=shuffle, seed=seed, finish=read_batch)
         made.dataset, made.classes, made.drop_last = self, self.classes, drop_last
         return made
 
-    def _item(self, index: int) -> tuple[Any, Any]:
+    def _read_item(self, index: int) -> tuple[Any, Any]:
         stored = torch.tensor(self._examples.x[index])
         plain = self._scaler(stored) if self._scaler else stored
         y = plain.clone() if self._examples.y is None else torch.tensor(self._examples.y[index])
-        x = self._transformed(stored, self.transform) if self.transform is not None else plain
+        x = self._apply_transform(stored, self.transform) if self.transform is not None else plain
         if self.target_transform is None:
             return x, y
         # torchvision's datasets hand a target transform the class as an int.
         return x, self.target_transform(int(y) if self._examples.classifies else y)
 
-    def _transformed(self, stored: Tensor, transform: Transform) -> Any:
-        """A transform sees an image from 0 to 1, or a PIL image; `normalize` comes after it."""
+    def _apply_transform(self, stored: Tensor, transform: Transform) -> Any:
+        """Return an input after `transform`, which sees 0 to 1 or a PIL image, and `normalize`."""
         if self._scaler is None or self._examples.pixels is None:
             return transform(stored)
         if self._probed[0] is not transform:
-            self._probed = transform, wants_pil(transform, self._scaler.to_unit(stored))
+            self._probed = transform, _wants_pil(transform, self._scaler.to_unit(stored))
         if self._probed[1]:
-            x = transform(to_pil(stored.numpy(), self._examples.pixels.maximum))
+            x = transform(_to_pil(stored.numpy(), self._examples.pixels.maximum))
         else:
             x = transform(self._scaler.to_unit(stored))
         is_image = isinstance(x, Tensor) and x.is_floating_point() and x.ndim == 3
@@ -156,6 +159,22 @@ class Split(Dataset[tuple[Any, Any]]):
         return self._scaler.normalise(x)
 
 
+def _wants_pil(transform: Transform, image: Tensor) -> bool:
+    """Whether a transform refuses a tensor, as any does that has `ToTensor` in it."""
+    try:
+        with seeded(0):
+            transform(image)
+    except (TypeError, AttributeError):
+        return True
+    return False
+
+
+def _to_pil(pixels: np.ndarray, maximum: int) -> Image.Image:
+    """Return a PIL image of uint8 (C, H, W), stretched so that `maximum` is white."""
+    stretched = ((pixels.astype(np.int32) * 255 + maximum // 2) // maximum).astype(np.uint8)
+    return Image.fromarray(stretched[0] if len(pixels) == 1 else stretched.transpose(1, 2, 0))
+
+
 def loader(
     x: Any,
     y: Any = None,
@@ -165,7 +184,7 @@ def loader(
     device: Device = "cpu",
     drop_last: bool = False,
 ) -> Loader:
-    """Batches of `(x, y)`, or of `(x,)`, from arrays, tensors or pandas. Their types are kept.
+    """Return batches of `(x, y)` or `(x,)` from arrays, tensors or pandas, keeping their types.
 
     Args:
         x: The inputs, a row each. A missing number is NaN, and text is an error.

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.api.arguments import to_plain
-from samebits.api.dataset import Split
-from samebits.api.transforms import Transform
+from samebits.api.dataset import Split, Transform
 from samebits.base.cache import cache_folder
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import in_python_terms
@@ -17,7 +16,7 @@ from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
 from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
-from samebits.ingest.cached import READING, cached_entry, is_source
+from samebits.ingest.cache import is_source, load_or_draft_entry
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.fetch.stage import fetch
 from samebits.pipeline.fetch.store import lock_path
@@ -27,7 +26,7 @@ from samebits.pipeline.split.settings import SplitSettings
 from samebits.pipeline.split.stage import split_rows
 from samebits.project.catalog import dataset_folder, library_digest, require_project
 from samebits.project.settings import Settings
-from samebits.readers.settings import DecodeSettings
+from samebits.readers.settings import TABLE_OPTIONS, DecodeSettings
 
 _SCHEMAS = (DecodeSettings, SplitSettings, FilterSettings)
 _KEYWORDS = {
@@ -46,7 +45,7 @@ def load(
     target_transform: Transform | None = None,
     **settings: Any,
 ) -> Split:
-    """One split of a dataset, with the rows that the pipeline gives under the same settings.
+    """Return one split of a dataset, with the rows that the pipeline gives for these settings.
 
     Args:
         name: A dataset's name, a catalog folder, or what `samebits add` takes: a file, a folder, a
@@ -65,27 +64,28 @@ def load(
             f"`name` is a {type(name).__name__}. Give a dataset's name or a file's path."
         )
     _check_split(split)
-    reading = {key: to_plain(settings.pop(key)) for key in READING & settings.keys()}
+    reading = {key: to_plain(settings.pop(key)) for key in TABLE_OPTIONS if key in settings}
     params = _as_params(settings)
     if is_source(name):
         reading |= params.get("decode", {}).pop("table", {})
-        dataset = cached_entry(str(name), params, reading)
+        dataset = load_or_draft_entry(str(name), params, reading)
         # The entry holds these now, as the file spells them.
         params["target"] = None
         params["split"] = params.get("split", {}) | {"group": None, "column": None}
     else:
         dataset = dataset_folder(name)
-        for key in reading:
+        if reading:
+            key = next(iter(reading))
             raise SamebitsError(
                 f"`{key}` cannot apply: {dataset.name} is in a catalog, where its defaults.yaml "
                 "says how to read it. Edit that, or load the data's own file."
             )
     chosen = Settings.read(dataset, params)
     seed = FilterSettings.of(chosen).seed  # and so checks the section before any decoding
-    decoded = _decoded(dataset, chosen)
+    decoded = _load_or_decode(dataset, chosen)
     splits, used = split_rows(decoded, chosen)
     found = filter_splits(decoded, splits, chosen, used, require_two_classes=False)
-    rows = _rows(split, found.rows)
+    rows = _select_rows(split, found.rows)
     return Split(decoded, found.preprocessing, rows, transform, target_transform, seed)
 
 
@@ -96,7 +96,7 @@ def load_outputs(
     *,
     project: str | Path | None = None,
 ) -> Split:
-    """One split as the pipeline last wrote it.
+    """Return one split as the pipeline last wrote it.
 
     Args:
         split: "train", "val", "test", or "all" for every row in the data's order.
@@ -113,12 +113,12 @@ def load_outputs(
     parted = data / "split/split.json"
     if parted.exists() and read_versioned(parted)["settings"] != used["split"]:
         raise different_runs(filtered, parted.parent)
-    fitted, rows = Preprocessing.read(filtered), _rows(split, read_splits(filtered))
+    fitted, rows = Preprocessing.read(filtered), _select_rows(split, read_splits(filtered))
     return Split(decoded, fitted, rows, transform, target_transform, used["filter"]["seed"])
 
 
-def _rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
-    """`all` is every split's rows, in the data's own order."""
+def _select_rows(split: str, splits: dict[str, np.ndarray]) -> np.ndarray:
+    """Return a split's row numbers. `all` is every split's, in the data's own order."""
     return np.sort(np.concatenate([*splits.values()])) if split == "all" else splits[split]
 
 
@@ -136,13 +136,13 @@ def _as_params(keywords: dict[str, Any]) -> dict[str, Any]:
             section, key = _KEYWORDS[keyword]
             params.setdefault(section, {})[key] = to_plain(value)
         else:
-            known = choices(["target", *_KEYWORDS, *sorted(READING)], keyword)
+            known = choices(["target", *_KEYWORDS, *sorted(TABLE_OPTIONS)], keyword)
             raise SamebitsError(f"there is no setting {keyword!r}. {known}")
     return params
 
 
-def _decoded(dataset: Path, settings: Settings) -> Decoded:
-    """Decoded once for each source, decode settings and version of the decoders."""
+def _load_or_decode(dataset: Path, settings: Settings) -> Decoded:
+    """Return the decoded data, cached for each source, decode settings and decoders' code."""
     inputs = (
         tree_digest(dataset / "source"),
         *library_digest("pipeline/decode", "readers"),

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from samebits.api.raw_inputs import prepare
+from samebits.api.raw_inputs import prepare_inputs
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import in_python_terms
 from samebits.base.storage import write_files
@@ -35,7 +35,7 @@ class TrainedModel(nn.Module):
         self.preprocessing, self.classes = saved.preprocessing, saved.preprocessing.classes
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits, or standardised values that `preprocessing.own_units` converts.
+        """Return logits, or standardised values that `preprocessing.own_units` converts.
 
         Args:
             x: A batch of preprocessed inputs.
@@ -48,7 +48,7 @@ class TrainedModel(nn.Module):
 
     @in_python_terms()
     def predict(self, raw: Any, **reading: Any) -> np.ndarray:
-        """A label, a value or a vector for each row, in the data's own terms.
+        """Return a label, a value or a vector for each row, in the data's own terms.
 
         Args:
             raw: For a table: a file, a DataFrame, a Series, a dict, a list of dicts, or a matrix.
@@ -56,11 +56,12 @@ class TrainedModel(nn.Module):
             **reading: `decimal`, `dates`, `missing`, `replacements`, `encoding`, `quotes`, `sheet`
                 or `header_rows`, where a table is written otherwise than the training file was.
         """
-        return self.predictions(self.saved.outputs(prepare(self.preprocessing, raw, reading).x))
+        inputs = prepare_inputs(self.preprocessing, raw, reading)
+        return self.predictions(self.saved.outputs(inputs.x))
 
     @in_python_terms()
     def predict_proba(self, raw: Any, **reading: Any) -> np.ndarray:
-        """Each row's probabilities, in the order of `classes`.
+        """Return each row's probabilities, in the order of `classes`.
 
         Args:
             raw: As for `predict`.
@@ -68,12 +69,12 @@ class TrainedModel(nn.Module):
         """
         if not self.preprocessing.kind.has_classes:
             raise SamebitsError("only a classifier has probabilities. Use predict.")
-        outputs = self.saved.outputs(prepare(self.preprocessing, raw, reading).x)
-        return probabilities(outputs)
+        inputs = prepare_inputs(self.preprocessing, raw, reading)
+        return probabilities(self.saved.outputs(inputs.x))
 
     @in_python_terms()
     def encode(self, x: Any, **reading: Any) -> Any:
-        """Each row's codes, the same on every machine, if the model's file defines `encode`.
+        """Return each row's codes, the same on every machine, if the model defines `encode`.
 
         Args:
             x: A batch of preprocessed inputs as a tensor, which gives a tensor. Or raw data as for
@@ -81,11 +82,11 @@ class TrainedModel(nn.Module):
             **reading: As for `predict`.
         """
         if not isinstance(x, Tensor):
-            return self.saved.codes(prepare(self.preprocessing, x, reading).x).numpy()
+            return self.saved.codes(prepare_inputs(self.preprocessing, x, reading).x).numpy()
         return self.saved.encode(x)
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
-        """The network's outputs as `predict` returns them.
+        """Return the network's outputs as `predict` gives them.
 
         Args:
             outputs: What calling the model gave.
@@ -93,11 +94,11 @@ class TrainedModel(nn.Module):
         fitted = self.preprocessing
         values = fitted.interpret(outputs.detach().cpu().numpy())
         if fitted.kind.has_classes:
-            return np.asarray(_labels(fitted)[values])
+            return np.asarray(_typed_classes(fitted)[values])
         return values[:, 0] if fitted.kind.has_target else values.reshape(-1, *fitted.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """pickle cannot import the classes of a model's file, so it gets the model's folder."""
+        """Pickle the model's folder, since pickle cannot import the classes of a model's file."""
         with tempfile.TemporaryDirectory() as scratch:
             self.saved.save(folder := Path(scratch, "model"))
             paths = filter(Path.is_file, sorted(folder.rglob("*")))
@@ -123,7 +124,7 @@ class TrainedModel(nn.Module):
         self.train(state["training"])
 
     def __call__(self, x: Any) -> Tensor:
-        """A DataFrame or an array could be raw or preprocessed, so only a tensor is taken."""
+        """Take only a tensor, since a DataFrame or an array could be raw or preprocessed."""
         if not isinstance(x, Tensor | Proxy):
             raise SamebitsError(
                 f"the model is called on preprocessed tensors, and this is a {type(x).__name__}. "
@@ -133,7 +134,7 @@ class TrainedModel(nn.Module):
 
 
 def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
-    """Pickles name this function."""
+    """Return the model whose folder `files` holds. Pickles name this function: keep its path."""
     scratch = tempfile.TemporaryDirectory(prefix="samebits-model-")
     write_files(Path(scratch.name), files)
     model = load_model(scratch.name, trust_code=True).train(is_training)
@@ -144,8 +145,8 @@ def unpickle_model(files: dict[str, bytes], is_training: bool) -> TrainedModel:
     return model
 
 
-def _labels(fitted: Preprocessing) -> np.ndarray:
-    """The classes in the type of the user's own labels: text, booleans or numbers."""
+def _typed_classes(fitted: Preprocessing) -> np.ndarray:
+    """Return the classes in the type of the user's own labels: text, booleans or numbers."""
     classes, schema = fitted.classes, fitted.reading
     stated = schema.get("formats", {}).get(fitted.target)
     names = [name for name in classes if isinstance(name, str)]
@@ -160,7 +161,7 @@ def _labels(fitted: Preprocessing) -> np.ndarray:
 
 
 def load_model(path: str | Path, *, trust_code: bool = False) -> TrainedModel:
-    """A saved model in evaluation mode, built by the code that it was trained with.
+    """Return a saved model in evaluation mode, built by the code that it was trained with.
 
     Args:
         path: A folder such as `results/model`, or a file in it.

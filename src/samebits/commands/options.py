@@ -9,6 +9,7 @@ from samebits.base.errors import SamebitsError
 
 
 def flag(help_text: str, metavar: str, *names: str) -> Any:
+    """Return a typer option that takes a value, and shows no default."""
     return Option(*names, help=help_text, metavar=metavar, show_default=False)
 
 
@@ -32,16 +33,42 @@ TrustCode = Annotated[
 ]
 
 
-def pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
-    """The values of a repeated flag `name`, each of a `form` such as COLUMN=TYPE."""
+def parse_pairs(entries: list[str] | None, name: str, form: str) -> dict[str, str]:
+    """Return a repeated flag's values as a dict. Each has a `form` such as COLUMN=TYPE."""
     if wrong := [entry for entry in entries or [] if "=" not in entry]:
         raise SamebitsError(f"{name} {wrong[0]} lacks a part. Write {name} {form}.")
     return dict(entry.rsplit("=", 1) for entry in entries or [])
 
 
-def replacements_of(entries: list[str] | None) -> dict[str, float]:
+def table_options(
+    missing: list[str] | None,
+    replace: list[str] | None,
+    decimal: str | None,
+    dates: str | None,
+    encoding: str | None,
+    quotes: str | None,
+    sheet: str | None,
+    no_header: bool,
+    header_rows: int | None,
+) -> dict[str, Any]:
+    """Return the table flags that `add` and `predict` share, as Python's arguments."""
+    if no_header and header_rows:
+        raise SamebitsError("--no-header and --header-rows contradict each other. Pass one.")
+    return {
+        "missing": missing,
+        "replacements": _parse_replacements(replace),
+        "decimal": decimal,
+        "dates": dates,
+        "encoding": encoding,
+        "quotes": quotes,
+        "sheet": sheet,
+        "header_rows": 0 if no_header else header_rows,
+    }
+
+
+def _parse_replacements(entries: list[str] | None) -> dict[str, float]:
     found = {}
-    for text, number in pairs(entries, "--replace", "TEXT=NUMBER").items():
+    for text, number in parse_pairs(entries, "--replace", "TEXT=NUMBER").items():
         try:
             found[text.strip()] = float(number)
         except ValueError:
@@ -49,9 +76,3 @@ def replacements_of(entries: list[str] | None) -> dict[str, float]:
                 f"--replace {text}={number} must end in a number with a decimal point, like 0.01."
             ) from None
     return found
-
-
-def header_of(no_header: bool, header_rows: int | None) -> int | None:
-    if no_header and header_rows:
-        raise SamebitsError("--no-header and --header-rows contradict each other. Pass one.")
-    return 0 if no_header else header_rows

@@ -14,15 +14,16 @@ import pyarrow.parquet
 from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.base.source import read_source
+from samebits.base.spelling import either
 from samebits.base.storage import atomic, file_digest
 from samebits.pipeline.fetch.download import Check, UnavailableError, download, is_offline
 from samebits.pipeline.fetch.locations import is_url
 from samebits.pipeline.fetch.openml_api import PrivateError, fetch_description, server_url
 from samebits.pipeline.fetch.store import Checksum, is_web_page, lock_path
 from samebits.project.catalog import dataset_folder
-from samebits.readers.array_files import npy_files, read_arrays
+from samebits.readers.array_files import list_npy_files, read_arrays
 from samebits.readers.formats import format_of, parquet
-from samebits.readers.image_files import composed, images_in
+from samebits.readers.image_files import find_images, to_nfc
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Acquired:
 
 
 def acquire(origin: str, name: str, scratch: Path) -> Acquired:
-    """The data as one file, in `scratch` unless it is one already. `name` is the dataset's."""
+    """Return the data as one file, in `scratch` unless it is one already."""
     if origin.startswith("openml:"):
         return _from_openml(origin.removeprefix("openml:"), name, scratch)
     if is_url(origin):
@@ -57,16 +58,17 @@ def acquire(origin: str, name: str, scratch: Path) -> Acquired:
     kind, ending = format_of(path), path.suffix.lower()
     if kind == "npz" and (path.is_dir() or ending == ".npy"):
         read_arrays(path)  # so that a fault is told of the user's own files
-        files, ending = {f"{file.stem}.npy": file for file in npy_files(path)}, ".npz"
-        _pack(files, path := scratch / f"{path.resolve().name or name}.npz")
+        files, ending = {f"{file.stem}.npy": file for file in list_npy_files(path)}, ".npz"
+        path = scratch / f"{path.resolve().name or name}.npz"
+        _write_zip(files, path)
     elif path.is_dir():
         folder, path = path, scratch / (path.resolve().name or name)
         if kind == "parquet":
             ending = ".parquet"
-            pyarrow.parquet.write_table(parquet.joined(folder), path)
+            pyarrow.parquet.write_table(parquet.read_parts(folder), path)
         else:
             ending = ".zip"
-            _pack_images(folder, path)
+            _zip_images(folder, path)
     return Acquired(path, {"format": kind, "files": [{"name": name + ending}]})
 
 
@@ -83,11 +85,12 @@ def _from_url(url: str, name: str, scratch: Path) -> Acquired:
     _refuse_catalog_files(path)
     kind = format_of(path)
     _download(url, path, lambda file: "it is a web page" if is_web_page(file) else None)
+    entry: dict[str, Any] = {"name": name + path.suffix.lower()}
     if shown != url:
         log.warning("the address may hold a credential, so the data is kept in its place")
-        return Acquired(path, {"format": kind, "files": [{"name": name + path.suffix.lower()}]})
+        return Acquired(path, {"format": kind, "files": [entry]})
     digest = file_digest(path)
-    entry = {"name": name + path.suffix.lower(), "sha256": digest, "urls": [url]}
+    entry |= {"sha256": digest, "urls": [url]}
     return Acquired(path, {"format": kind, "files": [entry]}, Checksum("sha256", digest))
 
 
@@ -121,25 +124,26 @@ def _download(url: str, path: Path, check: Check) -> None:
         raise SamebitsError(f"{shown}: {error}. Check the address, or add a local copy.") from None
 
 
-def _pack_images(folder: Path, archive_path: Path) -> None:
-    found = images_in(folder)
+def _zip_images(folder: Path, archive_path: Path) -> None:
+    found = find_images(folder)
     if not found:
         raise SamebitsError(f"{folder} has no images. Give a folder of them, or a table's file.")
-    kept = [name for name in found if "/" in name] or found
-    images = {composed(name): name for name in kept}
-    if loose := [name for name in found if "/" not in name and "/" in kept[0]]:
+    in_folders = [name for name in found if "/" in name]
+    loose = [name for name in found if "/" not in name] if in_folders else []
+    images = {to_nfc(name): name for name in in_folders or found}
+    if loose:
         log.warning(
             "%s: skipped %d images that lie in no class's folder, such as %s",
             *(folder.name, len(loose), loose[0]),
         )
     if len(images) + len(loose) < len(found):
-        twin = next(name for name in found if images.get(composed(name), name) != name)
+        twin = next(name for name in found if images.get(to_nfc(name), name) != name)
         raise SamebitsError(f"{folder} has two files that are both spelled {twin}. Rename one.")
-    _pack({stored: folder / name for stored, name in images.items()}, archive_path)
+    _write_zip({stored: folder / name for stored, name in images.items()}, archive_path)
 
 
-def _pack(files: dict[str, Path], archive_path: Path) -> None:
-    """A zip whose bytes depend only on the names and contents."""
+def _write_zip(files: dict[str, Path], archive_path: Path) -> None:
+    """Write a zip whose bytes depend only on the files' names and contents."""
     with zipfile.ZipFile(archive_path, "w") as archive:
         for stored, path in files.items():
             entry = zipfile.ZipInfo(stored)
@@ -149,7 +153,7 @@ def _pack(files: dict[str, Path], archive_path: Path) -> None:
 
 
 def _refuse_catalog_files(path: Path) -> None:
-    """Files that only the reader of one of the catalog's datasets understands."""
+    """Refuse files that only the reader of one of the catalog's datasets understands."""
     if path.is_dir():
         names = {
             file.name for pattern in ("*", "cars/*", "data/cars/*") for file in path.glob(pattern)
@@ -158,11 +162,11 @@ def _refuse_catalog_files(path: Path) -> None:
         names = {path.name}
     for dataset, pattern in _CATALOG_FILES.items():
         if found := sorted(name for name in names if re.fullmatch(pattern, name)):
-            wanted = ", ".join(
-                f.name for f in read_source(dataset_folder(dataset) / "source").files
-            )
+            files = read_source(dataset_folder(dataset) / "source").files
+            wanted = ", ".join(file.name for file in files)
+            command = either(f"dvc exp run -S dataset={dataset}", f"samebits.load({dataset!r})")
             raise SamebitsError(
                 f"{found[0]} belongs to the catalog's {dataset}, which has a reader of its own: "
-                f"run `dvc exp run -S dataset={dataset}`. With no download, it takes {wanted} "
+                f"run `{command}`. With no download, it takes {wanted} "
                 f"from DIR/{dataset}, if you set SAMEBITS_MIRROR=DIR."
             )

@@ -9,8 +9,8 @@ from pathlib import Path
 from samebits.base.errors import SamebitsError
 from samebits.base.storage import remove
 from samebits.dvc_tools.git_and_dvc import dvc, git
-from samebits.ingest.draft import AddOptions, draft
-from samebits.ingest.summary import summary
+from samebits.ingest.draft import AddOptions, draft_entry
+from samebits.ingest.summary import summarise
 from samebits.pipeline.evaluate.pitfalls import find_pitfalls
 from samebits.pipeline.filter.stage import filter_splits
 from samebits.pipeline.split.stage import split_rows
@@ -26,7 +26,7 @@ _NAME = re.compile(
 
 
 def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool = False) -> str:
-    """Returns what was inferred. The catalog changes only if the data runs through to filter."""
+    """Return a summary of what was inferred. On any error, the catalog stays as it was."""
     if not _NAME.fullmatch(name):
         raise SamebitsError(
             f"{name!r} cannot name a dataset. Use a word of letters, digits, - and _, like my_data."
@@ -38,11 +38,11 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
         )
     (project / ".samebits").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=project / ".samebits") as scratch:
-        made = draft(name, origin, asked, Path(scratch))
+        made = draft_entry(name, origin, asked, Path(scratch))
         settings = Settings(made.defaults, {})
         splits, used = split_rows(made.decoded, settings)
         found = filter_splits(made.decoded, splits, settings, used)
-        said = "\n".join(summary(made.decoded, found, made.defaults))
+        said = "\n".join(summarise(made.decoded, found, made.defaults))
         warnings = find_pitfalls(made.decoded, found.preprocessing, found.rows, found.use)
         _install(project, made.folder, final, made.local_file)
     for message in warnings:
@@ -56,7 +56,7 @@ def add(project: Path, name: str, origin: str, asked: AddOptions, *, force: bool
 
 
 def _install(project: Path, made: Path, final: Path, data: str | None) -> None:
-    """The data goes to DVC, and the rest to git's index. If that fails, the old entry is back."""
+    """Add the data to DVC, and the rest to git's index. On failure, restore the old entry."""
     old = made.with_name(".replaced")
     if final.exists():
         shutil.move(final, old)

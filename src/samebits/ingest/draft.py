@@ -1,4 +1,4 @@
-"""Make a catalog folder for a user's data, and prove it by running the data through to filter."""
+"""Make a catalog folder for a user's data, and check it by decoding the data."""
 
 import logging
 import shutil
@@ -18,7 +18,7 @@ from samebits.data.decoded import Decoded
 from samebits.data.tasks import task_named
 from samebits.ingest import infer
 from samebits.ingest.acquire import Acquired, acquire, keep_in_store
-from samebits.ingest.recipes import completed
+from samebits.ingest.recipes import complete_defaults
 from samebits.pipeline.decode.stage import decode_files
 from samebits.project.settings import Settings
 from samebits.readers.array_files import holds_arrays
@@ -47,31 +47,33 @@ class Draft:
     local_file: str | None  # its name in source/, unless the data is a download
 
 
-def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
-    """Everything is written under `scratch`, but for a download, which goes to the store."""
+def draft_entry(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
+    """Write a catalog folder under `scratch`, and return it. A download goes to the store."""
     folder, incoming = scratch / "catalog" / name, scratch / "incoming"
     (folder / "source").mkdir(parents=True)
     incoming.mkdir()
 
     def decode(table: TableSettings) -> dict[str, Any]:
-        defaults, options = _first_defaults(data, replace(asked, table=table))
+        defaults, options = _infer_defaults(data, replace(asked, table=table))
         source = {"format_version": FORMAT_VERSION, "licence": "not stated", "citation": ""}
-        source |= data.source | ({"options": options} if options else {})
+        source |= data.source
+        if options:
+            source["options"] = options
         write_yaml(folder / "source/source.yaml", source)
         card = read_source(folder / "source")
         decode_files(name, card, [data.path], Settings(defaults, {}), scratch / "decoded")
         return defaults
 
-    with _each_notice_once():
+    with _drop_repeated_warnings():
         data = acquire(origin, name, incoming)
-        defaults = _naming_every_fault(decode, asked.table)
+        defaults = _decode_or_list_faults(decode, asked.table)
     decoded, file = Decoded(scratch / "decoded"), data.source["files"][0]["name"]
     if data.source["format"] == "image_folders" and decoded.factors:
         defaults["target"] = "class"
     if defaults["target"] is not None:
         decoded.require(defaults["target"], flag("target"))
-    defaults["task"] = asked.task or infer.likely_task(decoded, defaults["target"])
-    defaults = completed(defaults, decoded)
+    defaults["task"] = asked.task or infer.infer_task(decoded, defaults["target"])
+    defaults = complete_defaults(defaults, decoded)
     write_yaml(folder / "defaults.yaml", defaults)
     if data.checksum:
         keep_in_store(data.path, data.checksum)
@@ -81,10 +83,13 @@ def draft(name: str, origin: str, asked: AddOptions, scratch: Path) -> Draft:
     return Draft(folder, decoded, defaults, file)
 
 
-def _naming_every_fault(
+def _decode_or_list_faults(
     decode: Callable[[TableSettings], dict[str, Any]], table: TableSettings
 ) -> dict[str, Any]:
-    """One fault may hide others, so each is mended for another try. The error has them all."""
+    """Return `decode(table)`, or raise one error with every fault.
+
+    One fault may hide others, so each is fixed for another try.
+    """
     errors: list[TableError] = []
     for _ in range(_MOST_TRIES):
         try:
@@ -95,16 +100,16 @@ def _naming_every_fault(
             errors.append(error if isinstance(error, TableError) else TableError(str(error)))
             if not errors[-1].fixes:
                 break
-            table = reduce(TableSettings.merged, errors[-1].fixes, table)
+            table = reduce(TableSettings.merge, errors[-1].fixes, table)
         else:
             if errors:
-                raise TableError.of_all(errors)
+                raise TableError.combine(errors)
             return defaults
-    raise TableError.of_all(errors, is_fixed=False)
+    raise TableError.combine(errors, is_fixed=False)
 
 
-def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    """defaults.yaml as far as decoding needs it, and source.yaml's options."""
+def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return defaults.yaml as far as decoding needs it, and source.yaml's options."""
     roles, options = asked.roles, {}
     if asked.tokens and not holds_arrays(data.path):
         raise SamebitsError(
@@ -116,19 +121,20 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
             raise SamebitsError(
                 f"a folder of images has one target, `class`. Leave out {flag('target')}."
             )
-        decoding, rendering = infer.image_settings(data.path)
+        decoding, rendering = infer.infer_image_settings(data.path)
         options = rendering.model_dump(exclude_defaults=True) | {"layout": 2}
-        options |= {} if needs_target else {"classes": False}
+        if not needs_target:
+            options["classes"] = False
     else:
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None
         if holds_arrays(data.path):
             cells, options, is_table = infer.array_cells(data.path, asked.tokens)
         else:
-            cells, is_table = infer.file_cells(data, roles, given), True
+            cells, is_table = infer.read_file_cells(data, roles, given), True
         decoding = {}
         if cells is not None:
-            roles, decoding["table"] = infer.cell_settings(
+            roles, decoding["table"] = infer.infer_table_settings(
                 cells,
                 roles,
                 given,
@@ -148,7 +154,7 @@ def _first_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
 
 
 @contextmanager
-def _each_notice_once() -> Iterator[None]:
+def _drop_repeated_warnings() -> Iterator[None]:
     """Drop the readers' repeated warnings: the data is read to infer, and again to decode."""
     said: set[str] = set()
 

@@ -1,6 +1,5 @@
 """The split, filter and train defaults of a user's data. docs/tables.md gives the reasons."""
 
-from collections.abc import Sized
 from typing import Any
 
 from samebits.base.errors import SamebitsError
@@ -14,22 +13,22 @@ _MOST_EMBEDDED_VALUES = 2**28  # a gigabyte
 _FEW_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 1500, 20_000, 200_000
 
 
-def completed(
+def complete_defaults(
     defaults: dict[str, Any], decoded: Decoded, *, to_test: bool = True
 ) -> dict[str, Any]:
-    """`defaults` has the target, the task, how to decode, and any columns to split by."""
+    """Return `defaults`, which has the target, task, decode and split, with the recipe added."""
     task, split = task_named(defaults["task"]), defaults["split"]
     if task.has_classes and defaults["target"] in decoded.factors and not split:
         split = {"stratify": True}
     defaults = defaults | {"split": split}
     if not (decoded.is_table and task.has_target):
         normalize = "none" if decoded.is_images or decoded.is_tokens else "standard"
-        train = _one_network(decoded)
+        train = _single_network_recipe(decoded)
         if decoded.is_tokens:
             train = {k: v for k, v in train.items() if k not in ("hidden", "dropout")}
             train["model"] = "textcnn"
         return defaults | {"filter": {"normalize": normalize}, "train": train}
-    rows = len(decoded) - len(_test_rows(decoded, defaults) if to_test else ())
+    rows = len(decoded) - (_count_test_rows(decoded, defaults) if to_test else 0)
     not_inputs = (defaults["target"], *split.values())
     numbers = sum(name not in not_inputs for name in decoded.columns)
     recipe = table_recipe(rows, numbers, classifies=task.has_classes)
@@ -38,16 +37,16 @@ def completed(
     return defaults | {"filter": {"normalize": "robust", "pool": True}, "train": recipe}
 
 
-def _test_rows(decoded: Decoded, defaults: dict[str, Any]) -> Sized:
+def _count_test_rows(decoded: Decoded, defaults: dict[str, Any]) -> int:
     try:
         splits, _ = split_rows(decoded, Settings(defaults, {}))
     except SamebitsError:  # the split stage will say so, unless other settings fix it
-        return ()
-    return splits["test"]
+        return 0
+    return len(splits["test"])
 
 
 def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]:
-    """For `rows` to train and validate on, with that many columns of numbers."""
+    """Return the train settings for `rows` to train and validate on, of `numbers` numbers each."""
     bins = min(16, _MOST_BINS // max(numbers, 1), _MOST_EMBEDDED_VALUES // max(rows * numbers, 1))
     return {
         "hidden": [128, 128, 128],
@@ -66,8 +65,8 @@ def table_recipe(rows: int, numbers: int, *, classifies: bool) -> dict[str, Any]
     }
 
 
-def _one_network(decoded: Decoded) -> dict[str, Any]:
-    """A starting point that takes seconds on a few rows, and minutes on a million."""
+def _single_network_recipe(decoded: Decoded) -> dict[str, Any]:
+    """Return train settings that take seconds on a few rows, and minutes on a million."""
     rows = len(decoded)
     batch_size = 32 if rows < 5_000 else 128 if rows < 100_000 else 512
     return {

@@ -5,12 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat
 
-from samebits.base.validation import Schema
+from samebits.base.validation import Schema, validate
 from samebits.project.settings import COUNT, LISTED, Name, Section, Seed
 
 ColumnType = Literal["number", "date", "category", "cased_category", "label", "ignore"]
 Spelling = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
-LEVELLED = ("category", "cased_category", "label")
+CATEGORICAL = ("category", "cased_category", "label")
+# The Python arguments that say how to read a table: for a trained model, and for a new dataset.
+PREDICT_OPTIONS = (
+    *("decimal", "dates", "encoding", "quotes"),
+    *("sheet", "missing", "replacements", "header_rows"),
+)
+TABLE_OPTIONS = (*PREDICT_OPTIONS, "types", "formats", "totals")
 
 
 class TableSettings(Schema):
@@ -38,17 +44,26 @@ class TableSettings(Schema):
     ticks: dict[Name, int] = Field(default_factory=dict)  # in a second, for each duration
     order: list[Name] = Field(default_factory=list)  # of the file's columns; JSON sorts `columns`
 
-    def merged(self, changes: Mapping[str, Any]) -> "TableSettings":
-        """With `changes` added to its lists and mappings, and in place of its other values."""
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "TableSettings":
+        """Return the settings for a user's `TABLE_OPTIONS`, in which `columns` is `types`."""
+        values = {"columns" if key == "types" else key: value for key, value in options.items()}
+        return validate(cls, values, "")
+
+    def merge(self, changes: Mapping[str, Any]) -> "TableSettings":
+        """Return a copy with `changes` added to its lists and dicts, and replacing other values."""
         found = self.model_dump()
         for key, value in changes.items():
-            if isinstance(value, list | dict):
-                value = found[key] + value if isinstance(value, list) else found[key] | value
-            found[key] = value
+            if isinstance(value, list):
+                found[key] += value
+            elif isinstance(value, dict):
+                found[key] |= value
+            else:
+                found[key] = value
         return TableSettings(**found)
 
     def format_of(self, name: str) -> str | None:
-        """The decimal mark of a column of numbers, or the format of a column of dates."""
+        """Return the decimal mark of a column of numbers, or the format of a column of dates."""
         shared = self.dates if self.columns.get(name) == "date" else self.decimal
         return self.formats.get(name) or shared
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import flag
-from samebits.readers.encoding import encoding_of, unreadable
+from samebits.readers.encoding import detect_encoding, encoding_error
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather
+from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,8 @@ _QUOTES: dict[str, dict[str, Any]] = {
 
 
 def cells(path: Path, settings: TableSettings) -> Cells:
-    encoding = settings.encoding or encoding_of(path)
+    encoding = settings.encoding or detect_encoding(path)
+    quotes = _QUOTES[settings.quotes or "double"]
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding, newline="") as file:
@@ -37,16 +38,16 @@ def cells(path: Path, settings: TableSettings) -> Cells:
             if first.count("\0") > len(first) / 3:  # UTF-16 with no byte order mark
                 raise UnicodeError
             head = [first, *islice(file, HEAD_ROWS)]
-            delimiter = _delimiter(head, settings)
-            rows = _rows(path, chain(head, file), delimiter, _QUOTES[settings.quotes or "double"])
-            return gather(path, rows, settings, encoding=encoding, delimiter=delimiter)
+            delimiter = _detect_delimiter(head, settings, quotes)
+            rows = _read_rows(path, chain(head, file), delimiter, quotes)
+            return gather_cells(path, rows, settings, encoding=encoding, delimiter=delimiter)
     except (UnicodeError, LookupError):
-        raise unreadable(path, encoding) from None
+        raise encoding_error(path, encoding) from None
 
 
-def _delimiter(head: list[str], settings: TableSettings) -> str:
-    """The one that finds the most known column names, then the schema's, then the most regular."""
-    known, quotes = set(map(name_key, settings.columns)), _QUOTES[settings.quotes or "double"]
+def _detect_delimiter(head: list[str], settings: TableSettings, quotes: dict[str, Any]) -> str:
+    """Return the one that finds most known names, else the schema's, else the most regular."""
+    known = set(map(name_key, settings.columns))
 
     def score(delimiter: str) -> tuple[int, bool, int, int]:
         try:
@@ -54,14 +55,15 @@ def _delimiter(head: list[str], settings: TableSettings) -> str:
         except csv.Error:
             rows = []
         names = max((len(known.intersection(map(name_key, row))) for row in rows), default=0)
-        widths = Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)]
-        is_usual = delimiter == settings.delimiter and bool(names or widths[0][1] > len(rows) / 2)
-        return names, is_usual, widths[0][1], widths[0][0]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        is_usual = delimiter == settings.delimiter and bool(names or count > len(rows) / 2)
+        return names, is_usual, count, width
 
     return max(dict.fromkeys((settings.delimiter or "") + _DELIMITERS), key=score)
 
 
-def _rows(
+def _read_rows(
     path: Path, lines: Iterator[str], delimiter: str, quotes: dict[str, Any]
 ) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, **quotes)
@@ -80,7 +82,7 @@ def _rows(
 
 
 def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str) -> None:
-    """Two stray quotation marks, such as ditto marks, make one cell of all that is between."""
+    """Refuse a cell that two stray quotation marks, such as ditto marks, made of whole rows."""
     lines = delimiter.join(row).splitlines()
     if len(row) < 2 or any(text.count(delimiter) != len(row) - 1 for text in lines):
         return
@@ -93,8 +95,7 @@ def _refuse_swallowed_rows(path: Path, line: int, row: list[str], delimiter: str
         )
     log.warning(
         "%s that each look like a row. Check that those marks are meant. %s",
-        where,
-        _advise_on_quotes(),
+        *(where, _advise_on_quotes()),
     )
 
 

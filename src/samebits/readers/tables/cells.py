@@ -26,7 +26,7 @@ class TableError(SamebitsError):
         self.fixes = list(fixes)
 
     @classmethod
-    def of_all(cls, errors: Sequence["TableError"], *, is_fixed: bool = True) -> "TableError":
+    def combine(cls, errors: Sequence["TableError"], *, is_fixed: bool = True) -> "TableError":
         lines = list(dict.fromkeys(line for error in errors for line in str(error).split("\n")))
         if len(lines) > _MOST_FAULTS:
             lines[_MOST_FAULTS:] = [f"and {len(lines) - _MOST_FAULTS} more"]
@@ -35,18 +35,18 @@ class TableError(SamebitsError):
 
 
 def tidy(text: str) -> str:
-    """`text` without stray spaces, and with accents composed one way."""
+    """Return `text` without stray spaces, and with accents composed one way."""
     visible = text.replace("\0", "").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def name_key(text: str) -> str:
-    """A key for comparing names, which ignores case and stray spaces."""
+    """Return a key for comparing names, which ignores case and stray spaces."""
     return tidy(text).casefold()
 
 
 @dataclass(frozen=True)
-class Source:
+class RawColumn:
     """One column, and what its file declares about it."""
 
     name: str
@@ -64,8 +64,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Cells:
+    """A table's columns, with the name of its file in `origin`."""
+
     origin: str
-    columns: list[Source]
+    columns: list[RawColumn]
     lines: np.ndarray | None = None  # each row's line, for messages
     empty_rows: Sequence[int] = ()  # of a sheet: no data to train on, but rows to predict for
     layout: dict[str, Any] = field(default_factory=dict)  # the settings that found the cells
@@ -80,7 +82,7 @@ class Cells:
 
     @cached_property
     def names(self) -> list[str]:
-        """A repeated name is numbered as pandas does it: x, x.1, x.2."""
+        """The columns' names. A repeated one is numbered as pandas does it: x, x.1, x.2."""
         taken, names = {column.name for column in self.columns}, []
         repeats: dict[str, int] = {}
         for column in self.columns:
@@ -100,7 +102,7 @@ class Cells:
         return {name: column.name for name, column in pairs if name != column.name}
 
     def require_unrepeated(self, used: Collection[str], known: Collection[str]) -> None:
-        """A name in `used` may be repeated only if `known` says what the repeat is."""
+        """Refuse a repeat of a name in `used`, unless its numbered name is in `known`."""
         keys = set(map(name_key, used))
         for numbered, name in self.renamed.items():
             if name_key(name) in keys and numbered not in known:
@@ -111,7 +113,7 @@ class Cells:
                 )
 
     def find(self, name: str) -> int | None:
-        """The place of the column `name`, or else of the one that differs in case or spaces."""
+        """Return the place of the column `name`, or of the one that differs in case or spaces."""
         alike = self._places.get(name_key(name), [])
         same = [place for place in alike if self.names[place] == name] or alike
         return same[0] if len(same) == 1 else None
@@ -123,8 +125,8 @@ class Cells:
             places[name_key(name)].append(place)
         return places
 
-    def column(self, place: int) -> Source:
-        """A column that is to be read."""
+    def column(self, place: int) -> RawColumn:
+        """Return the column at `place`. Refuse one that holds lists or the like."""
         if kind := self.columns[place].unreadable:
             raise SamebitsError(
                 f"{self.origin}: column {self.names[place]!r} holds {kind}, not numbers, text or "
@@ -132,11 +134,11 @@ class Cells:
             )
         return self.columns[place]
 
-    def named(self, names: Sequence[str]) -> "Cells":
+    def with_names(self, names: Sequence[str]) -> "Cells":
         pairs = zip(self.columns, names, strict=True)
         return replace(self, columns=[replace(column, name=name) for column, name in pairs])
 
-    def without(self, rows: Sequence[int]) -> "Cells":
+    def drop_rows(self, rows: Sequence[int]) -> "Cells":
         if not len(rows):
             return self
         kept = np.ones(len(self), bool)
@@ -153,8 +155,8 @@ class Cells:
         place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.origin}, {place}"
 
-    def fault(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
-        """An error about the first cell of a column where the mask `wrong` is true."""
+    def cell_error(self, place: int, wrong: np.ndarray, problem: str, **fix: Any) -> "TableError":
+        """Return an error about the first cell of a column where the mask `wrong` is true."""
         row = int(np.argmax(wrong))
         value = str(self.columns[place].values[row].as_py())[:60]
         message = f"{self.where(row)}, column {self.names[place]!r}: {value!r} {problem}"
@@ -174,5 +176,5 @@ def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 
 def numbered_names(count: int) -> list[str]:
-    """The names of columns that have none."""
+    """Return names for columns that have none."""
     return [f"column_{place + 1}" for place in range(count)]

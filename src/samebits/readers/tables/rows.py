@@ -11,7 +11,7 @@ import pyarrow as pa
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, Source, matches, tidy
+from samebits.readers.tables.cells import Cells, RawColumn, matches, tidy
 from samebits.readers.tables.header import find_header
 from samebits.readers.tables.numbers import NumberText
 from samebits.readers.tables.typed import typed_mask
@@ -22,13 +22,17 @@ HEAD_ROWS = 100  # the header must be among these
 _BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 500_000, 256
 
 
-def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any) -> Cells:
-    """`layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell."""
+def gather_cells(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: Any) -> Cells:
+    """Return the rows below the header as columns.
+
+    `layout` has no `delimiter` for a workbook, whose rows may stop at their last filled cell.
+    """
     require_memory(3 * path.stat().st_size, path.name, "Use fewer rows or columns.")
     delimiter, start, head = layout.get("delimiter"), [], []
     for row in rows:
         start.append(row)
-        head += [row] * _is_filled(row[1])
+        if _is_filled(row[1]):
+            head.append(row)
         if len(head) == HEAD_ROWS:
             break
     if not head:
@@ -39,7 +43,7 @@ def gather(path: Path, rows: Iterator[Row], settings: TableSettings, **layout: A
     # Files that were joined repeat their header. A row may equal one of numbers, or of one name.
     repeats = [c for _, c in own if len(c) > 1 and not NumberText.of(c).is_number.all()]
     body = chain((row for row in start if row[0] > after), rows)
-    table = _Table(path, names, delimiter, own[0][0] if own else head[0][0])
+    table = _TableBuilder(path, names, delimiter, own[0][0] if own else head[0][0])
     while block := list(islice(body, max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // table.width))):
         table.add([row for row in block if row[1] not in repeats])
     subheaders = [tidy(cell) for _, cells in own[1:] for cell in cells if tidy(cell)]
@@ -51,7 +55,7 @@ def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-class _Table:
+class _TableBuilder:
     def __init__(self, path: Path, names: list[str], delimiter: str | None, line: int) -> None:
         self.path, self.names, self.delimiter, self.first_line = path, names, delimiter, line
         self.width = len(names)
@@ -60,7 +64,8 @@ class _Table:
         self.typed = [np.empty((0, self.width), bool)]
         self.lines = [np.empty(0, np.int64)]
         self.empty_rows: list[int] = []
-        self.count = self.end = 0  # of the rows so far, and of those before blank lines at the end
+        self.count = 0  # the rows so far
+        self.end = 0  # the same, without blank lines at the end
 
     def add(self, block: list[Row]) -> None:
         flat: list[str] = []
@@ -74,7 +79,7 @@ class _Table:
                 self.empty_rows.append(self.count)
                 flat += [""] * width
             else:
-                flat += cells if len(cells) == width else self._fitted(line, cells)
+                flat += cells if len(cells) == width else self._fit_to_width(line, cells)
             lines.append(line)
             self.count += 1
             if is_filled or (self.delimiter and cells):
@@ -86,12 +91,12 @@ class _Table:
         if not self.delimiter:
             self.typed.append(typed_mask(flat).reshape(-1, width))
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+    def _fit_to_width(self, line: int, cells: list[str]) -> list[str]:
         if (self.delimiter and len(cells) < self.named) or _is_filled(cells[self.width :]):
-            quotes = f"; a cell that holds {self.delimiter!r} needs quotes" * bool(self.delimiter)
+            hint = f"; a cell that holds {self.delimiter!r} needs quotes" if self.delimiter else ""
             raise SamebitsError(
                 f"{self.path.name}, line {line} has {len(cells)} cells, and line "
-                f"{self.first_line} has {self.named}. Correct or remove that line{quotes}."
+                f"{self.first_line} has {self.named}. Correct or remove that line{hint}."
             )
         return (cells + [""] * self.width)[: self.width]
 
@@ -101,7 +106,9 @@ class _Table:
             values = pa.chunked_array(chunk, pa.string()).slice(0, self.end)
             if tidy(name) or matches(values, r"[^\s\pZ]").any():
                 numbers = typed[:, place] if typed[:, place].any() else None
-                columns.append(Source(tidy(name) or f"unnamed {place + 1}", values, typed=numbers))
+                columns.append(
+                    RawColumn(tidy(name) or f"unnamed {place + 1}", values, typed=numbers)
+                )
         empty_rows = [row for row in self.empty_rows if row < self.end]
         lines = np.concatenate(self.lines)[: self.end]
         return Cells(self.path.name, columns, lines, empty_rows, layout)

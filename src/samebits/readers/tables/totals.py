@@ -13,24 +13,24 @@ _FEWEST_TERMS, _MANY_TERMS = 3, 10
 _MOST_COLUMNS = 200
 
 
-def totals_rows(cells: Cells) -> list[int]:
-    """The rows that sum up others, and any that end the table with them."""
+def find_totals(cells: Cells) -> list[int]:
+    """Return the rows that sum up others, and any that end the table with them."""
     count = len(cells)
     if count > _LONGEST_RUN + _LAST_ROWS:  # a sample spares most long tables a second reading
         spread = np.linspace(1, count - _LAST_ROWS - 1, _LONGEST_RUN).astype(int)
-        start = _numbers(cells, np.arange(_LONGEST_RUN))
+        start = _read_numbers(cells, np.arange(_LONGEST_RUN))
         inner, outer = (
-            np.nan_to_num(_numbers(cells, rows))
+            np.nan_to_num(_read_numbers(cells, rows))
             for rows in (spread, np.r_[0, count - _LAST_ROWS : count])
         )
         least = np.maximum(1.5 * np.abs(inner).max(0), np.abs(inner.sum(0)) / 2)
-        if not (np.abs(outer) > least).any() and not _subtotals(start, _decimal_places(start)):
+        if not (np.abs(outer) > least).any() and not _find_subtotals(start, _decimal_places(start)):
             return []
-    return _find_totals(_numbers(cells, np.arange(count)))
+    return _search_totals(_read_numbers(cells, np.arange(count)))
 
 
-def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
-    """The rows, with NaN for all but numbers. Types come later, as totals would upset them."""
+def _read_numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
+    """Return the rows, with NaN for all but numbers. Types come later: totals would upset them."""
     columns = [column for column in cells.columns if not column.unreadable][:_MOST_COLUMNS]
     x = np.full((len(columns), len(rows)), np.nan).T
     wanted = np.zeros(len(cells), bool)
@@ -48,11 +48,11 @@ def _numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < 1e100, x, np.nan)
 
 
-def _find_totals(x: np.ndarray) -> list[int]:
+def _search_totals(x: np.ndarray) -> list[int]:
     if len(x) <= _FEWEST_TERMS or not x.size:
         return []
     places = _decimal_places(x[:_LONGEST_RUN])
-    found = _subtotals(x, places)
+    found = _find_subtotals(x, places)
     if not found and _Sums(x[1:], places).totalled_by(x[0]):
         return [0]
     kept = np.delete(np.arange(len(x)), found)
@@ -60,7 +60,8 @@ def _find_totals(x: np.ndarray) -> list[int]:
     first = max(_FEWEST_TERMS, len(data) - _LAST_ROWS)
     sums = _Sums(data[:first], places)
     for row in range(first, len(data)):
-        candidates = data[row : row + 1 + sums.averaged_by(data[row])]  # an average may come first
+        stop = row + 2 if sums.averaged_by(data[row]) else row + 1  # an average may come first
+        candidates = data[row:stop]
         if any(map(sums.totalled_by, candidates)):
             return sorted([*found, *kept[row:].tolist()])
         sums.add(data[row : row + 1])
@@ -94,7 +95,7 @@ class _Sums:
         """Whether `row` agrees with the sums by more than chance would give."""
         is_sum = _are_sums(row, self.total, self.terms, self.places, _FEWEST_TERMS)
         filled = ~np.isnan(row)
-        if _is_rare(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
+        if _has_many_digits(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():
             return True
         dwarfs = (self.terms >= _MANY_TERMS) & (np.abs(row) > 4 * self.largest)
         # A typed total goes stale when rows are added or removed.
@@ -107,31 +108,33 @@ class _Sums:
         )
 
 
-def _subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
-    """Rows that each sum the run since the last one. A single one is chance, or a grand total."""
+def _find_subtotals(x: np.ndarray, places: np.ndarray) -> list[int]:
+    """Return the rows that each sum the run since the last. A single one does not count."""
     found: list[int] = []
-    while len(run := x[(start := found[-1] + 1 if found else 0) : start + _LONGEST_RUN]) > 2:
+    start = 0
+    while len(run := x[start : start + _LONGEST_RUN]) > 2:
         values = np.nan_to_num(run)
         totals, terms = values.cumsum(0)[:-1], (values != 0).cumsum(0)[:-1]
         is_sum = _are_sums(run[1:], totals, terms, places, fewest=2)
         fits = is_sum.any(1) & (is_sum | np.isnan(run[1:]) | (totals == 0)).all(1)
-        row = next((int(r) + 1 for r in np.flatnonzero(fits) if _is_rare(totals[r][is_sum[r]])), 0)
-        if not row:
+        rows = (int(r) + 1 for r in np.flatnonzero(fits) if _has_many_digits(totals[r][is_sum[r]]))
+        if not (row := next(rows, 0)):
             break
         found.append(start + row)
+        start += row + 1
     return found if len(found) > 1 else []
 
 
 def _are_sums(
     rows: np.ndarray, totals: np.ndarray, terms: np.ndarray, places: np.ndarray, fewest: int
 ) -> np.ndarray:
-    """Equal, but for the rounding of each term to the places shown."""
+    """Return where `rows` equal `totals`, but for the rounding of each term to its places."""
     rounding = np.minimum(np.sqrt(terms) / 10.0**places, 5e-4 * np.abs(totals))
     is_near = np.abs(rows - totals) <= rounding + 1e-9 * np.abs(totals)
     return np.asarray(is_near & (terms >= fewest) & (totals != 0))
 
 
-def _is_rare(sums: np.ndarray) -> bool:
+def _has_many_digits(sums: np.ndarray) -> bool:
     """Whether the sums have digits enough: small counts add up by chance, as 1 + 2 + 3 = 6."""
     return sum(len(f"{abs(value):.9g}".replace(".", "").lstrip("0")) for value in sums) >= 4
 
