@@ -1,9 +1,12 @@
 """`load` on a user's own data, `load_outputs`, and `loader` on pandas."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import samebits
 from samebits import SamebitsError
@@ -38,6 +41,28 @@ def test_messages_name_arguments(tmp_path):
     ]:
         with pytest.raises(SamebitsError, match=message):
             samebits.load(name, **arguments)
+
+
+@pytest.mark.parametrize(
+    "given", [{"group": "no"}, {"val": 10**6}, {"classes": [77]}, {"factors": ["digit:77"]}]
+)
+def test_a_stages_errors_name_arguments_too(given):
+    with pytest.raises(SamebitsError, match=next(iter(given))) as raised:
+        samebits.load("digits", **given)
+    assert not re.search(r"(split|filter)\.\w", str(raised.value))
+
+
+def test_data_with_no_target_is_loaded_to_reconstruct(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{n % 7}.5,{n % 5}.25\n" for n in range(40)))
+    table = samebits.load(tmp_path / "t.csv", "all", task="reconstruct", normalize="none")
+    assert table.x.tolist() == table.y.tolist() == [[n % 7 + 0.5, n % 5 + 0.25] for n in range(40)]
+
+    for name, shades in {"train": range(10), "test": range(200, 204)}.items():
+        (folder := tmp_path / "pictures" / name).mkdir(parents=True)
+        for shade in shades:
+            Image.new("L", (8, 8), shade).save(folder / f"{shade}.png")
+    test = samebits.load(tmp_path / "pictures", "test", task="reconstruct")
+    assert (test.x[:, 0, 0, 0] * 255).round().tolist() == [200, 201, 202, 203]
 
 
 def openml_error(code, message):

@@ -160,7 +160,7 @@ class Split(Dataset[tuple[Any, Any]]):
 
 
 def _wants_pil(transform: Transform, image: Tensor) -> bool:
-    """Whether a transform refuses a tensor, as any does that has `ToTensor` in it."""
+    """Return whether a transform refuses a tensor, as any does that has `ToTensor` in it."""
     try:
         with seeded(0):
             transform(image)

@@ -24,7 +24,7 @@ _LARGEST_ROUNDING = 1e-5  # of a deviation, which leaves the network room to amp
 
 
 def _needs_float64(centre: float, spread: float, *, is_whole: bool = False) -> bool:
-    """Whether float32 is too coarse for values around `centre`, as it is for timestamps."""
+    """Return whether float32 is too coarse for values around `centre`, as it is for timestamps."""
     largest = abs(centre) + 3 * spread
     if is_whole and largest < 2**24:
         return False

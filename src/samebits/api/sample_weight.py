@@ -62,5 +62,5 @@ def _look_like_weights(values: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _in_runs(values: np.ndarray) -> bool:
-    """Whether equal values lie together, as a group's rows often do."""
+    """Return whether equal values lie together, as a group's rows often do."""
     return bool(np.count_nonzero(np.diff(values)) < len(np.unique(values)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from samebits.base.cache import cache_folder
 from samebits.base.storage import file_digest
+from samebits.data.tasks import task_named
 from samebits.ingest.draft import AddOptions, draft_entry
 from samebits.ingest.infer import Roles
 from samebits.pipeline.fetch.locations import is_url
@@ -20,7 +21,7 @@ from samebits.readers.settings import TableSettings
 
 
 def is_source(name: str | Path) -> bool:
-    """Whether `name` points at data, and not at a catalog folder."""
+    """Return whether `name` points at data, and not at a catalog folder."""
     if str(name).startswith("openml:") or is_url(str(name)):
         return True
     path = Path(name).expanduser()
@@ -34,7 +35,9 @@ def load_or_draft_entry(origin: str, params: dict[str, Any], reading: dict[str, 
     given = Settings({}, params)
     split = SplitSettings.of(given)
     roles = Roles(given.target(), split.group, split.column)
-    asked = AddOptions(roles, TableSettings.from_options(reading))
+    task = given.task()
+    may_lack_target = task is not None and not task_named(task).has_target
+    asked = AddOptions(roles, TableSettings.from_options(reading), may_lack_target=may_lack_target)
     inputs = (
         _fingerprint(origin),
         asked,

@@ -37,6 +37,7 @@ class AddOptions:
     task: str | None = None
     size: int | None = None
     tokens: str | None = None
+    may_lack_target: bool = False  # with no `task`, which would also decide the split
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
         raise SamebitsError(
             f"{flag('tokens')} names an array of an .npz file. Save the ids with np.savez."
         )
-    needs_target = asked.task is None or task_named(asked.task).has_target
+    needs_target = task_named(asked.task).has_target if asked.task else not asked.may_lack_target
     if data.source["format"] == "image_folders":
         if roles.target not in (None, "class"):
             raise SamebitsError(

@@ -1,4 +1,4 @@
-"""The split, filter and train defaults of a user's data. docs/tables.md gives the reasons."""
+"""The split, filter and train defaults of a user's data. docs/tables.md describes a table's."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ LANES = 16  # the running sums among which a sum's block is dealt out
 
 
 def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """`a * b + c`, rounded once."""
+    """Return `a * b + c`, rounded once."""
     if a.dtype == torch.float64:
         with np.errstate(all="ignore"):
             found = np.vectorize(_fma_in_fractions, "d")(*(x.numpy(force=True) for x in (a, b, c)))
@@ -47,7 +47,7 @@ def _fma_in_fractions(a: float, b: float, c: float) -> float:
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`: blocks added first to last, each a chain of fused multiply-adds from zero."""
+    """Return `a @ b`: blocks added first to last, each a chain of fused multiply-adds from zero."""
     result = a.new_zeros(*a.shape[:-1], b.shape[-1])
     for start in range(0, a.shape[-1], BLOCK):
         chain = torch.zeros_like(result)

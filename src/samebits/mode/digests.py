@@ -16,7 +16,7 @@ _PIECE = 1 << 16  # values, which then stay in the processor's cache
 
 
 def digest(obj: nn.Module | Mapping[Any, Any] | Tensor | np.ndarray) -> str:
-    """The SHA-256, in hex, of a module, a state dict, a tensor or an array.
+    """Return the SHA-256, in hex, of a module, a state dict, a tensor or an array.
 
     It covers names, types, shapes and values. A module has the digest of its `state_dict()`,
     which holds its buffers too. Device, strides, the order of names, the sign of a zero and the

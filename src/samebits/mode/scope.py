@@ -75,7 +75,7 @@ def innermost_own_block() -> Block | None:
 
 
 def is_tracing() -> bool:
-    """Whether tensors have no values, as within torch.export. The mode then stands aside."""
+    """Return whether tensors have no values, as within torch.export. The mode then stands aside."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 

@@ -18,7 +18,7 @@ def count_cores() -> int:
 
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """`map` on a thread for each core, with at most two items a thread in flight."""
+    """Yield `map` on a thread for each core, with at most two items a thread in flight."""
     threads = count_cores()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[B]] = deque()

@@ -186,7 +186,7 @@ class _Check:
             yield from (f"  {line}" for line in lines)
 
     def _is_authors(self, file: str, name: str, recorded: str) -> bool:
-        """Whether it is the recorded output, or the input that this replaced in the run."""
+        """Return whether it is the recorded output, or the input that this replaced in the run."""
         if recorded.startswith(LINK):  # a copy may have followed it; its files are then compared
             return not os.path.islink(file) or LINK + os.readlink(file) == recorded
         if not os.path.isfile(file):

@@ -144,7 +144,7 @@ class Journal:
         return not within(os.path.realpath(changed), self.places.root, *DEVICES)
 
     def _is_original(self, path: str) -> bool:
-        """Whether it is as the run found it."""
+        """Return whether it is as the run found it."""
         is_new = self._scanned and within(path, self._scanned) and path not in self._before
         if is_new and not os.path.isdir(path):
             return False

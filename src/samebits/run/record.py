@@ -122,7 +122,7 @@ def _make_receipt(job: Job, path: Path, ranks: int, journal: Journal, outcome: O
 
 
 def _is_redirected_to(file: str) -> bool:
-    """Whether the shell sends our output or errors there, as in `> train.log`."""
+    """Return whether the shell sends our output or errors there, as in `> train.log`."""
     streams = (os.fstat(stream.fileno()) for stream in (sys.stdout, sys.stderr))
     own = os.lstat(file)
     return stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, x) for x in streams)

@@ -25,7 +25,7 @@ def describe_printed(path: Path, content: Content, lines_per_mark: int = 0) -> P
 
 
 def has_grown(claimed: Printed, path: Path) -> bool:
-    """Whether it begins with what was printed, as the log of a job with later steps does."""
+    """Return whether it begins with what was printed, as the log of a job with later steps does."""
     whole = hashlib.sha256()
     with path.open("rb") as file:
         for line in islice(file, int(claimed.get("lines", 0))):

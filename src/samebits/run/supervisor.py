@@ -175,7 +175,7 @@ def _forward_signals(
 
 
 def _is_in_foreground() -> bool:
-    """Whether the terminal sends Ctrl-C to the script by itself."""
+    """Return whether the terminal sends Ctrl-C to the script by itself."""
     with suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -30,7 +30,7 @@ def _add_probe(name: str, compute: Callable[[torch.device], list[Tensor]]) -> No
 def _differentiate(
     functions: list[Callable[..., Tensor]], shapes: list[tuple[int, ...]], device: torch.device
 ) -> list[Tensor]:
-    """Each function's values and gradients, on random inputs of `shapes`."""
+    """Return each function's values and gradients, on random inputs of `shapes`."""
     inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
     found = []
     for function in functions:

@@ -17,7 +17,7 @@ def _needs_gradient(x: Tensor) -> bool:
 
 @replaces(torch.cumprod, Tensor.cumprod)
 def cumprod(input: Tensor, dim: int | None = None, **options: Any) -> Tensor:
-    """The steps of `sums.scan`, in a form that autograd can follow."""
+    """Return the steps of `sums.scan`, in a form that autograd can follow."""
     dim = options.pop("axis") if dim is None else dim  # numpy's name, which torch accepts
     if not _needs_gradient(input) or input.ndim == 0 or options.get("out") is not None:
         with torch._C.DisableTorchFunction():

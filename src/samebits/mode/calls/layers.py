@@ -172,7 +172,7 @@ def grouped_mm(
     bias: Maybe = None,
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """A product for each expert of a mixture. Rows after the last offset give zeros."""
+    """Return a product for each expert of a mixture. Rows after the last offset give zeros."""
     is_usual = (input.ndim, mat2.ndim) == (2, 3) and bias is None
     if offs is None or not is_usual or out_dtype not in (None, input.dtype):
         raise refusal("grouped_mm", "only rows, a stack of matrices and offsets have an exact form")

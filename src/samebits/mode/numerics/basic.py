@@ -24,7 +24,7 @@ def floating(x: Tensor) -> Tensor:
 
 
 def divide(x: Tensor, divisor: float) -> Tensor:
-    """A true division. Given a plain number, CUDA would multiply by its reciprocal."""
+    """Return a true division. Given a plain number, CUDA would multiply by its reciprocal."""
     return x / x.new_full((), divisor)
 
 
@@ -58,7 +58,7 @@ def power_of_two(exponents: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def ldexp_(x: Tensor, doublings: Tensor) -> Tensor:
-    """`x * 2**doublings`, in two steps, to reach the denormal numbers and infinity."""
+    """Return `x * 2**doublings`, in two steps, to reach the denormal numbers and infinity."""
     half = (doublings * 0.5).floor_()
     return x.mul_(power_of_two(half, x.dtype)).mul_(power_of_two(doublings - half, x.dtype))
 
@@ -95,7 +95,7 @@ def rsqrt(x: Tensor) -> Tensor:
 
 
 def whole_power(x: Tensor, exponent: int) -> Tensor:
-    """`x ** exponent` by repeated squaring."""
+    """Return `x ** exponent` by repeated squaring."""
     if exponent < 0:
         return whole_power(x.reciprocal(), -exponent)
     if exponent <= 1:

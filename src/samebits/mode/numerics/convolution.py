@@ -45,7 +45,7 @@ def weight_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Ten
 def correlate_transposed(
     x: Tensor, weight: Tensor, window: Window, groups: int, space: Sizes
 ) -> Tensor:
-    """The adjoint of `correlate` on images of size `space`: a transposed convolution.
+    """Return the adjoint of `correlate` on images of size `space`: a transposed convolution.
 
     A pixel's terms run over the channels of `x`, and in each over the taps that the stride lets
     reach that pixel. Pixels with the same taps make one product.

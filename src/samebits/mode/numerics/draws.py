@@ -66,7 +66,7 @@ def _flag(draws: Tensor, p: Tensor | float, value: float, dtype: torch.dtype) ->
 
 
 def _fraction(draws: Tensor, bits: int) -> Tensor:
-    """The top bits as a float64 in [0, 1)."""
+    """Return the top bits as a float64 in [0, 1)."""
     return _top_bits(draws, bits).double().mul_(math.ldexp(1, -bits))
 
 

@@ -128,7 +128,7 @@ def softplus(x: Tensor) -> Tensor:
 
 @fused
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    """`base ** exponent`, with C's special cases."""
+    """Return `base ** exponent`, with C's special cases."""
     x, y = torch.broadcast_tensors(floating(base), floating(exponent))
     size, is_whole = x.abs(), y == y.round()
     of_size = float32.power if x.dtype == torch.float32 else _power_float64

@@ -108,7 +108,7 @@ def sin_cos(x: Tensor) -> Pair:
 
 
 def sin_cos_of_turns(turns: Tensor) -> Pair:
-    """The sine and cosine of an int64 number of 2**-64 turns."""
+    """Return the sine and cosine of an int64 number of 2**-64 turns."""
     return _in_quadrant(*_reduce_angle(turns))
 
 

@@ -14,7 +14,7 @@ _MOST_TERMS = 1 << 24  # in memory at once
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """`a @ b` for two matrices, or two stacks of one shape, both float32 or both float64."""
+    """Return `a @ b` for two matrices, or two stacks of one shape, both float32 or both float64."""
     if out is None:
         out = a.new_empty(*a.shape[:-1], b.shape[-1])
     if a.numel() == 0 or b.numel() == 0:

@@ -85,7 +85,7 @@ def erfinv(x: Tensor) -> Tensor:
 
 
 def _reflect(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A positive stand-in for `x`, and the sine and cosine of pi * x up to a common sign."""
+    """Return a positive stand-in for `x`, and the sine and cosine of pi * x up to a common sign."""
     return torch.where(x < 0, -x + 1.0, x.abs()), *sin_cos((x - x.round()) * math.pi)
 
 
@@ -103,7 +103,7 @@ def lgamma(x: Tensor) -> Tensor:
 
 
 def digamma(x: Tensor) -> Tensor:
-    """The derivative of `lgamma`, for float64."""
+    """Return the derivative of `lgamma`, for float64."""
     z, sine, cosine = _reflect(x)
     inverse = (z + _SHIFT).reciprocal()
     square = inverse * inverse
@@ -115,7 +115,7 @@ def digamma(x: Tensor) -> Tensor:
 
 
 def trigamma(x: Tensor) -> Tensor:
-    """The derivative of `digamma`, for float64."""
+    """Return the derivative of `digamma`, for float64."""
     z, sine, _ = _reflect(x)
     inverse = (z + _SHIFT).reciprocal()
     square = inverse * inverse
@@ -135,7 +135,7 @@ def erfcx(x: Tensor) -> Tensor:
 
 
 def log_normal_cdf(x: Tensor) -> Tensor:
-    """The logarithm of `normal_cdf`, for float64."""
+    """Return the logarithm of `normal_cdf`, for float64."""
     t = x * ROOT_HALF
     return torch.where(x < -1, log(erfcx(-t) * 0.5) - x * x * 0.5, log1p(erfc(t) * -0.5))
 

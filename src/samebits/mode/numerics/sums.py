@@ -61,7 +61,7 @@ def fold(x: Tensor, dims: Dims, keepdim: bool, combine: Combine, identity: float
 
 
 def total(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    """The sum over `dims`, in the type of `x`."""
+    """Return the sum over `dims`, in the type of `x`."""
     if x.numel() == 0 or x.ndim == 0 or not x.is_floating_point():
         return fold(x, dims, keepdim, torch.add, 0.0)
     return total_of(kernels.identity, [x], dims, keepdim)
@@ -96,7 +96,7 @@ def _map_results(function: Callable[[Tensor], Tensor], found: Any) -> Any:
 
 @cache
 def _spans(found: tuple[int, ...]) -> list[tuple[int, int]]:
-    """The runs of adjacent axes, the last first."""
+    """Return the runs of adjacent axes, the last first."""
     starts = [axis for axis in found if axis - 1 not in found]
     ends = [axis + 1 for axis in found if axis + 1 not in found]
     return list(zip(starts, ends, strict=True))[::-1]
@@ -118,7 +118,7 @@ def _correct(centre: Tensor, gaps: Tensor, squares: Tensor, n: int) -> tuple[Ten
 
 
 def moments(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
-    """The mean, and the sum of the squared gaps from it, with `dims` kept.
+    """Return the mean, and the sum of the squared gaps from it, with `dims` kept.
 
     The gaps' own mean corrects both, so that equal values have no gap at all.
     """

@@ -125,7 +125,7 @@ class Memory:
                     free[buffer.size].append(self._blocks[buffer])
 
     def __getitem__(self, view: Any) -> Any:
-        """A view's tensor. Anything else stays as it is."""
+        """Return a view's tensor. Anything else stays as it is."""
         if not isinstance(view, View):
             return view
         buffer = view.buffer

@@ -105,7 +105,7 @@ class PythonState:
         return objects, facts + [(x.data_ptr(), *_metadata(x)) for x in self.tensors]
 
     def is_like(self, other: "PythonState") -> bool:
-        """Whether the two are equal, and have their tensors in the same memory."""
+        """Return whether the two are equal, and have their tensors in the same memory."""
         return self.outline == other.outline and self._addresses == other._addresses
 
     def _visit(self, obj: Any, *, is_called: bool = True) -> None:
@@ -256,7 +256,7 @@ def _is_pure(obj: Any) -> bool:
 
 
 def _has_only_attributes(kind: type) -> bool:
-    """Whether an instance holds nothing outside its `__dict__`."""
+    """Return whether an instance holds nothing outside its `__dict__`."""
     return kind.__basicsize__ <= nn.Module.__basicsize__ and all(
         base.__flags__ & _HEAP_TYPE and not vars(base).get("__slots__")
         for base in kind.__mro__[:-1]

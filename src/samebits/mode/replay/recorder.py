@@ -113,7 +113,7 @@ class Recorder(DispatchMode):
             )
 
     def key(self, stream: int) -> Tensor:
-        """A draw's key, as a tensor that each replay fills anew."""
+        """Return a draw's key, as a tensor that each replay fills anew."""
         with self._paused():
             known = stream_keys([self._seed], min(self._draws + 64, _MOST_DRAWS))[0]
             if stream not in known:

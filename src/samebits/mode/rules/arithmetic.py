@@ -34,7 +34,7 @@ def promote(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor, 
 
 
 def _scale(x: Operand, factor: float, other: Operand) -> Operand:
-    """`x * factor`, at the precision of its sum with `other`."""
+    """Return `x * factor`, at the precision of its sum with `other`."""
     if factor == 1:
         return x
     if isinstance(x, Tensor) and getattr(other, "dtype", None) != x.dtype:

@@ -58,7 +58,7 @@ def _matrix(
     ratio: int,
     aligned: bool,
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """The entries that take pixels to bins, for each group of boxes with as many samples."""
+    """Yield the entries that take pixels to bins, for each group of boxes with as many samples."""
     require(boxes.ndim == 2 and boxes.shape[1] == 5, "roi_align takes boxes of shape (K, 5)")
     require(boxes.isfinite(), "roi_align takes finite boxes")
     require((boxes[:, 0] >= 0) & (boxes[:, 0] < shape[0]), "a box names no picture of the batch")

@@ -89,7 +89,7 @@ def times_q(
 
 @rule("linalg_cholesky_ex")
 def cholesky(a: Tensor, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    """The factor, and the order of the first minor that is not positive, or 0."""
+    """Return the factor, and the order of the first minor that is not positive, or 0."""
     lower = working_copy(a.mT if upper else a, square=True)
     failed_at = a.new_zeros(a.shape[:-2], dtype=torch.int32)
     for k in range(a.shape[-1]):

@@ -112,7 +112,7 @@ def binary_cross_entropy_with_logits(
 def _read_targets(
     x: Tensor, target: Tensor, weight: Maybe, ignored: int
 ) -> tuple[int, Tensor, Tensor]:
-    """The axis of the classes, an index along it, and each target's weight."""
+    """Return the axis of the classes, an index along it, and each target's weight."""
     axis = min(1, x.ndim - 1)
     check_same_type(x, weight)
     if target.dtype not in (torch.int64, torch.uint8):

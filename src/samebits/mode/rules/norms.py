@@ -14,7 +14,7 @@ Wanted = Sequence[bool]
 
 
 def _moments(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the variance and the inverse deviation."""
+    """Return the mean, the variance and the inverse deviation."""
     centre, squares = moments(x, dims)
     return centre, *_variance_and_scale(squares, count(x, dims), eps)
 
@@ -82,7 +82,7 @@ def _batch_slope(
 
 
 def _per_channel(x: Tensor) -> tuple[list[int], list[int]]:
-    """The axes other than the channels', and the shape that broadcasts over them."""
+    """Return the axes other than the channels', and the shape that broadcasts over them."""
     return [0, *range(2, x.ndim)], [x.shape[1], *[1] * (x.ndim - 2)]
 
 
@@ -203,7 +203,7 @@ def group_norm(
 
 
 def _by_channel(x: Tensor, *of_groups: Tensor) -> list[Tensor]:
-    """Each group's value for each of its channels, shaped to broadcast against `x`."""
+    """Return each group's value for each of its channels, shaped to broadcast against `x`."""
     groups, shape = of_groups[0].shape[1], (len(x), *_per_channel(x)[1])
     return [part.expand(-1, -1, x.shape[1] // groups).reshape(shape) for part in of_groups]
 

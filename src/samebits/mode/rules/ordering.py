@@ -78,7 +78,7 @@ def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tenso
 
 @rule("mode")
 def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
-    """The least of the commonest values, and the last place that holds it."""
+    """Return the least of the commonest values, and the last place that holds it."""
     values, indices = (
         part.movedim(dim, -1).contiguous() for part in sort(torch.atleast_1d(x), dim)
     )

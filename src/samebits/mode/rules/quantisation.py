@@ -44,7 +44,7 @@ def per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, hig
 
 
 def _choose_scale(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool) -> Pair:
-    """The scale and the zero point that cover a range."""
+    """Return the scale and the zero point that cover a range."""
     least, most = least.double().clamp(max=0), most.double().clamp(min=0)
     is_centred, half = (least < 0) & (most > 0) & is_symmetric, (high - low) // 2
     centred = torch.maximum(divide(least, -half - 1), divide(most, max(half, 1)))

@@ -27,7 +27,7 @@ def _cubic(a: float, distance: float) -> float:
 
 
 def _step(size: int, outputs: int, corners: bool, scale: float | None) -> float:
-    """The distance between two outputs, in inputs."""
+    """Return the distance between two outputs, in inputs."""
     if corners:
         return (size - 1) / (outputs - 1) if outputs > 1 else 0.0
     return 1 / scale if scale else size / outputs

@@ -55,7 +55,7 @@ def _sweep(n: int, device: torch.device, rotate: Callable[[Tensor, Tensor], Tens
 
 @fused
 def _rotation(first: Tensor, second: Tensor, off: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
-    """The cosine and sine that make a symmetric 2 by 2 matrix diagonal."""
+    """Return the cosine and sine that make a symmetric 2 by 2 matrix diagonal."""
     ratio = (second - first) / (off * 2.0)
     tangent = (ratio.abs() + sqrt(ratio * ratio + 1.0)).reciprocal()
     tangent = torch.where(ratio < 0, -tangent, tangent).masked_fill(off.abs() <= limit, 0.0)

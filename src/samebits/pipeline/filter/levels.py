@@ -54,7 +54,9 @@ def match_factors(decoded: Decoded, terms: Sequence[str]) -> np.ndarray:
                 "dataset. " + choices(decoded.factors, term.partition(":")[0])
             )
         name = max(named, key=len)
-        levels = parse_levels(decoded.factors[name], term[len(name) + 1 :], "filter.factors")
+        levels = parse_levels(
+            decoded.factors[name], term[len(name) + 1 :], setting("filter.factors")
+        )
         wanted.setdefault(name, set()).update(levels)
     mask = np.ones(len(decoded), bool)
     for name, indices in wanted.items():

@@ -77,7 +77,9 @@ def filter_splits(
                 f"{setting('filter.factors')}."
             )
         factor, labels = decoded.levels(target)
-        wanted = [i for c in chosen.classes for i in parse_levels(factor, c, "filter.classes")]
+        wanted = [
+            i for c in chosen.classes for i in parse_levels(factor, c, setting("filter.classes"))
+        ]
         keep &= np.isin(labels, wanted)
     rows = {
         name: _draw_subset(found[keep[found]], name, chosen)

@@ -84,12 +84,12 @@ def split_rows(
             raise SamebitsError(
                 f"{setting('split.test')} is 0, which leaves nothing to evaluate on. Raise it."
             )
-        train, test = hold_out(train, test_amount, "split.test")
+        train, test = hold_out(train, test_amount, setting("split.test"))
     if not len(val):
         last = decoded.meta["val_is_last"]
         usual = len(train) // 6 if last and groups is None else _DEFAULT_SHARE
         val_amount = usual if chosen.val is None else chosen.val
-        train, val = hold_out(train, val_amount, "split.val", last)
+        train, val = hold_out(train, val_amount, setting("split.val"), last)
     if groups is not None and (shared := np.intersect1d(groups[train], groups[test])).size:
         log.warning(
             "the data's own split has %d values of %s in both train and test; "
@@ -112,7 +112,7 @@ def _read_labels(decoded: Decoded, target: str | None) -> np.ndarray:
 
 
 def _read_groups(decoded: Decoded, name: str) -> np.ndarray:
-    decoded.require(name, "split.group")
+    decoded.require(name, setting("split.group"))
     groups = decoded.levels(name)[1]
     if missing := int((groups == MISSING).sum()):
         raise SamebitsError(
@@ -123,7 +123,7 @@ def _read_groups(decoded: Decoded, name: str) -> np.ndarray:
 
 
 def _read_parts(decoded: Decoded, name: str) -> np.ndarray:
-    decoded.require(name, "split.column")
+    decoded.require(name, setting("split.column"))
     factor, indices = decoded.levels(name)
     unknown = [repr(value) for value in factor.values if str(value).lower() not in PART_NAMES]
     if unknown or (indices == MISSING).any():

@@ -122,7 +122,7 @@ class TrainSettings(Section):
         return path
 
     def dropout_rates(self, given: Collection[str]) -> tuple[float, ...]:
-        """A rate for each layer. A dataset's list is stretched to fit another `hidden`."""
+        """Return a rate for each layer. A dataset's list is stretched to fit another `hidden`."""
         layers = len(self.hidden) + 1
         rates = self.dropout if isinstance(self.dropout, list) else [self.dropout] * layers
         if len(rates) == layers:

@@ -78,7 +78,7 @@ def _read_blocks(path: Path) -> Iterator[np.ndarray]:
 
 
 def _is_tiled(images: h5py.Dataset) -> bool:
-    """Whether chunks are plain gzip tiles of one channel, as in the published file."""
+    """Return whether chunks are plain gzip tiles of one channel, as in the published file."""
     if images.compression != "gzip" or images.id.get_create_plist().get_nfilters() != 1:
         return False
     rows, height, width, channels = images.chunks

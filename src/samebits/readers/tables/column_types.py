@@ -89,13 +89,13 @@ def _infer_text_type(reader: ColumnReader, place: int) -> ColumnType:
 
 
 def _are_lettered_codes(words: pa.ChunkedArray) -> bool:
-    """Whether the words are codes such as PC 17599 and A/5 21171, unlike "About 30"."""
+    """Return whether the words are codes such as PC 17599 and A/5 21171, unlike "About 30"."""
     is_code = matches(words, _LETTERED) & ~matches(words, _AMOUNT)
     return bool(pc.count_distinct(words.filter(is_code)).as_py() >= 3 and is_code.mean() > 0.8)
 
 
 def _are_codes(reader: ColumnReader, place: int) -> bool:
-    """Whether a column has whole numbers with leading zeros, or too long for float64."""
+    """Return whether a column has whole numbers with leading zeros, or too long for float64."""
     column = reader.cells.columns[place]
     if not column.is_text:
         ends = pc.min_max(column.values).as_py().values()

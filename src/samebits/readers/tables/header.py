@@ -103,7 +103,7 @@ def _are_decimals(texts: list[str]) -> bool:
 
 
 def names_are_data(cells: Cells, missing: list[str]) -> bool:
-    """Whether the row that was taken for the header is like the rows below it."""
+    """Return whether the row that was taken for the header is like the rows below it."""
     reader, names = ColumnReader(cells, missing), [column.name for column in cells.columns]
     found, blanks = NumberText.of(names), {*MISSING_NUMBER, *map(name_key, missing)}
     numbers, votes = [], 0

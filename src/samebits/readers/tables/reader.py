@@ -207,7 +207,7 @@ class ColumnReader:
         return self.cells.cell_error(place, found.ambiguous, problem, decimal=likelier)
 
     def has_match(self, place: int, pattern: str, most: int | None = None) -> bool:
-        """Whether any cell that is stored as text matches."""
+        """Return whether any cell that is stored as text matches."""
         column = self.cells.column(place)
         return column.is_text and bool(matches(column.values.slice(0, most), pattern).any())
 

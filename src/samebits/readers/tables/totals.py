@@ -92,7 +92,7 @@ class _Sums:
         return bool((self._are_means(row) | np.isnan(row)).all())
 
     def totalled_by(self, row: np.ndarray) -> bool:
-        """Whether `row` agrees with the sums by more than chance would give."""
+        """Return whether `row` agrees with the sums by more than chance would give."""
         is_sum = _are_sums(row, self.total, self.terms, self.places, _FEWEST_TERMS)
         filled = ~np.isnan(row)
         if _has_many_digits(row[is_sum]) and (is_sum | self._are_means(row))[filled].all():

@@ -83,7 +83,7 @@ def sample_array(array: np.ndarray, most: int) -> Sample:
 
 
 def is_significant(value: Sample) -> bool:
-    """Whether it counts. A lone whole number or text may be a port, an id or a name."""
+    """Return whether it counts. A lone whole number or text may be a port, an id or a name."""
     return isinstance(value, float | complex | tuple)
 
 

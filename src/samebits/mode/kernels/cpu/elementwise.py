@@ -185,7 +185,7 @@ class _Writer:
         return start.at(self._stored_type(operand), offset)
 
     def _access(self, operand: int, row: Register, span: Span) -> list[Register]:
-        """The place, alignment and mask for one of LLVM's masked loads or stores."""
+        """Return the place, alignment and mask for one of LLVM's masked loads or stores."""
         offset = self._offset(operand, row, span.first)
         if self._kernel.inner_steps[operand] > 1:
             offset = span.lanes * self._inner_steps[operand] + offset

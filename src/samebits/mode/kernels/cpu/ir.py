@@ -59,7 +59,7 @@ class Register:
         return first.shuffle([0] * width)
 
     def shuffle(self, places: Any, other: "Register | None" = None) -> "Register":
-        """The elements at `places` of this vector, followed by `other`."""
+        """Return the elements at `places` of this vector, followed by `other`."""
         mask = self.code.numbers("i32", places)
         kind = vector(mask.width, self.element)
         return self.code.let(kind, f"shufflevector {self}, {other or self}, {mask}")
