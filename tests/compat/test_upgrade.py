@@ -115,7 +115,7 @@ def test_an_untouched_project_becomes_a_new_one_but_for_the_users_files(made_by,
 
 def test_edits_are_kept_and_named(old):
     edit(old / "src/samebits/nn/mlp.py", "torch.relu(x)", "torch.relu(x).clamp(max=6)")
-    edit(old / "src/samebits/readers/formats/idx.py", "import ", "import  ")
+    edit(old / "src/samebits/base/cache.py", "import ", "import  ")  # no release has changed it
     edit(old / "src/samebits/base/storage.py", "Files that appear", "My files appear")
     edit(old / "pyproject.toml", '    "tabulate', '    "timm",\n    "tabulate')
     edit(old / "dvc.yaml", "      - src/models\n", "      - src/models\n      - notes.txt\n")
@@ -126,17 +126,17 @@ def test_edits_are_kept_and_named(old):
     (old / "tests/test_mine.py").write_text("from samebits.project.calls import git\n")
     (old / "tests/test_more.py").write_text("from tests.support import projects\n")
     (old / "Makefile").write_text((old / "Makefile").read_text() + "\npaper:\n\tlatexmk\n")
-    (old / "src/samebits/readers/formats/norb.py").unlink()
+    (old / "src/samebits/commands/datasets.py").unlink()  # nor this
     shutil.rmtree(old / "data/catalog/norb")
     old.commit()
     printed = old.samebits("upgrade")
     assert [line.split()[4].strip(",") for line in printed.splitlines() if "kept your" in line] == [
-        f"src/samebits/{name}.py" for name in ("base/storage", "nn/mlp", "readers/formats/idx")
+        f"src/samebits/{name}.py" for name in ("base/cache", "base/storage", "nn/mlp")
     ]
     assert "params.yaml asks for edition 1" in printed
     assert "tests/test_mine.py uses samebits.project.calls" in printed
     assert "tests/test_more.py uses tests.support" in printed
-    assert "left out your deleted src/samebits/readers/formats/norb.py" in printed
+    assert "left out your deleted src/samebits/commands/datasets.py" in printed
     for name, texts in {
         "Makefile": ["latexmk", "development.mk"],
         "src/models/mlp.py": ["clamp(max=6)", "def build"],
