@@ -112,6 +112,24 @@ def test_bad_input_is_named_in_the_callers_terms(settings, labels, message):
         Classifier(**settings).fit(table()[0], list(labels) * (ROWS // 2))
 
 
+def test_advice_on_reading_a_table_works_when_followed():
+    frame = pd.DataFrame({"d": ["01/02/2020", "03/04/2020"] * 15, "f": ["02/13/2020"] * 30})
+    frame["n"], y = [f"{n % 7}.5" for n in range(30)], np.arange(30.0)
+    small = partial(Regressor, epochs=1, members=1, bins=0, dates="dmy")
+    with pytest.raises(SamebitsError, match=r"formats=\{'f': 'mdy'\}"):
+        small().fit(frame, y)
+    model = small(formats={"f": "mdy"}).fit(frame, y)
+    days = {column.name: column.span for column in model.model_.preprocessing.columns}
+    since_1970 = np.array(["2020-02-01", "2020-04-03", "2020-02-13"], "datetime64[D]").astype(int)
+    assert [*days["d"], days["f"][0]] == since_1970.tolist()
+
+    new = frame[:2].assign(n=["1.5", "tbd"])
+    with pytest.raises(SamebitsError, match=r"(?s)`missing`.*`model_.predict`"):
+        model.predict(new)
+    gap = model.predict(new.assign(n=["1.5", None]))
+    assert model.model_.predict(new, missing=["tbd"]).tolist() == gap.tolist()
+
+
 def test_any_column_labels_and_any_unit_of_time(caplog):
     x, y = table()
     odd = pd.DataFrame({0: pd.to_timedelta(y.round(), "h"), 1: pd.cut(x["size"], 3), 2: x.town})

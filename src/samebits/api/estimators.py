@@ -1,7 +1,7 @@
 """scikit-learn estimators over the pipeline's own stages."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +30,7 @@ from samebits.ingest.infer import Roles
 from samebits.nn.saved import FILES
 from samebits.readers.settings import TABLE_OPTIONS, TableSettings
 from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells, RawColumn, name_key
+from samebits.readers.tables.cells import Cells, RawColumn, TableError, name_key
 from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.typed import typed_cells
 
@@ -81,6 +81,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         replacements: Numbers for cells that hold text: `{"<0.02": 0.01}`.
         decimal: The decimal mark of numbers that are given as text.
         dates: The format of dates that are given as text, such as "dmy".
+        formats: The decimal mark or date format of single columns: `{"born": "mdy"}`.
     """
 
     model_: TrainedModel
@@ -116,6 +117,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         replacements: Mapping[str, float] | None = None,
         decimal: str | None = None,
         dates: str | None = None,
+        formats: Mapping[str, str] | None = None,
     ) -> None:
         given = locals()
         for name in self._get_param_names():
@@ -199,6 +201,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         saved = fit_cells(cells, roles, table, self._task, params, weights)
         self.model_ = TrainedModel(saved).eval()
 
+    def _predict_with(self, method: Callable[..., np.ndarray], x: Any) -> np.ndarray:
+        rows = self._match_columns(x)
+        try:
+            return method(self.model_, rows)
+        except TableError as error:
+            where = f"Such arguments go to `model_.{method.__name__}`, or to a new fit."
+            raise SamebitsError(f"{error}\n{where}") from None
+
     def _match_columns(self, x: Any) -> Any:
         """Return the model's input: matched by column name if `fit` had names, else by position."""
         check_is_fitted(self)
@@ -251,8 +261,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
                 position.
         """
-        rows = self._match_columns(X)
-        return self.model_.predict_proba(rows)[:, self._outputs]
+        return self._predict_with(TrainedModel.predict_proba, X)[:, self._outputs]
 
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
         """Return each row's likeliest label.
@@ -283,8 +292,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             X: Rows like those of `fit`. A DataFrame's columns go by name, and an array's by
                 position.
         """
-        rows = self._match_columns(X)
-        return self.model_.predict(rows)
+        return self._predict_with(TrainedModel.predict, X)
 
 
 def _check_x(x: Any) -> Any:

@@ -137,7 +137,8 @@ def _poisoned_run_cache(stage: Stage, checkout: Checkout) -> list[str]:
             if any(md5 and md5.encode() in entry.read_bytes() for md5 in wrong):
                 folder = os.path.relpath(entry.parent, checkout.project)
                 return [
-                    "DVC's run cache holds the claimed outputs, so `dvc repro` would restore them. "
-                    f"Delete {folder}, and run `dvc repro --force`."
+                    "DVC's run cache holds the claimed outputs, as it does after an edit and `dvc "
+                    f"commit`, so `dvc repro` would restore them. Delete {folder}, and run `dvc "
+                    "repro --force`."
                 ]
     return []

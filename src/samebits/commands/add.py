@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import reduce
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -68,7 +69,8 @@ def command(
     except TableError as error:
         if not error.fixes:
             raise
-        flags = dict.fromkeys(pair for fix in error.fixes for pair in _as_flags(fix))
+        fixed = reduce(TableSettings.merge, error.fixes, TableSettings())
+        flags = dict.fromkeys(_as_flags(fixed.model_dump(exclude_defaults=True)))
         words = [without_credentials(word) for word in sys.argv[1:]]
         again = shlex.join(["samebits", *words, *(word for pair in flags for word in pair)])
         raise SamebitsError(

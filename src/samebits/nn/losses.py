@@ -61,21 +61,23 @@ class BatchLoss:
         self._architecture, self._file = architecture, architecture.code.shown
         self._own, self._smoothing, self._steps = own_loss, smoothing, steps
         self.class_weights = class_weights  # empty if all are alike
-        self._counts = self._find_counts(own_loss) if isinstance(own_loss, partial) else []
+        self._count_names = (
+            self._find_count_names(own_loss) if isinstance(own_loss, partial) else []
+        )
         self.step = 0  # the trainer sets it
         self.names: dict[str, list[str]] = {}  # of the terms, for "train" and "val"
 
     @property
     def takes_step(self) -> bool:
         """Whether the model's own loss has a parameter `step`, and so differs at each."""
-        return "step" in self._counts
+        return "step" in self._count_names
 
     @property
     def constants(self) -> tuple[Tensor, int | None]:
         """What a recording of the loss holds fixed. An ensemble's members differ in steps."""
-        return self.class_weights, self._steps if self._counts else None
+        return self.class_weights, self._steps if self._count_names else None
 
-    def _find_counts(self, loss: partial[Any]) -> list[str]:
+    def _find_count_names(self, loss: partial[Any]) -> list[str]:
         """Return which of `step` and `steps` the model's own loss takes."""
         named: list[str] = [
             name for name in ("step", "steps") if name in option_names("loss", loss.func)
@@ -107,7 +109,9 @@ class BatchLoss:
                 "step": self.step if split == "train" else self._steps - 1,
                 "steps": self._steps,
             }
-            found = self._own(returned, targets, **{name: counts[name] for name in self._counts})
+            found = self._own(
+                returned, targets, **{name: counts[name] for name in self._count_names}
+            )
             terms = self._check_terms(found, split)
         self.names[split] = list(terms)
         if len(self.class_weights):

@@ -1,4 +1,4 @@
-"""A receipt's format. docs/formats.md describes the keys."""
+"""A receipt's format, which record.py fills in. docs/formats.md describes the keys."""
 
 import json
 import os

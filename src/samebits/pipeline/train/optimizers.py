@@ -1,8 +1,6 @@
-"""SGD and AdamW as torch.optim defines them, each as one pass over a parameter."""
+"""AdamW, the default, and SGD, as torch.optim defines them, each as one pass over a parameter."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +21,7 @@ def round_to_float32(value: float) -> float:
     return float(np.float32(value))
 
 
-def step_settings(lr: float, done: int, count: int, device: torch.device) -> Tensor:
+def lr_and_floors(lr: float, done: int, count: int, device: torch.device) -> Tensor:
     """Return a row `(lr, floor)` for each of the `count` steps that follow the first `done`.
 
     A step zeroes the weights and state that are no larger than `floor`, since denormal values are
@@ -64,7 +62,7 @@ class RecipeOptimizer(Optimizer):
 
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
         super().__init__(parameters)
-        is_adam = recipe.optimizer == "adamw"
+        is_adam = self._is_adam = recipe.optimizer == "adamw"
         self._momentum, self._decay = (
             round_to_float32(recipe.momentum),
             round_to_float32(recipe.weight_decay),
@@ -72,7 +70,7 @@ class RecipeOptimizer(Optimizer):
         for name in ("velocity", "squares") if is_adam else ("velocity",):
             self.tensors[name] = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
-        self._parts = [  # for each parameter, its views of the weights, the velocity and so on
+        self._views = [  # for each parameter, its views of the weights, the velocity and so on
             [part.view_as(parameter) for part in parts]
             for parameter, *parts in zip(
                 parameters, *(x.split(sizes) for x in self.tensors.values()), strict=True
@@ -81,19 +79,22 @@ class RecipeOptimizer(Optimizer):
         if is_adam:
             self.tensors["powers"] = self.weights.new_ones(2)  # of the two betas
 
-    def step(self, gradients: Sequence[Tensor | None], settings: Tensor) -> None:
-        """Update each parameter by its gradient. `settings` is a row of `step_settings`."""
-        with in_plain_torch():  # every operation below is rounded alike on all devices
-            lr, floor = settings
-            numbers: Sequence[Any] = self._momentum, self._decay
-            update: Any = partial(_sgd_, lr)
-            if "powers" in self.tensors:
-                first, second = self.tensors["powers"]
-                numbers = self._momentum, *_adamw_factors_(first, second, lr, floor, *numbers)
-                update = _adamw_
-            for parts, gradient in zip(self._parts, gradients, strict=True):
-                gradient = torch.zeros_like(parts[0]) if gradient is None else gradient
-                update(floor, gradient, *parts, *numbers)
+    def step(self, gradients: Sequence[Tensor | None], lr_and_floor: Tensor) -> None:
+        """Update each parameter by its gradient. `lr_and_floor` is a row of `lr_and_floors`."""
+        # These operations round alike on every device, so they can skip the mode's dispatch.
+        with in_plain_torch():
+            lr, floor = lr_and_floor
+            momentum, decay = self._momentum, self._decay
+            if self._is_adam:
+                beta1_power, beta2_power = self.tensors["powers"]
+                factors = _adamw_factors_(beta1_power, beta2_power, lr, floor, momentum, decay)
+            for (weights, *state), gradient in zip(self._views, gradients, strict=True):
+                gradient = torch.zeros_like(weights) if gradient is None else gradient
+                if self._is_adam:
+                    velocity, squares = state
+                    _adamw_(floor, gradient, weights, velocity, squares, momentum, *factors)
+                else:
+                    _sgd_(lr, floor, gradient, weights, state[0], momentum, decay)
 
 
 def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -133,15 +134,13 @@ def _adamw_(
     velocity: Tensor,
     squares: Tensor,
     beta1: float,
-    kept: Tensor,
+    decay_factor: Tensor,
     step_size: Tensor,
     correction: Tensor,
 ) -> tuple[Tensor, ...]:
-    beta2, root = (
-        round_to_float32(_BETA2),
-        torch.sqrt if weights.is_mps else sqrt,
-    )  # which needs float64
+    beta2 = round_to_float32(_BETA2)
+    root = torch.sqrt if weights.is_mps else sqrt  # ours needs float64, which Apple's GPUs lack
     velocity.mul_(beta1).add_(gradient * round_to_float32(1 - beta1))
     squares.mul_(beta2).add_(gradient * gradient * round_to_float32(1 - beta2))
     direction = velocity / (root(squares / correction) + round_to_float32(_EPSILON))
-    return _flush_(floor, weights.mul_(kept).sub_(direction * step_size), velocity, squares)
+    return _flush_(floor, weights.mul_(decay_factor).sub_(direction * step_size), velocity, squares)

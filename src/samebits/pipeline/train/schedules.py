@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from torch import Tensor
@@ -23,7 +23,9 @@ def scheduled_rate(recipe: Recipe, epoch: int) -> float:
         return recipe.lr * (1 + _cosine(done / 2)) / 2
     if recipe.schedule == "linear":
         return recipe.lr * (1 - done)
-    return recipe.lr
+    if recipe.schedule == "constant":
+        return recipe.lr
+    assert_never(recipe.schedule)
 
 
 def own_schedule_rate(

@@ -5,7 +5,7 @@ A step takes a batch of shuffled rows through the model (`src/models`), its loss
 change no value that it computes:
 
 - `_running(key)` opens `samebits.exact`, with every random draw seeded by `key`.
-- `Replay` calls it once for each batch of a stack, or runs a recording of it, which is faster.
+- `Replay` gets a stack of batches, and for each calls `_step` or runs a faster recording of it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ from samebits.nn.losses import BatchLoss
 from samebits.nn.seeding import CPU
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.hidden_state import digest_hidden_state
-from samebits.pipeline.train.optimizers import RecipeOptimizer, step_settings
+from samebits.pipeline.train.optimizers import RecipeOptimizer, lr_and_floors
 from samebits.pipeline.train.own_optimizer import OPTIMIZER_KEYS, Gradients, OwnOptimizer
 from samebits.pipeline.train.parameters import prepare_parameters, require_no_aliases
 from samebits.pipeline.train.recipe import Recipe
@@ -59,7 +59,7 @@ class Trainer:
         self._epoch_steps = _count_steps(len(train), recipe.batch_size)
         self._total_steps = _count_steps(rows or len(train), recipe.batch_size) * recipe.epochs
 
-        with PYTHON_LOCK:
+        with PYTHON_LOCK:  # an ensemble's members train in threads
             self.built = architecture.build_all()
         require_no_aliases(self.built.network, self._file)
         # Hooks are the functions beside `build` in the model's file, such as its own `loss`.
@@ -83,9 +83,10 @@ class Trainer:
             Shards(architecture, self.model, self.optimizer, self._group) if is_sharded else None
         )
 
-        # Where Python must run between the gradients and the update, only the first are replayed.
+        # Shards and a file's own optimizer run Python before the update, so a replay stops there.
         self._updates_apart = is_sharded or "optimizer" in self._hooks
         step = self._compute_gradients if self._updates_apart else self._step
+        # All that a step can reach: a replay checks that none of it changes but tensors.
         used_hooks = [self._hooks.get(name) for name in ("loss", "augment")]
         roots = self.model, used_hooks, self.optimizer.tensors, self._loss.constants
         replay = partial(Replay, roots=roots, recordings=recordings or Recordings())
@@ -110,12 +111,12 @@ class Trainer:
             x = shift_images(x, self.recipe.shift, seed, self._loss.step)
             keys = [streams.key(seed, f"step {number}", done + i) for i in range(len(x))]
             rate = self._scheduled_rate(number, done)
-            settings = step_settings(rate, number * len(self._batches) + done, len(x), self.device)
+            rates = lr_and_floors(rate, number * len(self._batches) + done, len(x), self.device)
             losses: Tensor | None
             if self._updates_apart:
-                losses = self._step_with_update_apart(keys[0], rate, settings[0], x, *others)[None]
+                losses = self._step_with_update_apart(keys[0], rate, rates[0], x, *others)[None]
             else:
-                (losses,) = self.replay(keys, settings, x, *others)  # `_step`, for each batch
+                (losses,) = self.replay(keys, rates, x, *others)  # `_step`, for each batch
             assert losses is not None
             loss_sums.append(losses * x.shape[1])
             done, rows = done + len(x), rows + len(x) * x.shape[1]
@@ -126,11 +127,11 @@ class Trainer:
             names = max(self._group.gather(names), key=len)
         return {f"train_{name}": float(mean) for name, mean in zip(names, means, strict=False)}
 
-    def _step(self, key: int, settings: Tensor, *batch: Tensor) -> list[Tensor]:
+    def _step(self, key: int, lr_and_floor: Tensor, *batch: Tensor) -> list[Tensor]:
         """Train on one batch, and return its loss's terms."""
         terms, *gradients = self._compute_gradients(key, *batch)
         assert isinstance(self.optimizer, RecipeOptimizer)
-        self.optimizer.step(gradients, settings)
+        self.optimizer.step(gradients, lr_and_floor)
         return [terms]
 
     def _compute_gradients(
@@ -183,7 +184,7 @@ class Trainer:
                 parameter.data = view.copy_(parameter.data)
 
     def _step_with_update_apart(
-        self, key: int, rate: float, settings: Tensor, *stacks: Tensor
+        self, key: int, rate: float, lr_and_floor: Tensor, *stacks: Tensor
     ) -> Tensor:
         """Do as `_step` does for a stack of one batch, with shards or the file's own optimizer."""
 
@@ -207,7 +208,7 @@ class Trainer:
             self._restore_views()
         else:
             terms, gradients = compute_gradients()
-            self.optimizer.step(gradients, settings)
+            self.optimizer.step(gradients, lr_and_floor)
         return terms
 
     def learning_rate(self, epoch: int) -> float:

@@ -152,10 +152,14 @@ class ColumnReader:
     ) -> TableError:
         """Return the error for a date with several readings, or none in its column's format."""
         fault = partial(self.cells.cell_error, place, wrong)
+        orders = [order for order in ORDERS if DateFormat(order).possible_days(text)]
         if not layout.possible_days(text):
+            fix = f"give the format of them all with {flag('dates')}"
+            if orders and not self._is_new:  # another `dates` could misread other columns
+                own = column_flag("format", self.cells.names[place], orders[0])
+                fix = f"if the whole column is written so, pass {own}"
             return fault(
-                f"is not a date in its column's format, {layout.layout}. "
-                f"Correct it, or give the format of them all with {flag('dates')}."
+                f"is not a date in its column's format, {layout.layout}. Correct it, or {fix}."
             )
         if len(DateFormat(layout.layout, 1900).possible_days(text)) == 1:
             example = str(DateFormat(layout.layout, 1930))
@@ -164,7 +168,6 @@ class ColumnReader:
                 f"where the years begin, such as {flag('dates', example)}.",
                 dates=example,
             )
-        orders = [order for order in ORDERS if DateFormat(order).possible_days(text)]
         flags = " or ".join(flag("dates", order) for order in orders)
         return fault(
             f"may be read in more than one order. Give its format: {flags}.", dates=orders[0]
