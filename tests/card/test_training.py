@@ -22,7 +22,7 @@ pytestmark = pytest.mark.cuda
 @pytest.mark.parametrize(("task", "shift"), [("images", 1), ("regress", 0)])
 def test_gpu_and_cpu_give_the_same_weights(monkeypatch, task, shift, optimizer, resident):
     """With dropout, and epochs enough that the short last batch is replayed from a graph too."""
-    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
+    monkeypatch.setattr(batches, "_fits_on", lambda *_: resident)
     cpu, gpu = (
         trainer(task, d, optimizer=optimizer, epochs=8, shift=shift) for d in ("cpu", "cuda")
     )
@@ -32,7 +32,7 @@ def test_gpu_and_cpu_give_the_same_weights(monkeypatch, task, shift, optimizer, 
 
 @pytest.mark.parametrize("resident", [True, False])
 def test_rows_that_stay_on_disk_give_them_too(monkeypatch, resident):
-    monkeypatch.setattr(batches, "_fits", lambda *_: resident)
+    monkeypatch.setattr(batches, "_fits_on", lambda *_: resident)
     rows = np.arange(70)[::-1]
     stored = examples("images")
     lazy = replace(stored, x=LazyRows(stored.x[rows], rows, np.asarray))
