@@ -1,6 +1,6 @@
 """Measure every figure of docs/performance.md, in its order: python -m benchmarks
 
-It takes about 40 minutes on two cores, and needs Linux, 32 GB of disk, numba for release 0.3, and
+It takes about 50 minutes on two cores, and needs Linux, 32 GB of disk, numba for release 0.3, and
 MNIST and liver from a network or from SAMEBITS_MIRROR.
 """
 
