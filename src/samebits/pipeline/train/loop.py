@@ -93,9 +93,8 @@ def train(
             kept, best = epoch + 1, _copy_state(trainer.model) if patience else {}
         is_due = checkpoint and (checkpoint.is_due or (save_at_end and is_finished()))
         # `resumable` digests the model, which takes as long as a small epoch.
-        cannot_resume = (
-            snapshots or is_due or (checkpoint and not epoch)
-        ) and not trainer.resumable
+        must_ask = snapshots or is_due or (checkpoint and not epoch)
+        cannot_resume = must_ask and not trainer.resumable
         if snapshots and cannot_resume:
             raise SamebitsError(
                 "train.snapshots cannot hold this model, which keeps a counter or a cache outside "

@@ -62,12 +62,10 @@ class RecipeOptimizer(Optimizer):
 
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
         super().__init__(parameters)
-        is_adam = self._is_adam = recipe.optimizer == "adamw"
-        self._momentum, self._decay = (
-            round_to_float32(recipe.momentum),
-            round_to_float32(recipe.weight_decay),
-        )
-        for name in ("velocity", "squares") if is_adam else ("velocity",):
+        self._is_adam = recipe.optimizer == "adamw"
+        self._momentum = round_to_float32(recipe.momentum)
+        self._decay = round_to_float32(recipe.weight_decay)
+        for name in ("velocity", "squares") if self._is_adam else ("velocity",):
             self.tensors[name] = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
         self._views = [  # for each parameter, its views of the weights, the velocity and so on
@@ -76,7 +74,7 @@ class RecipeOptimizer(Optimizer):
                 parameters, *(x.split(sizes) for x in self.tensors.values()), strict=True
             )
         ]
-        if is_adam:
+        if self._is_adam:
             self.tensors["powers"] = self.weights.new_ones(2)  # of the two betas
 
     def step(self, gradients: Sequence[Tensor | None], lr_and_floor: Tensor) -> None:

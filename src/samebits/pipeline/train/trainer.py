@@ -1,11 +1,11 @@
 """One network in training: a step, an epoch, and a validation pass. It serves every model.
 
 A step takes a batch of shuffled rows through the model (`src/models`), its loss (`nn/losses.py`),
-`backward`, and the update (`optimizers.py`). `_step` is all of that. Two things surround it, and
-change no value that it computes:
+`backward`, and the update (`optimizers.py`). `_step` is all of that. Two things surround it:
 
 - `_running(key)` opens `samebits.exact`, with every random draw seeded by `key`.
 - `Replay` gets a stack of batches, and for each calls `_step` or runs a faster recording of it.
+  The bits are the same either way.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
