@@ -4,13 +4,15 @@ import csv
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import samebits
 from samebits import SamebitsError
 from samebits.base.storage import read_json
-from tests.support.own_data import added, lines, trained, write
+from samebits.commands.add import command as add_command
+from tests.support.own_data import added, lines, model_of, trained, write
 
 
 def clinic():
@@ -84,3 +86,71 @@ def test_predictions_name_the_rows_of_the_source(tmp_path):
     assert said == samebits.load_model(model).predict_proba(path)[places, 1].tolist()
     area = roc_auc_score([row["target"] == "yes" for row in found], said)
     assert read_json(model.parent / "metrics.json")["test"]["roc_auc"] == pytest.approx(area)
+
+
+def offered_flags(path):
+    """The flags that `add` appends in its command to paste."""
+    with pytest.raises(SamebitsError, match="This would work") as raised:
+        add_command("own", str(path), target="y")
+    return shlex.split(str(raised.value).splitlines()[-1])[1:]
+
+
+@pytest.mark.parametrize(
+    ("first", "flags"),
+    [
+        ("kg;cm;class", ["--header-rows", "2"]),
+        ("kg;cm;", ["--header-rows", "2"]),
+        ("n.d.;170;c", ["--missing", "n.d."]),
+        ("n.d.;n.d.;a", ["--missing", "n.d."]),
+    ],
+)
+def test_a_row_of_units_is_offered_as_a_header_and_not_as_missing(
+    tmp_path, monkeypatch, first, flags
+):
+    monkeypatch.setattr("sys.argv", ["samebits"])
+    rows = [f"{60 + n % 17};{150 + n * 7 % 41};{'ab'[n % 2]}" for n in range(60)]
+    assert offered_flags(write(tmp_path, lines("mass;height;y", [first, *rows]))) == flags
+
+
+def test_one_date_format_is_offered_for_all_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["samebits"])
+    rows = [f"{n % 9 + 1}.{n % 7 + 1}.45;{n % 5 + 1}.2.2020;{'ab'[n % 2]}" for n in range(60)]
+    path = write(tmp_path, lines("born;seen;y", rows))
+    assert offered_flags(path) == ["--dates", "dmy from 1930"]
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "message"),
+    [
+        ("t.csv", {"sheet": "2024"}, "`sheet` cannot apply: t.csv is read as csv"),
+        ("t.parquet", {"header_rows": 2}, "`header_rows` cannot apply: t.parquet"),
+        ("t.xlsx", {"quotes": "none"}, "`quotes` cannot apply: t.xlsx"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(tmp_path, name, option, message):
+    table = pd.DataFrame({"v": [n * 7 % 41 for n in range(60)], "y": ["a", "b"] * 30})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    table.to_parquet(tmp_path / "t.parquet")
+    table.to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(SamebitsError, match=message):
+        samebits.load(tmp_path / name, target="y", **option)
+    with pytest.raises(SamebitsError, match=message):
+        model_of(tmp_path / "t.csv").predict(tmp_path / name, **option)
+
+
+def test_images_take_no_table_option(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (40, 8, 8), np.uint8)
+    np.savez(tmp_path / "bare.npz", x=images)
+    with pytest.raises(SamebitsError, match=r"`missing` cannot apply: bare\.npz holds no table"):
+        samebits.load(tmp_path / "bare.npz", task="reconstruct", missing="0")
+    np.savez(tmp_path / "own.npz", x=images, y=np.arange(40) % 2)
+    model = model_of(tmp_path / "own.npz")
+    with pytest.raises(SamebitsError, match="`missing` cannot apply"):
+        model.predict(images, missing="0")
+    with pytest.raises(SamebitsError, match="no argument 'size'"):
+        model.predict(images, size=4)
+
+
+def test_a_wrong_type_is_named_as_it_was_given(tmp_path):
+    with pytest.raises(SamebitsError, match="`types` for 'tsh': Input should be 'number'"):
+        samebits.load(write(tmp_path, clinic()), target="y", types={"tsh": "float"})

@@ -71,7 +71,7 @@ def _from_pictures(pictures: list[Any], fitted: Preprocessing, maximum: int) -> 
         raise SamebitsError(
             f"the model takes {fitted.shape[0]} channels. Give an array or an .npz."
         )
-    rendering = validate(Rendering, fitted.reading, "the model's schema: ")
+    rendering = validate(Rendering, fitted.reading, lambda key: f"the model's schema: {key}")
     names = [
         f"image {place}" if isinstance(picture, Image.Image) else str(picture)
         for place, picture in enumerate(pictures)

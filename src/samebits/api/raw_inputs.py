@@ -10,11 +10,12 @@ import numpy as np
 
 from samebits.api.raw_images import prepare_images
 from samebits.api.raw_tables import prepare_table
-from samebits.base.errors import SamebitsError
+from samebits.base.errors import SamebitsError, choices
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.streaming import Rows, select_rows
 from samebits.readers.array_files import holds_arrays, read_arrays
-from samebits.readers.formats import npz
+from samebits.readers.formats import npz, require_applicable
+from samebits.readers.settings import PREDICT_OPTIONS, TableSettings
 from samebits.readers.tables.cells import Cells
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,17 @@ def prepare_inputs(fitted: Preprocessing, raw: Any, reading: dict[str, Any]) -> 
     """Return `raw` preprocessed. `reading` has table options that overrule the model's schema."""
     if isinstance(raw, str | Path) and not Path(raw).exists():
         raise SamebitsError(f"{raw} does not exist. Check the path.")
+    if unknown := [key for key in reading if key not in PREDICT_OPTIONS]:
+        known = choices(PREDICT_OPTIONS, unknown[0])
+        raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
+    given = TableSettings.from_options(reading)
+    if fitted.pixels or not fitted.columns:
+        require_applicable(given, None, "this model's input")
     if fitted.pixels:
         return Inputs(*prepare_images(fitted, fitted.pixels.maximum, raw))
     if not fitted.columns:
         return Inputs(select_rows(_read_signals_or_tokens(fitted, raw), slice(None), fitted.scaled))
-    x, cells = prepare_table(fitted, raw, reading)
+    x, cells = prepare_table(fitted, raw, given)
     return Inputs(x, cells=cells)
 
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.api.frames import frame_cells
-from samebits.base.errors import SamebitsError, choices
+from samebits.base.errors import SamebitsError
 from samebits.base.spelling import either
 from samebits.base.validation import validate
 from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
 from samebits.readers.encoding import detect_encoding
-from samebits.readers.formats import format_of, import_format
-from samebits.readers.settings import PREDICT_OPTIONS, TableSettings
+from samebits.readers.formats import format_of, import_format, require_applicable
+from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import factorise, match_levels
 from samebits.readers.tables.cells import Cells, numbered_names
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
@@ -30,15 +30,11 @@ _MOST_NOTICES = 10
 
 
 def prepare_table(
-    fitted: Preprocessing, raw: Any, reading: dict[str, Any]
+    fitted: Preprocessing, raw: Any, given: TableSettings
 ) -> tuple[np.ndarray, Cells]:
-    """Return the inputs, and the cells they came from. `reading` overrules the schema."""
-    if unknown := [key for key in reading if key not in PREDICT_OPTIONS]:
-        known = choices(PREDICT_OPTIONS, unknown[0])
-        raise SamebitsError(f"there is no argument {unknown[0]!r}. {known}")
-    given = TableSettings.from_options(reading)
+    """Return the inputs, and the cells they came from. `given` overrules the schema."""
     schema = _merge_schema(fitted, given)
-    cells = _read_cells(fitted, raw, schema, given.encoding)
+    cells = _read_cells(fitted, raw, schema, given)
     # A model of version 1 was trained with -999.0 as a number, though -999 meant missing.
     codes = given.missing if schema.format_version == 1 else schema.missing
     reader = ColumnReader(
@@ -81,7 +77,7 @@ def prepare_table(
 
 def _merge_schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     """Return the model's schema, with the options in `given` applied."""
-    stored = validate(TableSettings, fitted.reading, "the model's schema: ")
+    stored = validate(TableSettings, fitted.reading, lambda key: f"the model's schema: {key}")
     inputs = {c.name: "number" if c.levels is None else "category" for c in fitted.columns}
     columns, formats = inputs | stored.columns, dict(stored.formats)
     for name, kind in columns.items():
@@ -105,12 +101,13 @@ def _merge_schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
 
 
 def _read_cells(
-    fitted: Preprocessing, raw: Any, schema: TableSettings, encoding: str | None
+    fitted: Preprocessing, raw: Any, schema: TableSettings, given: TableSettings
 ) -> Cells:
     inputs = [column.name for column in fitted.columns]
     if isinstance(raw, str | Path):
         path = Path(raw)
-        name = format_of(path, tables_only=True)
+        name, encoding = format_of(path, tables_only=True), given.encoding
+        require_applicable(given, name, path.name)
         # A new file need not be saved like the old one. Only its meaning must be the same.
         if not encoding and name in ("csv", "arff"):
             encoding = detect_encoding(path, schema.encoding)

@@ -25,6 +25,7 @@ from samebits.base.errors import SamebitsError
 from samebits.base.storage import file_digest, read_json
 from samebits.data.history import FALSE_SNAPSHOTS
 from samebits.dvc_tools.git_and_dvc import find_dvc_root, git
+from samebits.run.guard import guard_command
 
 
 def audit(revision: str | None, *, stop_early: bool, spot: int | None = None) -> Finding:
@@ -80,6 +81,8 @@ def _audit_pipeline(
         raise SamebitsError("no stage of this revision has an output. Declare them in dvc.yaml.")
     if checkout.is_samebits:
         finding.library = judge_library(checkout.project, checkout.root)
+    if not guard_command([]):
+        print("notice: this system has no guard, so stages can write anywhere.", file=sys.stderr)
     spot_check = None
     if spot:
         spot_check = SpotCheck(spot, pipeline, checkout.stores, checkout.scratch / "spot")

@@ -38,4 +38,4 @@ def read_source(folder: Path) -> Source:
     check_version(path, values.pop("format_version", FORMAT_VERSION))
     if values.get("openml") is not None and not values.get("files"):
         values["files"] = [{"name": f"{values['openml']}.arff"}]
-    return validate(Source, values, f"{path}: ")
+    return validate(Source, values, lambda key: f"{path}: {key}")

@@ -17,13 +17,10 @@ class Schema(BaseModel):
 S = TypeVar("S", bound=Schema)
 
 
-def validate(
-    schema: type[S], values: dict[str, Any], prefix: str, spell: Callable[[str], str] = str
-) -> S:
-    """Return `values` as a `schema`, whose defaults fill blanks. Errors put `prefix` on a key."""
+def validate(schema: type[S], values: dict[str, Any], spell: Callable[[str], str] = str) -> S:
+    """Return `values` as a `schema`, whose defaults fill blanks. Errors `spell` each key."""
     for name in values.keys() - schema.model_fields.keys():
-        key = spell(f"{prefix}{name}")
-        raise SamebitsError(f"unknown key {key}. {choices(schema.model_fields, name)}")
+        raise SamebitsError(f"unknown key {spell(name)}. {choices(schema.model_fields, name)}")
     try:
         return schema(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
@@ -31,6 +28,6 @@ def validate(
     name, *inner = map(str, problem["loc"])
     wanted = schema.model_fields[name].description
     if wanted and name in values:
-        raise SamebitsError(f"{spell(prefix + name)} is {values[name]!r}. It must be {wanted}.")
+        raise SamebitsError(f"{spell(name)} is {values[name]!r}. It must be {wanted}.")
     place = ".".join((name, *inner))
-    raise SamebitsError(f"{spell(prefix + place)}: {problem['msg']}. Correct that entry.")
+    raise SamebitsError(f"{spell(place)}: {problem['msg']}. Correct that entry.")

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from samebits.base.credentials import without_credentials
 from samebits.base.errors import SamebitsError
 from samebits.commands import options
-from samebits.commands.options import flag
+from samebits.commands.options import option
 from samebits.project import catalog
 
 
@@ -24,13 +24,13 @@ def command(
             "sub-folder per class, if any), of Parquet parts or of .npy files, a URL, or openml:ID."
         ),
     ],
-    target: Annotated[str | None, flag("The column to predict.", "COLUMN")] = None,
-    task: Annotated[str | None, flag("classify, regress or reconstruct.", "TASK")] = None,
-    group: Annotated[str | None, flag("Keep rows that share it in one split.", "COLUMN")] = None,
-    split_column: Annotated[str | None, flag("It says train, val or test.", "COLUMN")] = None,
+    target: Annotated[str | None, option("The column to predict.", "COLUMN")] = None,
+    task: Annotated[str | None, option("classify, regress or reconstruct.", "TASK")] = None,
+    group: Annotated[str | None, option("Keep rows that share it in one split.", "COLUMN")] = None,
+    split_column: Annotated[str | None, option("It says train, val or test.", "COLUMN")] = None,
     types: Annotated[
         list[str] | None,
-        flag("number, date, category, cased_category, label or ignore.", "COLUMN=TYPE", "--type"),
+        option("number, date, category, cased_category, label or ignore.", "COLUMN=TYPE", "--type"),
     ] = None,
     missing: options.Missing = None,
     replace: options.Replace = None,
@@ -38,16 +38,16 @@ def command(
     dates: options.Dates = None,
     formats: Annotated[
         list[str] | None,
-        flag("One column's decimal mark or date format.", "COLUMN=FORMAT", "--format"),
+        option("One column's decimal mark or date format.", "COLUMN=FORMAT", "--format"),
     ] = None,
     encoding: options.Encoding = None,
     quotes: options.Quotes = None,
     sheet: options.Sheet = None,
     no_header: options.NoHeader = False,
     header_rows: options.HeaderRows = None,
-    totals: Annotated[str | None, flag("For rows that sum up others.", "drop|keep")] = None,
-    size: Annotated[int | None, flag("The side to resize images to.", "PIXELS")] = None,
-    tokens: Annotated[str | None, flag("The array of token ids in an .npz.", "NAME")] = None,
+    totals: Annotated[str | None, option("For rows that sum up others.", "drop|keep")] = None,
+    size: Annotated[int | None, option("The side to resize images to.", "PIXELS")] = None,
+    tokens: Annotated[str | None, option("The array of token ids in an .npz.", "NAME")] = None,
     force: Annotated[bool, Option("--force", help="Replace an entry of this name.")] = False,
 ) -> None:
     """Add your own data to the catalog."""
@@ -79,9 +79,13 @@ def command(
 
 
 def _as_flags(fix: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from samebits.readers.settings import flag_name
+
     for key, value in fix.items():
-        name = {"columns": "--type", "replacements": "--replace"}.get(key, f"--{key}")
+        name = f"--{flag_name(key)}"
         if isinstance(value, dict):
             yield from ((name, f"{left}={right}") for left, right in value.items())
+        elif isinstance(value, list):
+            yield from ((name, text) for text in value)
         else:
-            yield from ((name, text) for text in (value if isinstance(value, list) else [value]))
+            yield name, str(value)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from samebits.base.errors import SamebitsError
-from samebits.commands.options import flag
+from samebits.commands.options import option
 from samebits.dvc_tools.git_and_dvc import find_dvc_root
 
 
@@ -22,19 +22,21 @@ def command(
     style: Annotated[Format, Option("--format", help="How to print the table.")] = Format.TERMINAL,
     metric: Annotated[
         list[str] | None,
-        flag("A score, such as roc_auc or nll:min. Repeat it for several.", "NAME"),
+        option("A score, such as roc_auc or nll:min. Repeat it for several.", "NAME"),
     ] = None,
     columns: Annotated[
-        str | None, flag("Methods as rows, and this, such as dataset, as columns.", "KEY")
+        str | None, option("Methods as rows, and this, such as dataset, as columns.", "KEY")
     ] = None,
     digits: Annotated[int | None, Option(min=0, max=17, help="Decimal places.")] = None,
     differences: Annotated[
         bool, Option("--differences", help="Add each one's paired difference from the best.")
     ] = False,
-    over: Annotated[list[str] | None, flag("Average over this, not the seed.", "KEY")] = None,
-    plot: Annotated[Path | None, flag("Also draw the scores, as PNG, SVG or PDF.", "FILE")] = None,
-    curves: Annotated[Path | None, flag("Also draw the learning curves.", "FILE")] = None,
-    curve: Annotated[list[str] | None, flag("Which of them, such as val_loss.", "NAME")] = None,
+    over: Annotated[list[str] | None, option("Average over this, not the seed.", "KEY")] = None,
+    plot: Annotated[
+        Path | None, option("Also draw the scores, as PNG, SVG or PDF.", "FILE")
+    ] = None,
+    curves: Annotated[Path | None, option("Also draw the learning curves.", "FILE")] = None,
+    curve: Annotated[list[str] | None, option("Which of them, such as val_loss.", "NAME")] = None,
     all_commits: Annotated[
         bool, Option("--all-commits", "-A", help="Include earlier commits' experiments.")
     ] = False,

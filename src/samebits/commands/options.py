@@ -8,26 +8,28 @@ from typer import Argument, Option
 from samebits.base.errors import SamebitsError
 
 
-def flag(help_text: str, metavar: str, *names: str) -> Any:
+def option(help_text: str, metavar: str, *names: str) -> Any:
     """Return a typer option that takes a value, and shows no default."""
     return Option(*names, help=help_text, metavar=metavar, show_default=False)
 
 
 Model = Annotated[Path, Argument(help="A model's folder, such as results/model.")]
-Decimal = Annotated[str | None, flag("The decimal mark.", ".|,")]
+Decimal = Annotated[str | None, option("The decimal mark.", ".|,")]
 Dates = Annotated[
     str | None,
-    flag("dmy, mdy, ymd or a pattern like %Y%m%d; 'dmy from 1930' for two-digit years.", "FORMAT"),
+    option(
+        "dmy, mdy, ymd or a pattern like %Y%m%d; 'dmy from 1930' for two-digit years.", "FORMAT"
+    ),
 ]
-Missing = Annotated[list[str] | None, flag("One more spelling of missing.", "TEXT")]
-Replace = Annotated[list[str] | None, flag("Read such a cell as this number.", "TEXT=NUMBER")]
+Missing = Annotated[list[str] | None, option("One more spelling of missing.", "TEXT")]
+Replace = Annotated[list[str] | None, option("Read such a cell as this number.", "TEXT=NUMBER")]
 NoHeader = Annotated[bool, Option("--no-header", help="The first row is data.")]
-HeaderRows = Annotated[int | None, flag("How many rows the header has.", "N")]
-Encoding = Annotated[str | None, flag("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
+HeaderRows = Annotated[int | None, option("How many rows the header has.", "N")]
+Encoding = Annotated[str | None, option("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
 Quotes = Annotated[
-    str | None, flag("How a CSV cell holds a quotation mark.", "double|backslash|none")
+    str | None, option("How a CSV cell holds a quotation mark.", "double|backslash|none")
 ]
-Sheet = Annotated[str | None, flag("The sheet of a workbook.", "NAME")]
+Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Run the model's model.py, though it is not this project's.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from samebits.commands import options
-from samebits.commands.options import flag
+from samebits.commands.options import option
 
 
 def command(
@@ -15,7 +15,7 @@ def command(
         Path, Argument(metavar="INPUT", help="A table, an image, a folder of images, or arrays.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
-    keep: Annotated[list[str] | None, flag("Copy it to the output.", "COLUMN")] = None,
+    keep: Annotated[list[str] | None, option("Copy it to the output.", "COLUMN")] = None,
     codes: Annotated[bool, Option("--codes", help="Write each row's codes instead.")] = False,
     missing: options.Missing = None,
     replace: options.Replace = None,

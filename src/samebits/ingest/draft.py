@@ -22,6 +22,7 @@ from samebits.ingest.recipes import complete_defaults
 from samebits.pipeline.decode.stage import decode_files
 from samebits.project.settings import Settings
 from samebits.readers.array_files import holds_arrays
+from samebits.readers.formats import require_applicable
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, TableError
 
@@ -111,13 +112,14 @@ def _decode_or_list_faults(
 
 def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return defaults.yaml as far as decoding needs it, and source.yaml's options."""
-    roles, options = asked.roles, {}
+    roles, options, kind = asked.roles, {}, data.source["format"]
     if asked.tokens and not holds_arrays(data.path):
         raise SamebitsError(
             f"{flag('tokens')} names an array of an .npz file. Save the ids with np.savez."
         )
     needs_target = task_named(asked.task).has_target if asked.task else not asked.may_lack_target
-    if data.source["format"] == "image_folders":
+    if kind == "image_folders":
+        require_applicable(asked.table, None, data.path.name)
         if roles.target not in (None, "class"):
             raise SamebitsError(
                 f"a folder of images has one target, `class`. Leave out {flag('target')}."
@@ -127,6 +129,7 @@ def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
         if not needs_target:
             options["classes"] = False
     else:
+        require_applicable(asked.table, kind, data.path.name)
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None
         if holds_arrays(data.path):
@@ -134,7 +137,9 @@ def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
         else:
             cells, is_table = infer.read_file_cells(data, roles, given), True
         decoding = {}
-        if cells is not None:
+        if cells is None:
+            require_applicable(asked.table, None, data.path.name)
+        else:
             roles, decoding["table"] = infer.infer_table_settings(
                 cells,
                 roles,

@@ -35,7 +35,7 @@ from samebits.nn.migration import migrated
 from samebits.nn.pretrained import copy_pinned
 from samebits.nn.signature import Signature
 from samebits.nn.trust import (
-    damage_error,
+    damaged_model_error,
     trusted_code,
     trusted_code_of_format_1,
     trusted_downloads,
@@ -117,7 +117,7 @@ class SavedModel:
                     folder, architecture, network, Signature(**recorded["signature"])
                 )
         except _DAMAGE as error:
-            raise damage_error(folder, " ".join(str(error).split())[:200]) from None
+            raise damaged_model_error(folder, " ".join(str(error).split())[:200]) from None
         held_out = read_array(path) if (path := folder / "held_out.npy").exists() else None
         hooks = {k: hook for k, hook in built.hooks.items() if k in ("metrics", "encode", "decode")}
         if callable(method := getattr(type(network), "decode", None)):

@@ -31,7 +31,7 @@ RELEASED_SOURCES = {
 _MLP_SYNTAX = "e467099898de7902be57ec4511d01b4edd95c490e79cfa05f7482e2b020556f7"
 
 
-def damage_error(folder: Path, reason: str) -> SamebitsError:
+def damaged_model_error(folder: Path, reason: str) -> SamebitsError:
     return SamebitsError(
         f"the model in {folder} is damaged, or does not fit its code ({reason}). "
         "Restore it with `dvc checkout`."
@@ -56,10 +56,10 @@ def trusted_code(folder: Path, sha256: str, trusted: bool) -> ModelFile:
     """Return the project's file with the same code, or else the stored one if it may run."""
     path = folder / "model.py"
     if not path.is_file():
-        raise damage_error(folder, "model.py is missing")
+        raise damaged_model_error(folder, "model.py is missing")
     stored = ModelFile.read(path, folder / "models")
     if stored.sha256 != sha256:
-        raise damage_error(
+        raise damaged_model_error(
             folder, "model.py, or one that it imports, is not the file that it was trained with"
         )
     for own in map(ModelFile.read, model_files()):
@@ -77,7 +77,7 @@ def trusted_downloads(folder: Path, sha256: str, trusted: bool) -> Path:
     """Return the model's folder of downloads, if it is intact and may be used."""
     stored = (folder / "pretrained").absolute()
     if tree_digest(stored) != sha256:
-        raise damage_error(folder, "pretrained/ is not what it was trained with")
+        raise damaged_model_error(folder, "pretrained/ is not what it was trained with")
     own = (project / PRETRAINED).glob("*/") if (project := find_project()) else []
     if not trusted and may_hold_code(stored) and sha256 not in map(tree_digest, own):
         raise SamebitsError(

@@ -52,7 +52,7 @@ class Settings:
     def target(self) -> str | None:
         given = self.params.get("target")
         value = self.defaults.get("target") if given is None else given
-        return validate(_Target, {"target": value}, "").target
+        return validate(_Target, {"target": value}).target
 
     def task(self) -> object:
         """Return the task, or None to infer it. The default task is for the default target."""
@@ -71,7 +71,7 @@ class Section(Schema):
     def of(cls, settings: Settings) -> Self:
         blanks = dict.fromkeys(settings.params.get(cls.name) or {})  # a blank typo is an error too
         values = blanks | (settings.defaults.get(cls.name) or {}) | settings.given(cls.name)
-        return validate(cls, values, f"{cls.name}.", setting)
+        return validate(cls, values, lambda key: setting(f"{cls.name}.{key}"))
 
 
 def _check_top_level(values: dict[str, Any], file: str, keys: tuple[str, ...]) -> None:

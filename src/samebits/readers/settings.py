@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat
 
+from samebits.base.spelling import flag
 from samebits.base.validation import Schema, validate
 from samebits.project.settings import COUNT, LISTED, Name, Section, Seed
 
@@ -17,6 +18,18 @@ PREDICT_OPTIONS = (
     *("sheet", "missing", "replacements", "header_rows"),
 )
 TABLE_OPTIONS = (*PREDICT_OPTIONS, "types", "formats", "totals")
+_FLAGS = {"columns": "type", "formats": "format", "replacements": "replace"}
+
+
+def flag_name(key: str) -> str:
+    """Return the name of the flag that sets a key of `TableSettings`."""
+    return _FLAGS.get(key, key.replace("_", "-"))
+
+
+def spell_option(place: str) -> str:
+    """Spell a key of `TableSettings`, or an entry such as `columns.age`, as the user gave it."""
+    key, _, entry = place.partition(".")
+    return f"{flag(flag_name(key))} for {entry!r}" if entry else flag(flag_name(key))
 
 
 class TableSettings(Schema):
@@ -48,7 +61,11 @@ class TableSettings(Schema):
     def from_options(cls, options: Mapping[str, Any]) -> "TableSettings":
         """Return the settings for a user's `TABLE_OPTIONS`, in which `columns` is `types`."""
         values = {"columns" if key == "types" else key: value for key, value in options.items()}
-        return validate(cls, values, "")
+        return validate(cls, values, spell_option)
+
+    def stated_options(self) -> list[str]:
+        """Return the keys that have a value."""
+        return list(self.model_dump(exclude_defaults=True))
 
     def merge(self, changes: Mapping[str, Any]) -> "TableSettings":
         """Return a copy with `changes` added to its lists and dicts, and replacing other values."""

@@ -77,7 +77,7 @@ def train(
         if not all(map(math.isfinite, (*losses, *map(float, torch.aminmax(weights))))):
             raise SamebitsError(
                 f"the loss turned NaN or infinite in epoch {epoch + 1}. Lower "
-                f"{setting('train.lr')} (now {row['lr']:g}), or set "
+                f"{setting('train.lr')} (now {recipe.lr * trainer.optimizer.base_rate:g}), or set "
                 f"{setting('filter.normalize', 'standard')}."
             )
         if not history and trainer.without_gradient:

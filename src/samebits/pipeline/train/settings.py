@@ -88,7 +88,8 @@ class TrainSettings(Section):
     def of(cls, settings: Settings) -> Self:
         """A dataset's `train.models.NAME` goes over its other defaults when NAME is trained."""
         defaults, given = dict(settings.defaults.get("train") or {}), settings.given("train")
-        recipes = validate(_Recipes, {"models": defaults.pop("models", None) or {}}, "train.")
+        models = defaults.pop("models", None) or {}
+        recipes = validate(_Recipes, {"models": models}, lambda key: f"train.{key}")
         usual = defaults.get("model", MLP)
         name = given.get("model", usual)
         if name != usual:

@@ -2,7 +2,8 @@
 
 A format has `read(request) -> Contents`, and `SETTINGS`: the decode settings that apply to it,
 besides `stride`. One with a `mode` also lists its `MODES`. A table's format needs only
-`cells(path, settings) -> Cells` in place of `read`.
+`cells(path, settings) -> Cells` in place of `read`, and lists in `LAYOUT` any of the options in
+`_LAYOUT` that it obeys.
 """
 
 import pkgutil
@@ -11,7 +12,9 @@ from pathlib import Path
 from types import ModuleType
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.base.spelling import either
 from samebits.readers.array_files import HDF5_ENDINGS, holds_arrays
+from samebits.readers.settings import TableSettings, spell_option
 
 _TABLE_ENDINGS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
@@ -21,6 +24,7 @@ _TABLE_ENDINGS = {
     **dict.fromkeys((".npz", ".npy"), "npz"),
     **dict.fromkeys(HDF5_ENDINGS, "hdf5"),
 }
+_LAYOUT = ("encoding", "delimiter", "quotes", "sheet", "header_rows")
 
 
 def import_format(name: str) -> ModuleType:
@@ -30,6 +34,18 @@ def import_format(name: str) -> ModuleType:
             f"source.yaml names the unknown format {name!r}. {choices(known, name)}"
         )
     return import_module(f"{__name__}.{name}")
+
+
+def require_applicable(given: TableSettings, table_format: str | None, origin: str) -> None:
+    """Refuse an option that would have no effect. `table_format` is None if there is no table."""
+    obeyed = getattr(import_format(table_format), "LAYOUT", ()) if table_format else ()
+    for key in given.stated_options():
+        if not table_format or (key in _LAYOUT and key not in obeyed):
+            option = spell_option(key)
+            if key == "header_rows" and given.header_rows == 0:
+                option = either("--no-header", option)
+            why = f"is read as {table_format}" if table_format else "holds no table"
+            raise SamebitsError(f"{option} cannot apply: {origin} {why}. Leave it out.")
 
 
 def format_of(path: Path, *, tables_only: bool = False) -> str:

@@ -16,6 +16,7 @@ from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, RawColumn
 
 SETTINGS = {"table"}
+LAYOUT = {"encoding"}
 
 _DATA_LINE = re.compile(r"^[ \t]*@data[ \t]*(%.*)?$", re.IGNORECASE | re.MULTILINE)
 _TOKEN = re.compile(

@@ -18,6 +18,7 @@ from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
 log = logging.getLogger(__name__)
 
 SETTINGS = {"table"}
+LAYOUT = {"encoding", "delimiter", "quotes", "header_rows"}
 
 _DELIMITERS = ",;\t|"
 _LONGEST_CELL = 1 << 24

@@ -44,7 +44,7 @@ def read(request: Request) -> Contents:
     side = request.settings.size or 32
     shape = (1 if request.settings.mode == "grey" else 3, side, side)
     options = {key: value for key, value in request.options.items() if key not in _OPTIONS}
-    rendering = validate(Rendering, options, "source.yaml: options.")
+    rendering = validate(Rendering, options, lambda key: f"source.yaml: options.{key}")
     entries = list_images(path)
     layout, has_classes = request.options.get("layout", 1), request.options.get("classes", True)
     labels, parts = _labels_and_parts(path, list(entries), layout, has_classes)

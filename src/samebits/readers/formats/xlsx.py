@@ -26,6 +26,7 @@ from samebits.readers.tables.typed import as_text
 log = logging.getLogger(__name__)
 
 SETTINGS = {"table"}
+LAYOUT = {"sheet", "header_rows"}
 
 _STRUCTURE = re.compile(rb"[<:](?:f|mergeCell)[\s/>]")
 

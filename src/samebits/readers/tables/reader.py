@@ -186,7 +186,11 @@ class ColumnReader:
             )
         header = ""
         if self.cells.lines is not None and stray[0] and stray.sum() == 1 and not self._is_new:
-            header = f"If this line is part of the header, pass {flag('header-rows', 2)}. "
+            rows = self.cells.layout.get("header_rows", 1) + 1
+            header = f"If this line is part of the header, pass {flag('header-rows', rows)}. "
+            if self._starts_with_units():
+                problem = f"is not {wanted}. {header}Otherwise correct it."
+                return fault(stray, problem, header_rows=rows)
         faults, declare = [], f"declare it with {flag('missing')}"
         for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
             wrong, bound = indices == index, _BOUND.fullmatch(spelling)
@@ -201,6 +205,16 @@ class ColumnReader:
                 problem += f"{declare}, or {as_category}."
                 faults.append(fault(wrong, problem, missing=[spelling]))
         return TableError.combine(faults)
+
+    def _starts_with_units(self) -> bool:
+        """Return whether the first row has no number, and no text that its column repeats."""
+        for place, column in enumerate(self.cells.columns):
+            if column.unreadable or (first := self.text(place, most=1)).null_count:
+                continue
+            repeats = as_mask(pc.equal(self.text(place), first[0])).sum() > 1
+            if repeats or NumberText(first).is_number[0] or _BOUND.fullmatch(first[0].as_py()):
+                return False
+        return True
 
     def decimal_mark_error(self, place: int, found: NumberText) -> SamebitsError:
         """Return the error for a column whose decimal mark nothing settles."""

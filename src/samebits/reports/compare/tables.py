@@ -135,12 +135,12 @@ def build_wide_table(groups: list[Group], display: Display, across: str) -> Tabl
     rivals = _partition_groups(groups, display, column)
     columns = list(dict.fromkeys(map(column, groups)))
     if across != "dataset":
-        columns.sort(key=lambda pair: (_natural_sort_key(pair[0]), pair[0]))
+        columns.sort(key=lambda pair: (_embedded_numbers_key(pair[0]), pair[0]))
     methods = defaultdict[tuple[str, ...], dict[tuple[str, str], Group]](dict)
     for group, label in zip(groups, labels, strict=True):
         methods[tuple(label.values())][column(group)] = group
     keys, rows, headings = list(labels[0]) or ["method"], [], []
-    for method in sorted(methods, key=lambda values: [*map(_natural_sort_key, values)]):
+    for method in sorted(methods, key=lambda values: [*map(_embedded_numbers_key, values)]):
         cells: dict[tuple[str, str, str], Cell] = {}
         for title, metric in columns:
             own, found = rivals[title, metric], methods[method].get((title, metric))
@@ -172,7 +172,7 @@ def _baseline_cells(
         yield from rivals[key].difference(None).values()
 
 
-def _natural_sort_key(text: str) -> list[tuple[int, float | str]]:
+def _embedded_numbers_key(text: str) -> list[tuple[int, float | str]]:
     """Sort 20 before 100."""
     parts = re.split(r"(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)", text)
     return [(1, float(part)) if n % 2 else (0, part) for n, part in enumerate(parts)]
