@@ -1,7 +1,7 @@
 """Train the model, in this process or in several."""
 
 from samebits.dvc_tools.inputs import StageInputs
-from samebits.pipeline.train.launch import launch, processes_to_start
+from samebits.pipeline.train.processes import launch, processes_to_start
 from samebits.pipeline.train.settings import TrainSettings
 from samebits.project.settings import Settings
 from samebits.project.stage import DECODED, FILTERED, LOCAL, RESULTS, stage

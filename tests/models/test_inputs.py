@@ -7,7 +7,7 @@ from PIL import Image
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.export_onnx import export_onnx
+from samebits.export.onnx_graph import export_onnx
 from samebits.ingest.infer import Roles
 from tests.support.datasets import added, decoded, noise, run_stages
 

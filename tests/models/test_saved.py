@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import samebits
-from samebits.api.export_onnx import export_onnx
+from samebits.export.onnx_graph import export_onnx
 from samebits.nn.trust import RELEASED_SOURCES
 from tests.support.model_files import SMALL
 from tests.support.projects import CHECKOUT

@@ -18,7 +18,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.export_onnx import export_onnx
+from samebits.export.onnx_graph import export_onnx
 from samebits.mode.replay import Replay
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.pipeline.train import checkpoint, loop

@@ -150,7 +150,7 @@ def test_verify_passes_on_an_imitated_machine_with_only_torch_numpy_llvmlite_and
 
 def test_verify_names_the_first_operation_that_differs(monkeypatch):
     monkeypatch.setattr(
-        optimizers, "_sgd_", lambda lr, floor, gradient, w, *_: w.sub_(gradient * lr)
+        optimizers, "_sgd_", lambda lr, limit, gradient, w, *_: w.sub_(gradient * lr)
     )
     with pytest.raises(SamebitsError, match="first operation that differs is: SGD update"):
         check.verify()

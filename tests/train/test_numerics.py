@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from samebits.nn.batches import shift_images
-from samebits.pipeline.train.optimizers import RecipeOptimizer
+from samebits.pipeline.train.optimizers import BuiltInOptimizer
 from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.schedules import scheduled_rate
 from tests.support.training import examples, trainer
@@ -45,7 +45,7 @@ def test_optimizers_follow_torch_optim(name):
     ours = torch.nn.Parameter(torch.randn(5, 4))
     theirs = torch.nn.Parameter(ours.detach().double())
     recipe = Recipe(name, 0.1, 1, 1, 0.8, 0.05)
-    optimizer = RecipeOptimizer([ours], recipe)
+    optimizer = BuiltInOptimizer([ours], recipe)
     if name == "sgd":
         reference = torch.optim.SGD([theirs], momentum=0.8, weight_decay=0.05)
     else:

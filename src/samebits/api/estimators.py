@@ -31,7 +31,7 @@ from samebits.nn.saved import FILES
 from samebits.readers.settings import TABLE_OPTIONS, TableSettings
 from samebits.readers.tables.categories import categorise
 from samebits.readers.tables.cells import Cells, RawColumn, TableError, name_key
-from samebits.readers.tables.reader import ColumnReader
+from samebits.readers.tables.column_reader import ColumnReader
 from samebits.readers.tables.typed import typed_cells
 
 _SECTIONS = {"val": "split", "normalize": "filter"}  # any other setting is one of train

@@ -15,7 +15,7 @@ from samebits.pipeline.decode.stage import write_decoded
 from samebits.pipeline.evaluate.pitfalls import find_pitfalls
 from samebits.pipeline.filter.stage import filter_splits
 from samebits.pipeline.split.stage import split_rows
-from samebits.pipeline.train.config import TrainingData
+from samebits.pipeline.train.resolve_settings import TrainingData
 from samebits.pipeline.train.run import Run
 from samebits.pipeline.train.stage import fit
 from samebits.project.settings import Settings

@@ -19,10 +19,10 @@ from samebits.readers.formats import format_of, import_format, require_applicabl
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import factorise, match_levels
 from samebits.readers.tables.cells import Cells, numbered_names
+from samebits.readers.tables.column_reader import ColumnReader
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
 from samebits.readers.tables.infer_schema import infer_formats
 from samebits.readers.tables.numbers import NumberText, other_mark
-from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
 

@@ -67,7 +67,7 @@ def stage_environment(project: Path, copy: Path, scratch: Path) -> dict[str, str
             variables[name] = str(project / Path(place).expanduser())
     variables |= _scratch_caches(variables, scratch)
     (site := scratch / "site").mkdir()
-    shutil.copy(Path(__file__).with_name("site.py"), site / "sitecustomize.py")
+    shutil.copy(Path(__file__).with_name("sitecustomize.py"), site / "sitecustomize.py")
     shutil.copy(patching.__file__, site / "samebits_patching.py")
     watcher = Path(watching.__file__).read_text().replace(patching.__name__, "samebits_patching")
     (site / "samebits_watching.py").write_text(watcher)

@@ -14,7 +14,7 @@ def command(
     trust_code: TrustCode = False,
 ) -> None:
     """Export a model, with its preprocessing, to ONNX."""
-    from samebits.api.export_onnx import export_onnx
+    from samebits.export.onnx_graph import export_onnx
 
     dtype = export_onnx(model, onnx, trust_code)
     print(f"Wrote {onnx}. Its input is {dtype}.")

@@ -22,12 +22,12 @@ from samebits.readers.formats.image_folders import open_images
 from samebits.readers.images import Rendering
 from samebits.readers.settings import ColumnType, TableSettings
 from samebits.readers.tables.cells import Cells, matches
+from samebits.readers.tables.column_reader import ColumnReader
 from samebits.readers.tables.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
 from samebits.readers.tables.contents import keep_data_rows
 from samebits.readers.tables.dates import ORDERS
 from samebits.readers.tables.header import names_are_data
 from samebits.readers.tables.infer_schema import infer_schema
-from samebits.readers.tables.reader import ColumnReader
 
 log = logging.getLogger(__name__)
 

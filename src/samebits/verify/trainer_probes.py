@@ -16,7 +16,7 @@ from samebits.nn.batches import Loader, PixelScaler, shift_images
 from samebits.nn.ensemble import PiecewiseLinearEmbedding
 from samebits.nn.model_file import ModelFile
 from samebits.pipeline.train import loop
-from samebits.pipeline.train.optimizers import RecipeOptimizer
+from samebits.pipeline.train.optimizers import BuiltInOptimizer
 from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.trainer import Trainer
 
@@ -69,7 +69,7 @@ def _embed(x: Tensor) -> Values:
 
 
 def _update(recipe: Recipe, a: Tensor, b: Tensor) -> Values:
-    optimizer = RecipeOptimizer([torch.nn.Parameter(a.clone())], recipe)
+    optimizer = BuiltInOptimizer([torch.nn.Parameter(a.clone())], recipe)
     for gradient in (b, a, b):
         optimizer.step([gradient], a.new_tensor([recipe.lr, -1]))
     return [optimizer.weights]

@@ -26,9 +26,9 @@ from samebits.nn.ensemble import Ensemble, PiecewiseLinearEmbedding
 from samebits.nn.losses import exact_losses
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.train import loop
-from samebits.pipeline.train.config import Config, TrainingData
 from samebits.pipeline.train.devices import threads_for
 from samebits.pipeline.train.preflight import preflight
+from samebits.pipeline.train.resolve_settings import Config, TrainingData
 from samebits.pipeline.train.run import Run
 
 log = logging.getLogger(__name__)

@@ -21,11 +21,11 @@ def round_to_float32(value: float) -> float:
     return float(np.float32(value))
 
 
-def lr_and_floors(lr: float, done: int, count: int, device: torch.device) -> Tensor:
-    """Return a row `(lr, floor)` for each of the `count` steps that follow the first `done`.
+def lr_and_flush_limits(lr: float, done: int, count: int, device: torch.device) -> Tensor:
+    """Return a row `(lr, flush_limit)` for each of the `count` steps after the first `done`.
 
-    A step zeroes the weights and state that are no larger than `floor`, since denormal values are
-    slow. For most steps it is -1, which zeroes none.
+    A step zeroes the weights and state that are no larger than that limit, since denormal values
+    are slow. For most steps it is -1, which zeroes none.
     """
     numbers = range(done + 1, done + count + 1)
     rows = [(lr, TINY if number % _STEPS_BETWEEN_FLUSHES == 0 else -1) for number in numbers]
@@ -57,7 +57,7 @@ class Optimizer:
             tensor.copy_(saved[name])
 
 
-class RecipeOptimizer(Optimizer):
+class BuiltInOptimizer(Optimizer):
     """`train.optimizer`. The recipe's momentum is AdamW's beta1."""
 
     def __init__(self, parameters: Sequence[nn.Parameter], recipe: Recipe) -> None:
@@ -77,32 +77,34 @@ class RecipeOptimizer(Optimizer):
         if self._is_adam:
             self.tensors["powers"] = self.weights.new_ones(2)  # of the two betas
 
-    def step(self, gradients: Sequence[Tensor | None], lr_and_floor: Tensor) -> None:
-        """Update each parameter by its gradient. `lr_and_floor` is a row of `lr_and_floors`."""
+    def step(self, gradients: Sequence[Tensor | None], lr_and_flush_limit: Tensor) -> None:
+        """Update each parameter by its gradient."""
         # These operations round alike on every device, so they can skip the mode's dispatch.
         with in_plain_torch():
-            lr, floor = lr_and_floor
+            lr, flush_limit = lr_and_flush_limit
             momentum, decay = self._momentum, self._decay
             if self._is_adam:
                 beta1_power, beta2_power = self.tensors["powers"]
-                factors = _adamw_factors_(beta1_power, beta2_power, lr, floor, momentum, decay)
+                factors = _adamw_factors_(
+                    beta1_power, beta2_power, lr, flush_limit, momentum, decay
+                )
             for (weights, *state), gradient in zip(self._views, gradients, strict=True):
                 gradient = torch.zeros_like(weights) if gradient is None else gradient
                 if self._is_adam:
                     velocity, squares = state
-                    _adamw_(floor, gradient, weights, velocity, squares, momentum, *factors)
+                    _adamw_(flush_limit, gradient, weights, velocity, squares, momentum, *factors)
                 else:
-                    _sgd_(lr, floor, gradient, weights, state[0], momentum, decay)
+                    _sgd_(lr, flush_limit, gradient, weights, state[0], momentum, decay)
 
 
-def _flush_(floor: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-    return tuple(x.masked_fill_(x.abs() <= floor, 0.0) for x in tensors)
+def _flush_(flush_limit: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    return tuple(x.masked_fill_(x.abs() <= flush_limit, 0.0) for x in tensors)
 
 
 @fused  # into one compiled loop, with the same bits
 def _sgd_(
     lr: Tensor,
-    floor: Tensor,
+    flush_limit: Tensor,
     gradient: Tensor,
     weights: Tensor,
     velocity: Tensor,
@@ -110,23 +112,23 @@ def _sgd_(
     decay: float,
 ) -> tuple[Tensor, ...]:
     velocity.mul_(momentum).add_(weights * decay + gradient if decay else gradient)
-    return _flush_(floor, weights.sub_(velocity * lr), velocity)
+    return _flush_(flush_limit, weights.sub_(velocity * lr), velocity)
 
 
 @fused
 def _adamw_factors_(
-    first: Tensor, second: Tensor, lr: Tensor, floor: Tensor, beta1: float, decay: float
+    first: Tensor, second: Tensor, lr: Tensor, flush_limit: Tensor, beta1: float, decay: float
 ) -> tuple[Tensor, ...]:
     """Advance the betas' powers. Return a weight's decay factor, step size and bias correction."""
     step_size = lr / (1.0 - first.mul_(beta1))
     correction = 1.0 - second.mul_(round_to_float32(_BETA2))
-    _flush_(floor, first, second)
+    _flush_(flush_limit, first, second)
     return 1.0 - lr * decay, step_size, correction
 
 
 @fused
 def _adamw_(
-    floor: Tensor,
+    flush_limit: Tensor,
     gradient: Tensor,
     weights: Tensor,
     velocity: Tensor,
@@ -141,4 +143,6 @@ def _adamw_(
     velocity.mul_(beta1).add_(gradient * round_to_float32(1 - beta1))
     squares.mul_(beta2).add_(gradient * gradient * round_to_float32(1 - beta2))
     direction = velocity / (root(squares / correction) + round_to_float32(_EPSILON))
-    return _flush_(floor, weights.mul_(decay_factor).sub_(direction * step_size), velocity, squares)
+    return _flush_(
+        flush_limit, weights.mul_(decay_factor).sub_(direction * step_size), velocity, squares
+    )

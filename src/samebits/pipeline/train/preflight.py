@@ -15,7 +15,6 @@ from samebits.mode import digest
 from samebits.mode.replay import Recordings, can_replay
 from samebits.nn.seeding import CPU
 from samebits.nn.weights import check_round_trip
-from samebits.pipeline.train.config import Config
 from samebits.pipeline.train.devices import (
     choose_device,
     describe_device,
@@ -26,6 +25,7 @@ from samebits.pipeline.train.devices import (
 )
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.model_warnings import FEW_ROWS, warn_of_mistakes
+from samebits.pipeline.train.resolve_settings import Config
 from samebits.pipeline.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

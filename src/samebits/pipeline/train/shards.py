@@ -13,7 +13,7 @@ from samebits.nn.architecture import Architecture
 from samebits.nn.losses import MOST_TERMS
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.optimizers import Optimizer, round_to_float32
-from samebits.pipeline.train.own_optimizer import Gradients
+from samebits.pipeline.train.user_optimizer import Gradients
 
 Scores = TypeVar("Scores")
 

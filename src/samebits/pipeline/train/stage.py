@@ -14,13 +14,13 @@ from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
 from samebits.nn.saved import SavedModel
 from samebits.pipeline.train.checkpoint import Checkpoints
-from samebits.pipeline.train.config import TrainingData, resolve
 from samebits.pipeline.train.devices import report_out_of_memory, threads_for
 from samebits.pipeline.train.ensemble import fit_ensemble
 from samebits.pipeline.train.group import Group, join_group
-from samebits.pipeline.train.launch import is_writer
 from samebits.pipeline.train.preflight import preflight
+from samebits.pipeline.train.processes import is_writer
 from samebits.pipeline.train.progress import epoch_reporter, silent_reporter
+from samebits.pipeline.train.resolve_settings import TrainingData, resolve
 from samebits.pipeline.train.run import Run
 from samebits.pipeline.train.settings import TrainSettings
 from samebits.project.settings import Settings

@@ -32,12 +32,12 @@ from samebits.nn.losses import BatchLoss
 from samebits.nn.seeding import CPU
 from samebits.pipeline.train.group import Group
 from samebits.pipeline.train.hidden_state import digest_hidden_state
-from samebits.pipeline.train.optimizers import RecipeOptimizer, lr_and_floors
-from samebits.pipeline.train.own_optimizer import OPTIMIZER_KEYS, Gradients, OwnOptimizer
+from samebits.pipeline.train.optimizers import BuiltInOptimizer, lr_and_flush_limits
 from samebits.pipeline.train.parameters import prepare_parameters, require_no_aliases
 from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.schedules import own_schedule_rate, scheduled_rate
 from samebits.pipeline.train.shards import Shards
+from samebits.pipeline.train.user_optimizer import OPTIMIZER_KEYS, Gradients, UserOptimizer
 
 
 class Trainer:
@@ -104,22 +104,25 @@ class Trainer:
         """Train one epoch, counted from 0. Return `train_loss`, and the loss's other terms."""
         self.model.train()
         seed, loss_sums, done, rows = self.recipe.seed, [], 0, 0
-        for x, *others in self._batches.epoch(number):  # stacks, of shape (batches, rows, ...)
+        # Each has the shape (steps, rows of a batch, ...). `others` are targets and row weights.
+        for x, *others in self._batches.epoch(number):
             if done == self._epoch_steps:
                 break
             self._loss.step = number * self._epoch_steps + done
             x = shift_images(x, self.recipe.shift, seed, self._loss.step)
-            keys = [streams.key(seed, f"step {number}", done + i) for i in range(len(x))]
+            steps, batch_rows = x.shape[:2]
+            keys = [streams.key(seed, f"step {number}", done + i) for i in range(steps)]
             rate = self._scheduled_rate(number, done)
-            rates = lr_and_floors(rate, number * len(self._batches) + done, len(x), self.device)
+            first_step = number * len(self._batches) + done
+            per_step = lr_and_flush_limits(rate, first_step, steps, self.device)
             losses: Tensor | None
             if self._updates_apart:
-                losses = self._step_with_update_apart(keys[0], rate, rates[0], x, *others)[None]
+                losses = self._step_with_update_apart(keys[0], rate, per_step[0], x, *others)[None]
             else:
-                (losses,) = self.replay(keys, rates, x, *others)  # `_step`, for each batch
+                (losses,) = self.replay(keys, per_step, x, *others)  # `_step`, for each batch
             assert losses is not None
-            loss_sums.append(losses * x.shape[1])
-            done, rows = done + len(x), rows + len(x) * x.shape[1]
+            loss_sums.append(losses * batch_rows)
+            done, rows = done + steps, rows + steps * batch_rows
         with np.errstate(invalid="ignore"):  # cumsum adds in order, and sum does not
             means = torch.cat(loss_sums).cpu().double().numpy().cumsum(0)[-1] * (1 / rows)
         names = self._loss.names.get("train", [])
@@ -127,11 +130,11 @@ class Trainer:
             names = max(self._group.gather(names), key=len)
         return {f"train_{name}": float(mean) for name, mean in zip(names, means, strict=False)}
 
-    def _step(self, key: int, lr_and_floor: Tensor, *batch: Tensor) -> list[Tensor]:
+    def _step(self, key: int, lr_and_flush_limit: Tensor, *batch: Tensor) -> list[Tensor]:
         """Train on one batch, and return its loss's terms."""
         terms, *gradients = self._compute_gradients(key, *batch)
-        assert isinstance(self.optimizer, RecipeOptimizer)
-        self.optimizer.step(gradients, lr_and_floor)
+        assert isinstance(self.optimizer, BuiltInOptimizer)
+        self.optimizer.step(gradients, lr_and_flush_limit)
         return [terms]
 
     def _compute_gradients(
@@ -184,7 +187,7 @@ class Trainer:
                 parameter.data = view.copy_(parameter.data)
 
     def _step_with_update_apart(
-        self, key: int, rate: float, lr_and_floor: Tensor, *stacks: Tensor
+        self, key: int, rate: float, lr_and_flush_limit: Tensor, *stacks: Tensor
     ) -> Tensor:
         """Do as `_step` does for a stack of one batch, with shards or the file's own optimizer."""
 
@@ -202,13 +205,13 @@ class Trainer:
             self._note_reached(gradients)  # in other processes too
             return terms, gradients
 
-        if isinstance(self.optimizer, OwnOptimizer):
+        if isinstance(self.optimizer, UserOptimizer):
             within = partial(self._running, streams.key(key))
             terms = self.optimizer.step(compute_gradients, rate, within)
             self._restore_views()
         else:
             terms, gradients = compute_gradients()
-            self.optimizer.step(gradients, lr_and_floor)
+            self.optimizer.step(gradients, lr_and_flush_limit)
         return terms
 
     def learning_rate(self, epoch: int) -> float:
@@ -287,16 +290,16 @@ class Trainer:
         with PYTHON_LOCK, self.architecture.running(key, device or self.device):
             yield
 
-    def _build_optimizer(self) -> RecipeOptimizer | OwnOptimizer:
+    def _build_optimizer(self) -> BuiltInOptimizer | UserOptimizer:
         if not (build := self._hooks.get("optimizer")):
             parameters = prepare_parameters(self.built, self._file, self.device)
-            return RecipeOptimizer(parameters, self.recipe)
+            return BuiltInOptimizer(parameters, self.recipe)
         keys = set(OPTIMIZER_KEYS) & set(option_names("optimizer", build))
         given = {key: value for key, value in self.architecture.settings.items() if key in keys}
         with self._running("optimizer"):
             own = build(self.model, **given)  # first, since it may freeze parameters
         prepare_parameters(self.built, self._file, self.device)
-        return OwnOptimizer(own, self.model, self._file)
+        return UserOptimizer(own, self.model, self._file)
 
 
 def _count_steps(rows: int, batch_size: int) -> int:

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from samebits.readers.settings import ColumnType
 from samebits.readers.tables.cells import matches
+from samebits.readers.tables.column_reader import MISSING_LEVEL, ColumnReader
 from samebits.readers.tables.dates import DateFormat
 from samebits.readers.tables.numbers import NumberText
-from samebits.readers.tables.reader import MISSING_LEVEL, ColumnReader
 
 SAMPLE_ROWS = 2000
 

@@ -14,8 +14,8 @@ from samebits.readers.parallel import ordered_map
 from samebits.readers.settings import CATEGORICAL, TableSettings
 from samebits.readers.tables.categories import categorise
 from samebits.readers.tables.cells import Cells, TableError
+from samebits.readers.tables.column_reader import ColumnReader
 from samebits.readers.tables.infer_schema import infer_schema
-from samebits.readers.tables.reader import ColumnReader
 from samebits.readers.tables.totals import find_totals
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.cells import Cells, name_key, numbered_names, tidy
+from samebits.readers.tables.column_reader import MISSING_NUMBER, ColumnReader
 from samebits.readers.tables.column_types import content_type
 from samebits.readers.tables.dates import DateFormat
 from samebits.readers.tables.numbers import NumberText
-from samebits.readers.tables.reader import MISSING_NUMBER, ColumnReader
 
 
 def find_header(

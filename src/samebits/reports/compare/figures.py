@@ -13,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from samebits.base.storage import atomic
 from samebits.pipeline.evaluate.svg import FAINT, PALETTE
-from samebits.reports.compare.groups import Group, find_differing_keys, label_methods, name_problems
+from samebits.reports.compare.groups import Group
+from samebits.reports.compare.labels import find_differing_keys, label_methods, name_problems
 from samebits.reports.compare.learning_curves import Curve
 
 _WIDE_RANGE = 20  # curves that span this factor get a logarithmic axis

@@ -5,7 +5,7 @@ import logging
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from samebits.reports.compare.runs import DATA, Run, Scores
 
 log = logging.getLogger(__name__)
 
-_PROBLEM = ("dataset", "target", "train.task")
+PROBLEM_KEYS = ("dataset", "target", "train.task")
 _CHOOSE_ROWS = ("split.", "filter.classes", "filter.factors", "filter.n_val", "filter.n_test", DATA)
 _SEED = re.compile(r"(.*[._:])?(seed|random_state)", re.IGNORECASE)
 _LESS_IS_BETTER = {"loss", "error", "err", "rmse", "mse", "mae", "nll", "perplexity", "ppl", "time"}
@@ -53,7 +53,7 @@ class Group:
     @property
     def problem(self) -> tuple[str, ...]:
         """Scores are comparable, and ranked, only within one of these."""
-        return tuple(self.settings.get(key, "") for key in _PROBLEM)
+        return tuple(self.settings.get(key, "") for key in PROBLEM_KEYS)
 
 
 def group_runs(
@@ -183,79 +183,3 @@ def add_baselines(groups: list[Group], scores: dict[str, dict[str, Scores]]) -> 
         return {name: spread for name, spread in each.items() if spread}
 
     return [replace(group, others=group.others | spreads(group)) for group in groups]
-
-
-def find_differing_keys(settings: Iterable[dict[str, str]]) -> list[str]:
-    """Return the keys that differ within a dataset. Absence counts only if nothing else differs."""
-    by_dataset = defaultdict(list)
-    for own in settings:
-        by_dataset[own.get("dataset")].append(own)
-    found = set[str]()
-    for group in by_dataset.values():
-        keys = {key for own in group for key in own}
-        stated = [key for key in keys if len({own[key] for own in group if key in own}) > 1]
-        found.update(stated)
-        if _count_distinct(group, stated) < _count_distinct(group, keys):
-            found.update(key for key in keys if any(key not in own for own in group))
-    return sorted(found)
-
-
-def _count_distinct(settings: list[dict[str, str]], keys: Collection[str]) -> int:
-    return len({tuple(own.get(key) for key in keys) for own in settings})
-
-
-def label_methods(groups: list[Group], ignored: str = "") -> list[dict[str, str]]:
-    """Return, for each group, the settings that name its method alike on every dataset.
-
-    They are the ones that were given, since each dataset fills in the others in its own way.
-    """
-    runs = [next(iter(group.runs.values())) for group in groups]
-    given = [
-        {k: x for k, x in run.given.items() if k in group.settings or k not in run.settings}
-        for group, run in zip(groups, runs, strict=True)
-    ]
-    for key in {key for own in given for key in own}:
-        blank = [n for n, own in enumerate(given) if own.get(key) == "null"]
-        used = {groups[n].settings.get(key, "default") for n in blank}
-        for n in blank:
-            given[n][key] = next(iter(used)) if len(used) == 1 else "default"
-    keys = [key for key in find_differing_keys(given) if key not in (*_PROBLEM, ignored)]
-    labels = [{key: own.get(key, "default") for key in keys} for own in given]
-    cells = {
-        repr((x.problem, x.metric, x.settings.get(ignored), y))
-        for x, y in zip(groups, labels, strict=True)
-    }
-    if len(cells) < len(groups):  # as when a dataset's defaults were edited between runs
-        keys = [key for key in find_differing_keys(x.settings for x in groups) if key != ignored]
-        return [{key: group.settings.get(key, "") for key in keys} for group in groups]
-    return labels
-
-
-def name_problems(groups: list[Group]) -> dict[tuple[str, ...], str]:
-    """Return each problem's title: its dataset, with the target or task where that has several."""
-    problems = list(dict.fromkeys(group.problem for group in groups))
-
-    def name(problem: tuple[str, ...]) -> str:
-        same = [other for other in problems if other[0] == problem[0]]
-        parts = [x for n, x in enumerate(problem) if not n or len({y[n] for y in same}) > 1]
-        return ", ".join(filter(None, parts))
-
-    return {problem: name(problem) for problem in problems}
-
-
-def paired_difference(group: Group, best: Group) -> tuple[float, float, float] | None:
-    """Return the mean paired difference from the best's test score, and its 95% t interval."""
-    from scipy import stats
-
-    pairs = sorted(group.runs.keys() & best.runs.keys())
-    if len(pairs) < max(len(group.runs), len(best.runs)):
-        log.warning(
-            "a difference is of %d pairs of runs. The other runs have no partner", len(pairs)
-        )
-    if len(pairs) < 2:
-        return None
-    ours, theirs = ([x.runs[k].scores["test"][x.metric] for k in pairs] for x in (group, best))
-    differences = [a - b for a, b in zip(ours, theirs, strict=True)]
-    mean, error = statistics.fmean(differences), statistics.stdev(differences) / len(pairs) ** 0.5
-    margin = float(stats.t.ppf(0.975, len(pairs) - 1)) * error
-    return mean, mean - margin, mean + margin

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from samebits.base.errors import SamebitsError, choices
+from samebits.reports.compare.confidence_intervals import paired_difference
 from samebits.reports.compare.groups import (
     Group,
     Spread,
-    find_differing_keys,
-    label_methods,
-    name_problems,
-    paired_difference,
 )
+from samebits.reports.compare.labels import find_differing_keys, label_methods, name_problems
 
 
 class Cell(NamedTuple):

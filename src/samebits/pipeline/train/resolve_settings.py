@@ -20,9 +20,9 @@ from samebits.nn.hooks import Hooks, find_hooks, option_names
 from samebits.nn.model_file import ModelFile
 from samebits.nn.pretrained import pinned_for
 from samebits.nn.seeding import seeded
-from samebits.pipeline.train.own_optimizer import OPTIMIZER_KEYS
 from samebits.pipeline.train.recipe import Recipe
 from samebits.pipeline.train.settings import MLP_OPTIONS, TrainSettings
+from samebits.pipeline.train.user_optimizer import OPTIMIZER_KEYS
 from samebits.project.catalog import MLP, MODELS
 from samebits.project.settings import Settings
 

@@ -21,7 +21,7 @@ _LAYOUT = "optimizer.layout"
 _FACTOR = "schedule_factor"  # kept in each group, and so saved with it
 
 
-class OwnOptimizer(Optimizer):
+class UserOptimizer(Optimizer):
     def __init__(self, own: object, model: nn.Module, file: Path) -> None:
         if not isinstance(own, torch.optim.Optimizer):
             raise SamebitsError(

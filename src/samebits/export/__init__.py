@@ -1,0 +1,1 @@
+"""`samebits export`: a trained model for other runtimes."""
