@@ -154,3 +154,11 @@ def test_images_take_no_table_option(tmp_path):
 def test_a_wrong_type_is_named_as_it_was_given(tmp_path):
     with pytest.raises(SamebitsError, match="`types` for 'tsh': Input should be 'number'"):
         samebits.load(write(tmp_path, clinic()), target="y", types={"tsh": "float"})
+
+
+def test_prediction_names_the_bad_cells_of_every_column(tmp_path):
+    rows = [f"{60 + n % 17};{150 + n * 7 % 41};{'ab'[n % 2]}" for n in range(60)]
+    model = model_of(write(tmp_path, lines("mass;height;y", rows)))
+    new = write(tmp_path, lines("mass;height", ["heavy;170", "61;tall"]), "new.csv")
+    with pytest.raises(SamebitsError, match=r"line 2, column 'mass'.*\n.*line 3, column 'height'"):
+        model.predict(new)

@@ -18,7 +18,7 @@ from samebits.readers.encoding import detect_encoding
 from samebits.readers.formats import format_of, import_format, require_applicable
 from samebits.readers.settings import TableSettings
 from samebits.readers.tables.categories import factorise, match_levels
-from samebits.readers.tables.cells import Cells, numbered_names
+from samebits.readers.tables.cells import Cells, TableError, numbered_names
 from samebits.readers.tables.column_reader import ColumnReader
 from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
 from samebits.readers.tables.infer_schema import infer_formats
@@ -49,18 +49,15 @@ def prepare_table(
         schema = _adopt_decimal_marks(reader, schema, places)
 
     values: dict[str, np.ndarray] = {}
-    notices = [_empty_notice(cells)]
+    notices, faults = [_empty_notice(cells)], []
     for column in fitted.columns:
-        place, kind = places[column.name], schema.columns[column.name]
+        place = places[column.name]
         if column.levels is None:
-            written = schema.format_of(column.name)
-            if kind == "date":
-                found = reader.dates(place, _date_format(cells.columns[place].format, written))
-            else:
-                found = reader.numbers(place, written)
-            ticks, trained = cells.columns[place].ticks, schema.ticks.get(column.name)
-            if ticks and trained and ticks != trained:  # a duration in another unit
-                found = found * trained / ticks
+            try:
+                found = _read_numbers(column.name, reader, place, schema)
+            except TableError as fault:
+                faults.append(fault)
+                continue
             notices.append(_range_notice(column, found, cells, place))
             notices.append(_gap_notice(column, found, cells))
             if column.name in schema.zoned and reader.has_match(place, WITHOUT_ZONE):
@@ -71,6 +68,8 @@ def prepare_table(
             found = _encode_levels(column, reader, place, schema)
             notices.append(_level_notice(column, found, cells, place))
         values[column.name] = found
+    if faults:
+        raise TableError.combine(faults)
     _log_notices([notice for notice in notices if notice])
     return fitted.encode(len(cells), lambda column, block: values[column.name][block]), cells
 
@@ -191,6 +190,19 @@ def _adopt_decimal_marks(
         return schema
     others = {name: found[name].proven_marks()[0] for name in foreign}
     return schema.model_copy(update={"formats": schema.formats | others})
+
+
+def _read_numbers(name: str, reader: ColumnReader, place: int, schema: TableSettings) -> np.ndarray:
+    """Return a column of numbers, dates or durations, in the unit that the model was trained on."""
+    stored, written = reader.cells.columns[place], schema.format_of(name)
+    if schema.columns[name] == "date":
+        found = reader.dates(place, _date_format(stored.format, written))
+    else:
+        found = reader.numbers(place, written)
+    trained = schema.ticks.get(name)
+    if stored.ticks and trained and stored.ticks != trained:
+        return found * trained / stored.ticks
+    return found
 
 
 def _date_format(declared: str | None, stored: str | None) -> str | None:
