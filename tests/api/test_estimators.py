@@ -13,9 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import samebits
 from samebits import Classifier, Regressor, SamebitsError
-from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base.yaml12 import read_yaml
 from samebits.ingest.recipes import table_recipe
+from samebits.predict.to_csv import predict_to_csv
 from tests.support.datasets import CATALOG, run_stages
 from tests.support.model_files import Workshop
 from tests.support.own_data import added

@@ -10,9 +10,9 @@ from torch import nn
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base.spreadsheet import write_csv
 from samebits.export.onnx_graph import export_onnx
+from samebits.predict.to_csv import predict_to_csv
 from tests.support.datasets import CATALOG, noise, own_dataset, run_stages
 
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.predict_to_csv import predict_to_csv
 from samebits.export.onnx_graph import export_onnx
+from samebits.predict.to_csv import predict_to_csv
 from tests.support.own_data import added, lines, model_of, trained, write
 
 ROWS = range(40)

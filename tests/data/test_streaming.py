@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import samebits
 from samebits import SamebitsError
-from samebits.api.predict_to_csv import predict_to_csv
 from samebits.base import portable
 from samebits.base.storage import tree_digest
 from samebits.data import streaming
 from samebits.ingest.infer import Roles
+from samebits.predict.to_csv import predict_to_csv
 from samebits.readers import array_files
 from tests.support.datasets import added, decoded, noise, run_stages
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import SamebitsError
-from samebits.readers.tables.dates import DateFormat
+from samebits.readers.schema.dates import DateFormat
 from tests.support.datasets import decoded, noise, own_dataset
 
 CLEAN = """\

@@ -28,11 +28,11 @@ from samebits.base.spelling import in_python_terms
 from samebits.data.tasks import CLASSIFY, REGRESS
 from samebits.ingest.infer import Roles
 from samebits.nn.saved import FILES
+from samebits.readers.schema.categories import categorise
+from samebits.readers.schema.cells import Cells, RawColumn, TableError, name_key
+from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.typed import typed_cells
 from samebits.readers.settings import TABLE_OPTIONS, TableSettings
-from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells, RawColumn, TableError, name_key
-from samebits.readers.tables.column_reader import ColumnReader
-from samebits.readers.tables.typed import typed_cells
 
 _SECTIONS = {"val": "split", "normalize": "filter"}  # any other setting is one of train
 

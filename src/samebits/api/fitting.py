@@ -19,9 +19,9 @@ from samebits.pipeline.train.resolve_settings import TrainingData
 from samebits.pipeline.train.run import Run
 from samebits.pipeline.train.stage import fit
 from samebits.project.settings import Settings
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.contents import cell_contents
 from samebits.readers.settings import DecodeSettings, TableSettings
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.contents import cell_contents
 
 log = logging.getLogger(__name__)
 

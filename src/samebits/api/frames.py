@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from samebits.base.errors import SamebitsError
-from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells, name_key, numbered_names
-from samebits.readers.tables.typed import typed_cells
+from samebits.readers.schema.categories import categorise
+from samebits.readers.schema.cells import Cells, name_key, numbered_names
+from samebits.readers.schema.typed import typed_cells
 
 _ORIGIN = "the input"
 

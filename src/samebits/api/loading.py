@@ -14,8 +14,8 @@ from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import in_python_terms
 from samebits.base.storage import read_versioned, remove, tree_digest
 from samebits.data.decoded import SPLITS, Decoded, read_splits
-from samebits.data.origins import different_runs, require_origin
 from samebits.data.preprocessing import Preprocessing
+from samebits.data.same_run import different_runs, require_origin
 from samebits.ingest.cache import is_source, load_or_draft_entry
 from samebits.pipeline.decode.stage import decode
 from samebits.pipeline.fetch.stage import fetch

@@ -19,7 +19,7 @@ from samebits.data.preprocessing import Preprocessing
 from samebits.nn import migration
 from samebits.nn.losses import probabilities
 from samebits.nn.saved import SavedModel
-from samebits.readers.tables.categories import BOOLEANS
+from samebits.readers.schema.categories import BOOLEANS
 
 
 class TrainedModel(nn.Module):

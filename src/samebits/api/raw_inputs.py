@@ -15,8 +15,8 @@ from samebits.data.preprocessing import Preprocessing
 from samebits.data.streaming import Rows, select_rows
 from samebits.readers.array_files import holds_arrays, read_arrays
 from samebits.readers.formats import npz, require_applicable
+from samebits.readers.schema.cells import Cells
 from samebits.readers.settings import PREDICT_OPTIONS, TableSettings
-from samebits.readers.tables.cells import Cells
 
 log = logging.getLogger(__name__)
 

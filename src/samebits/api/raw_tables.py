@@ -16,13 +16,13 @@ from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
 from samebits.readers.encoding import detect_encoding
 from samebits.readers.formats import format_of, import_format, require_applicable
+from samebits.readers.schema.categories import factorise, match_levels
+from samebits.readers.schema.cells import Cells, TableError, numbered_names
+from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
+from samebits.readers.schema.infer_schema import infer_formats
+from samebits.readers.schema.numbers import NumberText, other_mark
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.categories import factorise, match_levels
-from samebits.readers.tables.cells import Cells, TableError, numbered_names
-from samebits.readers.tables.column_reader import ColumnReader
-from samebits.readers.tables.dates import USUAL_FIRST_YEARS, WITHOUT_ZONE, DateFormat
-from samebits.readers.tables.infer_schema import infer_formats
-from samebits.readers.tables.numbers import NumberText, other_mark
 
 log = logging.getLogger(__name__)
 

@@ -54,8 +54,8 @@ def command(
     from samebits.ingest.add import add
     from samebits.ingest.draft import AddOptions
     from samebits.ingest.infer import Roles
+    from samebits.readers.schema.cells import TableError
     from samebits.readers.settings import TableSettings
-    from samebits.readers.tables.cells import TableError
 
     reading = options.table_options(
         missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows

@@ -29,7 +29,7 @@ def command(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Predict for new rows or images."""
-    from samebits.api.predict_to_csv import predict_to_csv
+    from samebits.predict.to_csv import predict_to_csv
 
     reading = options.table_options(
         missing, replace, decimal, dates, encoding, quotes, sheet, no_header, header_rows

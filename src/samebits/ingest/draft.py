@@ -23,8 +23,8 @@ from samebits.pipeline.decode.stage import decode_files
 from samebits.project.settings import Settings
 from samebits.readers.array_files import holds_arrays
 from samebits.readers.formats import require_applicable
+from samebits.readers.schema.cells import Cells, TableError
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, TableError
 
 _MOST_TRIES = 6
 
@@ -169,7 +169,7 @@ def _drop_repeated_warnings() -> Iterator[None]:
         said.add(record.getMessage())
         return not known
 
-    modules = "image_files", "tables.contents", "formats.csv", "formats.xlsx", "formats.npz"
+    modules = "image_files", "schema.contents", "formats.csv", "formats.xlsx", "formats.npz"
     names = [f"samebits.readers.{module}" for module in modules]
     for name in names:
         logging.getLogger(name).addFilter(is_new)

@@ -20,14 +20,14 @@ from samebits.readers.array_files import read_arrays
 from samebits.readers.formats import import_format, npz
 from samebits.readers.formats.image_folders import open_images
 from samebits.readers.images import Rendering
+from samebits.readers.schema.cells import Cells, matches
+from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
+from samebits.readers.schema.contents import keep_data_rows
+from samebits.readers.schema.dates import ORDERS
+from samebits.readers.schema.header import names_are_data
+from samebits.readers.schema.infer_schema import infer_schema
 from samebits.readers.settings import ColumnType, TableSettings
-from samebits.readers.tables.cells import Cells, matches
-from samebits.readers.tables.column_reader import ColumnReader
-from samebits.readers.tables.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
-from samebits.readers.tables.contents import keep_data_rows
-from samebits.readers.tables.dates import ORDERS
-from samebits.readers.tables.header import names_are_data
-from samebits.readers.tables.infer_schema import infer_schema
 
 log = logging.getLogger(__name__)
 

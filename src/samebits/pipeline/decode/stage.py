@@ -46,7 +46,7 @@ def decode_files(
     if hasattr(reader, "read"):
         contents = reader.read(request)
     else:
-        from samebits.readers.tables.contents import table_contents  # pyarrow is a slow import
+        from samebits.readers.schema.contents import table_contents  # pyarrow is a slow import
 
         contents = table_contents(reader.cells, request)
     about = {"dataset": dataset, "licence": source.licence, "citation": source.citation}

@@ -13,9 +13,9 @@ from samebits.base.spelling import setting
 from samebits.base.storage import atomic_folder, read_versioned, write_versioned
 from samebits.data.arrays import write_array
 from samebits.data.decoded import Decoded, Level, read_splits
-from samebits.data.origins import require_origin, write_origin
 from samebits.data.preprocessing import Preprocessing
 from samebits.data.row_use import RowUse
+from samebits.data.same_run import require_origin, write_origin
 from samebits.data.tasks import Task, task_named, usual_task
 from samebits.pipeline.filter.fitting import fit_preprocessing
 from samebits.pipeline.filter.levels import match_factors, parse_levels

@@ -11,7 +11,7 @@ from samebits.base.spelling import setting
 from samebits.base.storage import atomic_folder, write_versioned
 from samebits.data.arrays import write_array
 from samebits.data.decoded import MISSING, PART_NAMES, Decoded
-from samebits.data.origins import write_origin
+from samebits.data.same_run import write_origin
 from samebits.pipeline.split import holdout
 from samebits.pipeline.split.settings import SplitSettings
 from samebits.project.settings import Settings

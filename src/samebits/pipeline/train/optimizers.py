@@ -117,12 +117,12 @@ def _sgd_(
 
 @fused
 def _adamw_factors_(
-    first: Tensor, second: Tensor, lr: Tensor, flush_limit: Tensor, beta1: float, decay: float
+    power1: Tensor, power2: Tensor, lr: Tensor, flush_limit: Tensor, beta1: float, decay: float
 ) -> tuple[Tensor, ...]:
     """Advance the betas' powers. Return a weight's decay factor, step size and bias correction."""
-    step_size = lr / (1.0 - first.mul_(beta1))
-    correction = 1.0 - second.mul_(round_to_float32(_BETA2))
-    _flush_(flush_limit, first, second)
+    step_size = lr / (1.0 - power1.mul_(beta1))
+    correction = 1.0 - power2.mul_(round_to_float32(_BETA2))
+    _flush_(flush_limit, power1, power2)
     return 1.0 - lr * decay, step_size, correction
 
 

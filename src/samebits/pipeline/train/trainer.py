@@ -113,8 +113,8 @@ class Trainer:
             steps, batch_rows = x.shape[:2]
             keys = [streams.key(seed, f"step {number}", done + i) for i in range(steps)]
             rate = self._scheduled_rate(number, done)
-            first_step = number * len(self._batches) + done
-            per_step = lr_and_flush_limits(rate, first_step, steps, self.device)
+            batches_done = number * len(self._batches) + done  # with any that were left out
+            per_step = lr_and_flush_limits(rate, batches_done, steps, self.device)
             losses: Tensor | None
             if self._updates_apart:
                 losses = self._step_with_update_apart(keys[0], rate, per_step[0], x, *others)[None]
@@ -160,7 +160,7 @@ class Trainer:
         return changed.as_subclass(Tensor)
 
     def _take_gradients(self) -> list[Tensor | None]:
-        """Return each parameter's `grad`, and clear it."""
+        """Return each parameter's `grad`, and clear it. Refuse a model whose parameters changed."""
         now = [p for p in self.model.parameters() if p.requires_grad]
         if list(map(id, now)) != list(map(id, self.parameters)):
             raise SamebitsError(

@@ -12,8 +12,8 @@ from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.binary import damage_error
 from samebits.readers.encoding import detect_encoding, encoding_error
+from samebits.readers.schema.cells import Cells, RawColumn
 from samebits.readers.settings import ColumnType, TableSettings
-from samebits.readers.tables.cells import Cells, RawColumn
 
 SETTINGS = {"table"}
 LAYOUT = {"encoding"}

@@ -12,7 +12,7 @@ import numpy as np
 from samebits.readers.binary import damage_error
 from samebits.readers.contents import Contents, Request, train_then_test
 from samebits.readers.formats import arff
-from samebits.readers.tables.contents import table_contents
+from samebits.readers.schema.contents import table_contents
 
 SETTINGS = {"size"}
 

@@ -11,9 +11,9 @@ from typing import Any
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import flag
 from samebits.readers.encoding import detect_encoding, encoding_error
+from samebits.readers.schema.cells import Cells, name_key
+from samebits.readers.schema.rows import HEAD_ROWS, Row, gather_cells
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from samebits.readers.contents import Contents, Request
 from samebits.readers.image_files import select_images, to_nfc
 from samebits.readers.images import Rendering, open_image, warn_if_blank
 from samebits.readers.parallel import ordered_map
-from samebits.readers.tables.categories import natural_sort_key
+from samebits.readers.schema.categories import natural_sort_key
 
 log = logging.getLogger(__name__)
 

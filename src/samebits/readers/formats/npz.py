@@ -17,10 +17,10 @@ from samebits.data.decoded import MISSING, Factor
 from samebits.data.streaming import row_blocks, row_slices, scratch_array
 from samebits.readers.array_files import read_arrays
 from samebits.readers.contents import Contents, Request
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.contents import table_contents
+from samebits.readers.schema.typed import typed_cells
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.contents import table_contents
-from samebits.readers.tables.typed import typed_cells
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import pyarrow.parquet
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
 from samebits.readers.binary import damage_error
+from samebits.readers.schema.categories import natural_sort_key
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.typed import typed_cells
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.categories import natural_sort_key
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.typed import typed_cells
 
 SETTINGS = {"table"}
 

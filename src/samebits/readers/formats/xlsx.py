@@ -18,10 +18,10 @@ from openpyxl.xml.functions import iterparse
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import flag
 from samebits.readers.binary import damage_error
+from samebits.readers.schema.cells import Cells, name_key
+from samebits.readers.schema.rows import HEAD_ROWS, Row, gather_cells
+from samebits.readers.schema.typed import as_text
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, name_key
-from samebits.readers.tables.rows import HEAD_ROWS, Row, gather_cells
-from samebits.readers.tables.typed import as_text
 
 log = logging.getLogger(__name__)
 

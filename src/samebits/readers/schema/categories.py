@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.data.decoded import MISSING, UNSEEN
-from samebits.readers.tables.cells import name_key, tidy
-from samebits.readers.tables.typed import as_text
+from samebits.readers.schema.cells import name_key, tidy
+from samebits.readers.schema.typed import as_text
 
 BOOLEANS = {"false": False, "true": True}
 

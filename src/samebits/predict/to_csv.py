@@ -17,8 +17,8 @@ from samebits.data.streaming import row_slices
 from samebits.nn.losses import probabilities
 from samebits.readers.array_files import holds_arrays, read_arrays
 from samebits.readers.formats import npz
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.typed import as_text
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.typed import as_text
 
 
 def predict_to_csv(

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.numbers import NumberText
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.numbers import NumberText
 
 _LAST_ROWS = 5  # a grand total, and the averages or counts around it, are among these
 _LONGEST_RUN = 1000  # rows under one subtotal

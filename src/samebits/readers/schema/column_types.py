@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from samebits.readers.schema.cells import matches
+from samebits.readers.schema.column_reader import MISSING_LEVEL, ColumnReader
+from samebits.readers.schema.dates import DateFormat
+from samebits.readers.schema.numbers import NumberText
 from samebits.readers.settings import ColumnType
-from samebits.readers.tables.cells import matches
-from samebits.readers.tables.column_reader import MISSING_LEVEL, ColumnReader
-from samebits.readers.tables.dates import DateFormat
-from samebits.readers.tables.numbers import NumberText
 
 SAMPLE_ROWS = 2000
 

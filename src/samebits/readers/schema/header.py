@@ -6,12 +6,12 @@ from itertools import pairwise, zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
+from samebits.readers.schema.cells import Cells, name_key, numbered_names, tidy
+from samebits.readers.schema.column_reader import MISSING_NUMBER, ColumnReader
+from samebits.readers.schema.column_types import content_type
+from samebits.readers.schema.dates import DateFormat
+from samebits.readers.schema.numbers import NumberText
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, name_key, numbered_names, tidy
-from samebits.readers.tables.column_reader import MISSING_NUMBER, ColumnReader
-from samebits.readers.tables.column_types import content_type
-from samebits.readers.tables.dates import DateFormat
-from samebits.readers.tables.numbers import NumberText
 
 
 def find_header(

@@ -11,12 +11,12 @@ from samebits.data.decoded import Factor
 from samebits.data.streaming import row_blocks, scratch_array
 from samebits.readers.contents import Contents, Request
 from samebits.readers.parallel import ordered_map
+from samebits.readers.schema.categories import categorise
+from samebits.readers.schema.cells import Cells, TableError
+from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.infer_schema import infer_schema
+from samebits.readers.schema.totals import find_totals
 from samebits.readers.settings import CATEGORICAL, TableSettings
-from samebits.readers.tables.categories import categorise
-from samebits.readers.tables.cells import Cells, TableError
-from samebits.readers.tables.column_reader import ColumnReader
-from samebits.readers.tables.infer_schema import infer_schema
-from samebits.readers.tables.totals import find_totals
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import column_flag
+from samebits.readers.schema.categories import BOOLEANS
+from samebits.readers.schema.cells import Cells
+from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.column_types import SAMPLE_ROWS, column_type
+from samebits.readers.schema.dates import ORDERS, USUAL_FIRST_YEARS, WITH_OFFSET, DateFormat
+from samebits.readers.schema.numbers import MARKS, NumberText
 from samebits.readers.settings import CATEGORICAL, ColumnType, TableSettings
-from samebits.readers.tables.categories import BOOLEANS
-from samebits.readers.tables.cells import Cells
-from samebits.readers.tables.column_reader import ColumnReader
-from samebits.readers.tables.column_types import SAMPLE_ROWS, column_type
-from samebits.readers.tables.dates import ORDERS, USUAL_FIRST_YEARS, WITH_OFFSET, DateFormat
-from samebits.readers.tables.numbers import MARKS, NumberText
 
 _ALL_NUMBERS = r"^(?:[A-Za-z]+,?\pZ)?(?P<date>\d\d?[-/.\pZ]+\d\d?[-/.,\pZ]+\d{1,4})(?:[Tt,\pZ]|$)"
 _LEVEL_FORMATS = ("boolean", "text")

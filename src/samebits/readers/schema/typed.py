@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from samebits.base.errors import SamebitsError
-from samebits.readers.tables.cells import Cells, RawColumn
+from samebits.readers.schema.cells import Cells, RawColumn
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from samebits.base.errors import SamebitsError
 from samebits.base.spelling import column_flag, flag
-from samebits.readers.tables.categories import factorise
-from samebits.readers.tables.cells import Cells, TableError, as_mask, matches
-from samebits.readers.tables.dates import ORDERS, DateFormat
-from samebits.readers.tables.numbers import NumberText, other_mark
+from samebits.readers.schema.categories import factorise
+from samebits.readers.schema.cells import Cells, TableError, as_mask, matches
+from samebits.readers.schema.dates import ORDERS, DateFormat
+from samebits.readers.schema.numbers import NumberText, other_mark
 
 MISSING_CASED = ("", "?")
 MISSING_LEVEL = (

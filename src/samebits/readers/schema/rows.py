@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from samebits.base.errors import SamebitsError
 from samebits.base.memory import require_memory
+from samebits.readers.schema.cells import Cells, RawColumn, matches, tidy
+from samebits.readers.schema.header import find_header
+from samebits.readers.schema.numbers import NumberText
+from samebits.readers.schema.typed import typed_mask
 from samebits.readers.settings import TableSettings
-from samebits.readers.tables.cells import Cells, RawColumn, matches, tidy
-from samebits.readers.tables.header import find_header
-from samebits.readers.tables.numbers import NumberText
-from samebits.readers.tables.typed import typed_mask
 
 Row = tuple[int, list[str]]  # a line number, and the cells
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samebits.readers.tables.cells import as_mask, matches
+from samebits.readers.schema.cells import as_mask, matches
 
 MARKS = (".", ",")
 
