@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 Outputs = Sequence[Tensor | None]
 Step = Callable[..., Outputs]  # takes a stream's key and tensors, and opens `exact(seed_of(key))`
-_USUAL_CALLS = 3  # of one shape, before it is recorded. The first may fill caches
+_USUAL_CALLS = 3  # a shape with no more steps in sight is not recorded. The first may fill caches
 _MOST_RECORDINGS = 12  # of one step
 # Held while a model's Python runs, since it may use the global generators, and while its state is
 # read, since a recorder changes torch's classes.

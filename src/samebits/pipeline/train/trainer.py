@@ -5,7 +5,7 @@ A step takes a batch of shuffled rows through the model (`src/models`), its loss
 
 - `_running(key)` opens `samebits.exact`, with every random draw seeded by `key`.
 - `Replay` gets a stack of batches, and for each calls `_step` or runs a faster recording of it.
-  The bits are the same either way.
+  The bits are the same either way. To stop in `_step` with a debugger, set SAMEBITS_ENGINE=torch.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
