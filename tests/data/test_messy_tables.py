@@ -3,10 +3,12 @@
 import csv
 import shlex
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
 
 import samebits
 from samebits import SamebitsError
@@ -162,3 +164,52 @@ def test_prediction_names_the_bad_cells_of_every_column(tmp_path):
     new = write(tmp_path, lines("mass;height", ["heavy;170", "61;tall"]), "new.csv")
     with pytest.raises(SamebitsError, match=r"line 2, column 'mass'.*\n.*line 3, column 'height'"):
         model.predict(new)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
+def test_a_date_is_missing_however_the_file_stores_it(tmp_path, name):
+    days = pd.to_datetime(["1970-01-01", "2024-03-05", "2024-07-19"] * 20)
+    table = pd.DataFrame({"day": days, "y": ["a", "b"] * 30})
+    save = {"t.csv": table.to_csv, "t.xlsx": table.to_excel, "t.parquet": table.to_parquet}
+    save[name](tmp_path / name, index=False)
+    found = added(tmp_path / name, missing=["1970-01-01"]).decoded.numbers("day")
+    np.testing.assert_array_equal(found, [np.nan, 19787, 19923] * 20)
+
+
+def test_a_date_pattern_needs_a_column_of_dates(tmp_path):
+    rows = [f"2019{n % 9 + 1:02}{n % 7 + 10};{'ab'[n % 2]}" for n in range(60)]
+    path = write(tmp_path, lines("v;y", rows))
+    with pytest.raises(SamebitsError, match=r"no column .* --type COLUMN=date"):
+        added(path, dates="%Y%m%d")
+    assert added(path, dates="%Y%m%d", columns={"v": "date"}).decoded.numbers("v")[0] == 17906
+
+
+def test_classes_that_differ_only_in_case_are_named(tmp_path, caplog):
+    rows = [f"{n * 7 % 41};{'aa' if n == 50 else ('AA', 'B')[n % 2]}" for n in range(60)]
+    added(write(tmp_path, lines("v;y", rows)))
+    assert "'AA' and 'aa' count as one level" in caplog.text
+    assert "--type y=cased_category" in caplog.text
+
+
+def test_signals_with_a_code_for_missing_are_refused(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(40, 1, 16)), np.arange(40) % 2
+    x[30, 0, 3] = -999
+    np.savez(tmp_path / "s.npz", x=x, y=y)
+    with pytest.raises(SamebitsError, match="only to their labels"):
+        added(tmp_path / "s.npz", missing=["-999"])
+    assert len(added(tmp_path / "s.npz", missing=["-1"]).decoded) == 40
+    with h5py.File(tmp_path / "s.h5", "w") as file:
+        file.create_dataset("x", data=x).attrs["_FillValue"] = -999
+        file["y"] = y
+    with pytest.raises(SamebitsError, match="signals can have no gaps"):
+        added(tmp_path / "s.h5")
+
+
+def test_stratifying_by_default_gives_way_to_a_numeric_target(tmp_path):
+    rows = [f"{n * 1.37 % 11};{n * 7 % 41};{'ab'[n % 2]}" for n in range(60)]
+    made = added(write(tmp_path, lines("mass;v;y", rows)))
+    assert made.defaults["split"]["stratify"]
+    _, held = train_test_split(np.arange(60), test_size=0.2, random_state=42)
+    assert sorted(samebits.load(made.folder, "test", target="mass").rows) == sorted(held)
+    with pytest.raises(SamebitsError, match="needs a target with classes"):
+        samebits.load(made.folder, target="mass", stratify=True)

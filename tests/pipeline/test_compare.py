@@ -168,3 +168,19 @@ def test_a_project_that_knows_nothing_of_samebits(tmp_path, monkeypatch):
         rate, seed = float(own.settings["fit.rate"]), int(own.settings["fit.seed"])
         curve = read_curves(tmp_path, [own])[own.revision]["loss"]
         assert curve.values == {step: 4 * (1 - rate) ** step + seed for step in range(3 + seed)}
+
+
+@pytest.mark.parametrize("key", ["filter.classes", "filter.factors", "data"])
+def test_runs_of_another_problem_are_ranked_apart(key):
+    found = [("all", "0.1", 5), ("all", "0.2", 3), ("easy", "0.1", 1)]
+    runs = [
+        a_run(seed, {"rmse": error}, {"rmse": error + seed}, lr=lr, **{key: part})
+        for part, lr, error in found
+        for seed in (0, 1)
+    ]
+    groups = group_runs(runs, [], [], False)
+    text = format_table(build_long_table(groups, EVERY_DIGIT), "csv")
+    differences = {(x[key], x["lr"]): x["difference"] for x in csv.DictReader(text.splitlines())}
+    assert differences == {("all", "0.2"): "", ("all", "0.1"): "2.0", ("easy", "0.1"): ""}
+    titles = {title for title, _ in build_wide_table(groups, PLAIN, "dataset").headings}
+    assert titles == {"", f"d, {key}=all", f"d, {key}=easy"}

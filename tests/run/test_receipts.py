@@ -251,3 +251,20 @@ def test_receipts_of_version_1_are_held_to_the_same_rule(tmp_path):
     quiet.forge(lambda receipt: receipt.update(appended=list(receipt["outputs"])))
     quiet.write("out/scores.json", json.dumps({"loss": 0.0}))
     assert "loss: claimed 0.0, recomputed" in quiet.check(status=1)
+
+
+def test_a_match_names_the_files_that_the_script_would_find_otherwise(folder):
+    folder.write("data/1.txt", "1")
+    folder.write("big.bin", "abc")
+    folder.record("""
+        import glob, os
+        print(sum(int(open(x).read()) for x in glob.glob("data/*")), os.path.getsize("big.bin"))
+    """)
+    folder.write("notes.txt", "beside the code")
+    assert folder.check().splitlines()[-1].startswith("match")
+    folder.write("data/2.txt", "100")
+    folder.write("big.bin", "abcdef")
+    assert folder.check().splitlines()[-2:] == [
+        "here, but not in the folder as the author's run listed it: data/2.txt",
+        "of another size here than the author's run saw: big.bin",
+    ]

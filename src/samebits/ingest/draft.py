@@ -133,9 +133,11 @@ def _infer_defaults(data: Acquired, asked: AddOptions) -> tuple[dict[str, Any], 
         given = asked.table.model_copy(update={"format_version": 2})
         cells: Cells | None
         if holds_arrays(data.path):
-            cells, options, is_table = infer.array_cells(data.path, asked.tokens)
+            cells, options, is_table = infer.array_cells(data.path, asked.tokens, given)
         else:
             cells, is_table = infer.read_file_cells(data, roles, given), True
+        if asked.size and is_table:
+            raise SamebitsError(f"{flag('size')} cannot apply: {data.path.name} holds no images.")
         decoding = {}
         if cells is None:
             require_applicable(asked.table, None, data.path.name)

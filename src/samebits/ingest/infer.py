@@ -14,6 +14,7 @@ from PIL import Image
 from samebits.base.errors import SamebitsError, choices
 from samebits.base.spelling import column_flag, either, flag
 from samebits.data.decoded import Decoded
+from samebits.data.streaming import row_blocks
 from samebits.data.tasks import CLASSIFY, RECONSTRUCT, REGRESS
 from samebits.ingest.acquire import Acquired
 from samebits.readers.array_files import read_arrays
@@ -21,7 +22,7 @@ from samebits.readers.formats import import_format, npz
 from samebits.readers.formats.image_folders import open_images
 from samebits.readers.images import Rendering
 from samebits.readers.schema.cells import Cells, matches
-from samebits.readers.schema.column_reader import ColumnReader
+from samebits.readers.schema.column_reader import ColumnReader, declared_numbers
 from samebits.readers.schema.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
 from samebits.readers.schema.contents import keep_data_rows
 from samebits.readers.schema.dates import ORDERS
@@ -62,13 +63,17 @@ def infer_image_settings(archive_path: Path) -> tuple[dict[str, Any], Rendering]
     return {"size": size, "mode": "grey" if modes == {"L"} else "rgb"}, rendering
 
 
-def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str, Any], bool]:
+def array_cells(
+    path: Path, tokens: str | None, given: TableSettings
+) -> tuple[Cells | None, dict[str, Any], bool]:
     """Return an .npz file's columns if any, source.yaml's options, and whether it is a table."""
     arrays = read_arrays(path)
     _require_one_set_of_rows(path.name, arrays)
     integers = [name for name, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "iu"]
     tokens = tokens or next((name for name in integers if name.lower() in _TOKEN_NAMES), None)
     x = npz.pop_inputs(path.name, arrays, tokens)
+    if x is not None and x.ndim == 3:
+        _require_no_gaps(path.name, x, given)
     if x is not None and x.ndim == 3 and x.shape[1] >= x.shape[2]:
         log.warning(
             "%s is read as signals of %d channels and length %d. If the channels come last, "
@@ -81,6 +86,15 @@ def array_cells(path: Path, tokens: str | None) -> tuple[Cells | None, dict[str,
             log.warning("%s is read as amounts. If it holds token ids, %s", name, fix)
     cells = npz.array_cells(path.name, arrays) if arrays else None
     return cells, {"tokens": tokens} if tokens else {}, x is None
+
+
+def _require_no_gaps(origin: str, signals: np.ndarray, given: TableSettings) -> None:
+    codes = declared_numbers(given)
+    if len(codes) and any(np.isin(block, codes).any() for block in row_blocks(signals)):
+        raise SamebitsError(
+            f"the signals in {origin} hold a value of {flag('missing')} or {flag('replace')}, "
+            "which can apply only to their labels. Change those values in the file."
+        )
 
 
 def _require_one_set_of_rows(origin: str, names: Collection[str]) -> None:
@@ -162,7 +176,10 @@ def infer_table_settings(
         if "%" in formats.get(name, "") or formats.get(name, "")[:3] in ORDERS:
             return "date"
         if name == target:
-            return _infer_target_type(reader, place)
+            kind = _infer_target_type(reader, place)
+            if kind == "category":
+                _warn_of_case(reader, place, is_target=True)
+            return kind
         if name in (group, split_column, *others):
             return "label"
         if name in left_out:
@@ -174,16 +191,18 @@ def infer_table_settings(
                 "name. To use the numbers, take that out.",
                 *(name, kind),
             )
-        if kind == "category" and (pair := _find_case_pair(reader, place)):
-            log.warning(
-                "%s: %r and %r count as one level. If case matters, its type is cased_category",
-                *(name, *pair),
-            )
+        if kind == "category":
+            _warn_of_case(reader, place)
         return kind
 
     types = {name: stated.get(name) or infer_type(at, name) for at, name in enumerate(cells.names)}
     if drops_counters:
         types |= _ignore_row_counters(reader, types, {target, *stated})
+    if "%" in (given.dates or "") and "date" not in types.values():
+        raise SamebitsError(
+            f"no column of {cells.origin} is read as dates, so {flag('dates')} has no effect. Say "
+            f"which ones are, with {column_flag('type', 'COLUMN', 'date')}."
+        )
     schema = infer_schema(cells, given.model_copy(update={"columns": types, "formats": formats}))
     stored = schema.model_dump(exclude_defaults=True, exclude={"order"})
     return Roles(target, group, split_column), stored
@@ -210,15 +229,19 @@ def _ignore_row_counters(
     return dict.fromkeys(counters, "ignore")
 
 
-def _find_case_pair(reader: ColumnReader, place: int) -> tuple[str, str] | None:
-    """Return two common spellings that differ only in case, as the genotypes Aa and aa do."""
-    counts = Counter(reader.text(place, most=SAMPLE_ROWS).drop_null().to_pylist())
+def _warn_of_case(reader: ColumnReader, place: int, *, is_target: bool = False) -> None:
+    """Warn of spellings that differ only in case, as Aa and aa do: in an input, of common ones."""
+    name, most = reader.cells.names[place], None if is_target else SAMPLE_ROWS
+    counts = Counter(reader.text(place, most=most).drop_null().to_pylist())
     commonest: dict[str, str] = {}
     for text, count in counts.most_common():
         first = commonest.setdefault(text.casefold(), text)
-        if first != text and count >= max(10, counts[first] / 3):
-            return first, text
-    return None
+        if first != text and (is_target or count >= max(10, counts[first] / 3)):
+            log.warning(
+                "%s: %r and %r count as one level. If case matters, pass %s",
+                *(name, first, text, column_flag("type", name, "cased_category")),
+            )
+            return
 
 
 def _all_have_units(reader: ColumnReader, place: int) -> bool:

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from samebits.base.errors import SamebitsError
-from samebits.data.streaming import largest_resident, row_slices, scratch_array
+from samebits.data.streaming import largest_resident, row_blocks, row_slices, scratch_array
 from samebits.readers.binary import MOST_DEFLATE_RATIO, damage_error, open_zip
 
 HDF5_ENDINGS = (".h5", ".hdf5", ".hdf")
@@ -177,9 +177,16 @@ def _read_dataset(path: Path, dataset: Any) -> np.ndarray:
         names = {code: label for label, code in labels.items()}
         return np.array([names[code] for code in dataset[()].tolist()], str)
     array = _read_numbers(path, dataset)
-    if array.ndim <= 2 and "_FillValue" in dataset.attrs:  # netCDF's mark of a missing value
-        is_missing = array == dataset.attrs["_FillValue"]
-        return np.where(is_missing, np.nan, array) if is_missing.any() else array
+    fill = dataset.attrs.get("_FillValue")  # netCDF's mark of a missing value
+    if fill is None or not any((block == fill).any() for block in row_blocks(array)):
+        return array
+    if array.ndim <= 2:
+        return np.where(array == fill, np.nan, array)
+    if array.dtype.kind == "f":
+        raise SamebitsError(
+            f"{path.name}: {dataset.name} holds its _FillValue, and signals can have no gaps. "
+            "Fill them, or leave those rows out."
+        )
     return array
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -245,10 +246,39 @@ class _Check:
             f"as recorded in {self.places.here}": present,
             "recomputed, with no copy here": sorted({*files} - {*present}),
             "changed by the run, from the author's earlier content": changed,
+            "here, but not in the folder as the author's run listed it": self._unlisted_files(),
+            "of another size here than the author's run saw": self._resized_files(),
         }
         return [
             f"{verdict}: {shlex.join(claimed.command)} repeats {', '.join(found)}",
             *(f"{title}: {', '.join(shorten(x, _LISTED))}" for title, x in lists.items() if x),
+        ]
+
+    def _unlisted_files(self) -> list[str]:
+        """Return the checker's further files in the folders that the script lists."""
+        # Python itself lists each folder that it imports from.
+        of_code = {os.path.dirname(x) for x in self.journal.inputs if x.endswith(".py")}
+        found = set()
+        for folder in self.journal.listed - of_code:
+            copies = self.scratch.checkers_copies(self.places.name(folder))
+            for copy in filter(os.path.isdir, copies) if within(folder, self.places.root) else ():
+                with suppress(OSError):
+                    found |= {os.path.join(folder, entry) for entry in os.listdir(copy)}
+        names = {self.places.name(path) for path in found if not os.path.lexists(path)}
+        return sorted(names - self.claimed.present.keys() - self.claimed.inputs.keys())
+
+    def _resized_files(self) -> list[str]:
+        """Return the checker's files that differ from those of which the script saw the size."""
+        seen = {self.places.name(path) for path in self.journal.looked_at}
+        seen -= {*self.claimed.inputs, *self.claimed.outputs, *self.claimed.logs}
+        return [
+            name
+            for name in sorted(seen)
+            if isinstance(size := self.claimed.present.get(name), int)
+            and any(
+                os.path.isfile(copy) and os.path.getsize(copy) != size
+                for copy in self.scratch.checkers_copies(name)
+            )
         ]
 
     def _likely_causes(self, outcome: Outcome) -> list[str]:

@@ -31,6 +31,8 @@ class Journal:
         self.inputs: dict[str, str] = {}  # with a download's name for its key
         self.present: dict[str, int | str] = {}  # what else the run found
         self.modified: dict[str, int] = {}  # when, of both
+        self.listed: set[str] = set()
+        self.looked_at: set[str] = set()  # as for a size, without reading
         self.refused: list[str] = []  # in a check: a user's files outside the scratch folder
         self.repository: dict[str, str] = {}
         self.kept: set[str] = set()  # the inputs that the run may have changed
@@ -106,6 +108,7 @@ class Journal:
         if use == "read" and os.path.isfile(path) and self.places.kind(path) == "data":
             return self._note_input(path, path)
         self._note_present(path)
+        (self.listed if use == "list" else self.looked_at).add(path)
         if use == "list":
             with suppress(OSError):
                 for name in os.listdir(path):

@@ -38,6 +38,14 @@ def split_rows(
     """Return each split's rows, and the settings as used. Only `to_test` draws test rows."""
     chosen = SplitSettings.of(settings)
     labels = _read_labels(decoded, settings.target()) if chosen.stratify else None
+    if chosen.stratify and labels is None:
+        is_usual_target = settings.target() == settings.defaults.get("target")
+        if is_usual_target or "stratify" in settings.given("split"):
+            raise SamebitsError(
+                f"{setting('split.stratify')} needs a target with classes. Set it to false, or "
+                "choose another `target`."
+            )
+        chosen = chosen.model_copy(update={"stratify": False})  # it was for the default target
     groups = _read_groups(decoded, chosen.group) if chosen.group else None
 
     def hold_out(
@@ -100,15 +108,14 @@ def split_rows(
     return {"train": train, "val": val, "test": test}, used
 
 
-def _read_labels(decoded: Decoded, target: str | None) -> np.ndarray:
+def _read_labels(decoded: Decoded, target: str | None) -> np.ndarray | None:
+    """Return each row's class, or None if the target has no classes."""
     if target is not None:
         decoded.require(target, "target")
         factor, labels = decoded.levels(target)
         if target in decoded.factors or len(factor.values) <= len(decoded) // 10:
             return labels
-    raise SamebitsError(
-        f"{setting('split.stratify')} needs a target with classes. Unset it, or set `target`."
-    )
+    return None
 
 
 def _read_groups(decoded: Decoded, name: str) -> np.ndarray:

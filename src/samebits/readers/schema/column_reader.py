@@ -15,6 +15,7 @@ from samebits.readers.schema.categories import factorise
 from samebits.readers.schema.cells import Cells, TableError, as_mask, matches
 from samebits.readers.schema.dates import ORDERS, DateFormat
 from samebits.readers.schema.numbers import NumberText, other_mark
+from samebits.readers.settings import TableSettings
 
 MISSING_CASED = ("", "?")
 MISSING_LEVEL = (
@@ -33,7 +34,7 @@ _LARGEST = 1e100  # squares and sums of these stay finite
 class ColumnReader:
     """Reads columns, by their place, as a type. `is_new` says that their types are settled.
 
-    A spelling of `missing` that is a number, or else one of `codes`, matches by its value too.
+    A number or date among `missing`, or else among `codes`, matches by its value too.
     """
 
     def __init__(
@@ -102,6 +103,9 @@ class ColumnReader:
                 strays.append(index)
         if strays:
             raise self._stray_error(place, np.isin(indices, strays), "a date like the others")
+        # A workbook stores 1970-01-01 with a time of day, so dates too are missing by value.
+        readings = (layout.possible_days(spelling) for spelling in self._codes)
+        days[np.isin(days, [found.pop() for found in readings if len(found) == 1])] = np.nan
         return np.asarray(days[indices])
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
@@ -232,6 +236,11 @@ class ColumnReader:
 @cache
 def _lowercase(spellings: tuple[str, ...]) -> pa.Array:
     return pc.ascii_lower(pa.array([*spellings, *(word.lower() for word in spellings)]))
+
+
+def declared_numbers(settings: TableSettings) -> np.ndarray:
+    """Return the numbers that the settings call missing, or replace."""
+    return _sentinels((*settings.missing, *settings.replacements), ".")
 
 
 @cache

@@ -53,12 +53,15 @@ def label_methods(groups: list[Group], ignored: str = "") -> list[dict[str, str]
 
 
 def name_problems(groups: list[Group]) -> dict[tuple[str, ...], str]:
-    """Return each problem's title: its dataset, with the target or task where that has several."""
+    """Return each problem's title: its dataset, with what tells that dataset's problems apart."""
     problems = list(dict.fromkeys(group.problem for group in groups))
 
     def name(problem: tuple[str, ...]) -> str:
         same = [other for other in problems if other[0] == problem[0]]
-        parts = [x for n, x in enumerate(problem) if not n or len({y[n] for y in same}) > 1]
+        parts = [problem[0]]
+        for place, (key, value) in enumerate(zip(PROBLEM_KEYS, problem, strict=True)):
+            if len({other[place] for other in same}) > 1:
+                parts.append(value if key in ("target", "train.task") else f"{key}={value}")
         return ", ".join(filter(None, parts))
 
     return {problem: name(problem) for problem in problems}
