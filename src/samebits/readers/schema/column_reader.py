@@ -104,8 +104,8 @@ class ColumnReader:
         if strays:
             raise self._stray_error(place, np.isin(indices, strays), "a date like the others")
         # A workbook stores 1970-01-01 with a time of day, so dates too are missing by value.
-        readings = (layout.possible_days(spelling) for spelling in self._codes)
-        days[np.isin(days, [found.pop() for found in readings if len(found) == 1])] = np.nan
+        declared = (layout.possible_days(spelling) for spelling in self._codes)
+        days[np.isin(days, [found.pop() for found in declared if len(found) == 1])] = np.nan
         return np.asarray(days[indices])
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
