@@ -213,3 +213,26 @@ def test_stratifying_by_default_gives_way_to_a_numeric_target(tmp_path):
     assert sorted(samebits.load(made.folder, "test", target="mass").rows) == sorted(held)
     with pytest.raises(SamebitsError, match="needs a target with classes"):
         samebits.load(made.folder, target="mass", stratify=True)
+
+
+def test_new_rows_may_spell_their_units_otherwise(tmp_path):
+    rows = [f"{60 + n % 17};{150 + n * 7 % 41};{'ab'[n % 2]}" for n in range(60)]
+    model = model_of(write(tmp_path, lines("mass;height;y", ["kg;cm;", *rows])), header_rows=2)
+    plain = write(tmp_path, lines("mass;height;y", rows), "plain.csv")
+    other = write(tmp_path, lines("mass;height;y", ["[kg];[cm];", *rows]), "other.csv")
+    with pytest.raises(SamebitsError, match="header_rows=2"):
+        model.predict(other)
+    found = model.predict_proba(other, header_rows=2)
+    np.testing.assert_array_equal(found, model.predict_proba(plain))
+
+
+def test_a_date_pattern_that_would_lose_a_part_is_refused(tmp_path):
+    table = pd.DataFrame({"w": [2020.09, 2020.10, 2020.11] * 20, "y": ["a", "b"] * 30})
+    table.to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(SamebitsError, match=r"row 2.*may have lost a last 0"):
+        added(tmp_path / "t.parquet", formats={"w": "%Y.%m"})
+    weeks = write(tmp_path, lines("w;y", ["2020-W05;a", "2020-W20;b"] * 20))
+    with pytest.raises(SamebitsError, match="a week but no day"):
+        added(weeks, formats={"w": "%Y-W%W"})
+    mondays = write(tmp_path, lines("w;y", ["2020-W05-1;a", "2020-W20-1;b"] * 20))
+    assert added(mondays, formats={"w": "%Y-W%W-%w"}).decoded.numbers("w")[0] == 18295  # 3 February

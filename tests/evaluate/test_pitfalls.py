@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn import datasets
 
 from samebits.pipeline.evaluate.pitfalls import find_pitfalls
@@ -116,3 +117,16 @@ def test_evaluate_warns_of_a_model_that_learnt_nothing(tmp_path, caplog, is_nois
     run_stages(added(tmp_path / "table.csv").folder, tmp_path, train={"epochs": 5, "members": 2})
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert ["no better than a constant" in text for text in warnings] == [True] * is_noise
+
+
+def test_folders_of_images_that_differ_only_in_case_are_named(tmp_path):
+    for part, name in [("train", "Cat"), ("train", "dog"), ("test", "cat"), ("test", "dog")]:
+        (folder := tmp_path / "images" / part / name).mkdir(parents=True)
+        for n in range(8):
+            Image.new("L", (8, 8), n).save(folder / f"{n}.png")
+    made = added(tmp_path / "images", target=None)
+    settings = Settings(made.defaults, {})
+    splits, used = split_rows(made.decoded, settings)
+    kept = filter_splits(made.decoded, splits, settings, used)
+    (message,) = find_pitfalls(made.decoded, kept.preprocessing, kept.rows, kept.use)
+    assert "'Cat' and 'cat', which differ only in case" in message

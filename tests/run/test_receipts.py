@@ -268,3 +268,10 @@ def test_a_match_names_the_files_that_the_script_would_find_otherwise(folder):
         "here, but not in the folder as the author's run listed it: data/2.txt",
         "of another size here than the author's run saw: big.bin",
     ]
+
+
+def test_a_receipt_is_not_named_among_a_listed_folders_files(folder):
+    folder.write("out/old.txt", "")
+    folder.write("train.py", "import os; print(len(os.listdir('out')))")
+    folder.run("--receipt", "out/receipt.json", "train.py")
+    assert folder.run("--check", "out/receipt.json").splitlines()[-1].startswith("match")

@@ -90,11 +90,10 @@ def _merge_schema(fitted: Preprocessing, given: TableSettings) -> TableSettings:
     stated = given.model_dump(
         include={"quotes", "sheet", "header_rows", "decimal"}, exclude_none=True
     )
-    if given.header_rows is not None:
-        stated["subheaders"] = []
     now_missing = {spelling.lower() for spelling in given.missing}
     kept = {k: x for k, x in stored.replacements.items() if k.lower() not in now_missing}
-    stored = stored.model_copy(update={"replacements": kept})
+    subheaders = stored.subheaders if given.header_rows is None else []
+    stored = stored.model_copy(update={"replacements": kept, "subheaders": subheaders})
     added = {"missing": given.missing, "replacements": given.replacements}
     return stored.merge(stated | added | {"columns": columns, "formats": formats})
 

@@ -25,7 +25,7 @@ from samebits.readers.schema.cells import Cells, matches
 from samebits.readers.schema.column_reader import ColumnReader, declared_numbers
 from samebits.readers.schema.column_types import SAMPLE_ROWS, column_type, content_type, counts_rows
 from samebits.readers.schema.contents import keep_data_rows
-from samebits.readers.schema.dates import ORDERS
+from samebits.readers.schema.dates import ORDERS, DateFormat
 from samebits.readers.schema.header import names_are_data
 from samebits.readers.schema.infer_schema import infer_schema
 from samebits.readers.settings import ColumnType, TableSettings
@@ -198,6 +198,12 @@ def infer_table_settings(
     types = {name: stated.get(name) or infer_type(at, name) for at, name in enumerate(cells.names)}
     if drops_counters:
         types |= _ignore_row_counters(reader, types, {target, *stated})
+    for text in (given.dates or "", *formats.values()):
+        if "%" in text and DateFormat.parse(text).drops_week:
+            raise SamebitsError(
+                f"{text!r} has a week but no day. Add a weekday to each cell, such as -1 for "
+                "Monday, and -%w to the pattern."
+            )
     if "%" in (given.dates or "") and "date" not in types.values():
         raise SamebitsError(
             f"no column of {cells.origin} is read as dates, so {flag('dates')} has no effect. Say "

@@ -18,6 +18,7 @@ PREDICT_OPTIONS = (
     *("sheet", "missing", "replacements", "header_rows"),
 )
 TABLE_OPTIONS = (*PREDICT_OPTIONS, "types", "formats", "totals")
+# The keys that hold a dict, each with the flag that adds one entry
 _FLAGS = {"columns": "type", "formats": "format", "replacements": "replace"}
 
 
@@ -29,7 +30,8 @@ def flag_name(key: str) -> str:
 def spell_option(place: str) -> str:
     """Spell a key of `TableSettings`, or an entry such as `columns.age`, as the user gave it."""
     key, _, entry = place.partition(".")
-    return f"{flag(flag_name(key))} for {entry!r}" if entry else flag(flag_name(key))
+    option = flag(flag_name(key))
+    return f"{option} for {entry!r}" if entry and key in _FLAGS else option
 
 
 class TableSettings(Schema):

@@ -101,7 +101,7 @@ class _Check:
             else:
                 causes = self._likely_causes(outcome)
             return MISMATCH, [head, *_indented(differences), *causes]
-        return MATCH, self._describe_match(written, outcome)
+        return MATCH, self._describe_match(written, outcome, path)
 
     def _rerun(self, unguarded: bool) -> Outcome:
         claimed, places = self.claimed, self.places
@@ -221,7 +221,9 @@ class _Check:
                 if not has_grown(printed.get(STDOUT, {}), file):
                     yield name, file
 
-    def _describe_match(self, written: dict[str, str], outcome: Outcome) -> list[str]:
+    def _describe_match(
+        self, written: dict[str, str], outcome: Outcome, receipt: Path
+    ) -> list[str]:
         claimed = self.claimed
         has_printed = any(file.stat().st_size for file in outcome.printed.values())
         if claimed.printed is None and has_printed and not self._is_ignored(STDOUT):
@@ -246,7 +248,9 @@ class _Check:
             f"as recorded in {self.places.here}": present,
             "recomputed, with no copy here": sorted({*files} - {*present}),
             "changed by the run, from the author's earlier content": changed,
-            "here, but not in the folder as the author's run listed it": self._unlisted_files(),
+            "here, but not in the folder as the author's run listed it": self._unlisted_files(
+                receipt
+            ),
             "of another size here than the author's run saw": self._resized_files(),
         }
         return [
@@ -254,16 +258,17 @@ class _Check:
             *(f"{title}: {', '.join(shorten(x, _LISTED))}" for title, x in lists.items() if x),
         ]
 
-    def _unlisted_files(self) -> list[str]:
+    def _unlisted_files(self, receipt: Path) -> list[str]:
         """Return the checker's further files in the folders that the script lists."""
         # Python itself lists each folder that it imports from.
         of_code = {os.path.dirname(x) for x in self.journal.inputs if x.endswith(".py")}
-        found = set()
+        found, ours = set(), {receipt.resolve(), originals_folder(receipt).resolve()}
         for folder in self.journal.listed - of_code:
             copies = self.scratch.checkers_copies(self.places.name(folder))
             for copy in filter(os.path.isdir, copies) if within(folder, self.places.root) else ():
                 with suppress(OSError):
-                    found |= {os.path.join(folder, entry) for entry in os.listdir(copy)}
+                    entries = (x for x in Path(copy).iterdir() if x.resolve() not in ours)
+                    found |= {os.path.join(folder, entry.name) for entry in entries}
         names = {self.places.name(path) for path in found if not os.path.lexists(path)}
         return sorted(names - self.claimed.present.keys() - self.claimed.inputs.keys())
 

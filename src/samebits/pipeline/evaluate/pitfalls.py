@@ -39,6 +39,8 @@ def find_pitfalls(
 ) -> list[str]:
     """Return a warning for each pitfall found, with its fix."""
     mistyped = list(_warn_of_mistyped_classes(fitted))[:_MOST_OF_A_KIND]
+    if decoded.is_images:  # a table's reader has merged these, unless it was told not to
+        mistyped += list(_warn_of_case_twins(fitted))[:_MOST_OF_A_KIND]
     if not (decoded.is_table and fitted.kind.has_target):
         return mistyped
     seen = np.union1d(rows["train"], rows["val"])
@@ -69,6 +71,16 @@ def _warn_of_mistyped_classes(fitted: Preprocessing) -> Iterator[str]:
             yield (
                 f"{fitted.target} has the classes {first[key]!r} and {name!r}, which differ only "
                 "in punctuation. If they are one class, correct the second."
+            )
+
+
+def _warn_of_case_twins(fitted: Preprocessing) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name in map(str, fitted.classes):
+        if (twin := first.setdefault(name.casefold(), name)) != name:
+            yield (
+                f"{fitted.target} has the classes {twin!r} and {name!r}, which differ only in "
+                "case. If they are one class, rename the second."
             )
 
 

@@ -93,6 +93,7 @@ class ColumnReader:
         """Return a column as days since 1970, with NaN for missing. `written` is its format."""
         layout = DateFormat.parse(written)
         texts, indices = factorise(self._without_sentinels(self.text(place, MISSING_NUMBER)))
+        self._require_whole_fractions(place, layout, texts, indices)
         days, strays = np.full(len(texts) + 1, np.nan), []
         for index, text in enumerate(texts):
             if len(readings := layout.possible_days(text)) == 1:
@@ -107,6 +108,23 @@ class ColumnReader:
         declared = (layout.possible_days(spelling) for spelling in self._codes)
         days[np.isin(days, [found.pop() for found in declared if len(found) == 1])] = np.nan
         return np.asarray(days[indices])
+
+    def _require_whole_fractions(
+        self, place: int, layout: DateFormat, texts: list[str], indices: np.ndarray
+    ) -> None:
+        """Refuse a stored number that may have lost a last zero, as October does in 2020.10."""
+        column = self.cells.columns[place]
+        if column.is_text and column.typed is None:
+            return
+        doubtful = [
+            index
+            for index, text in enumerate(texts)
+            if re.fullmatch(r"\d+\.\d+", text)
+            and layout.possible_days(f"{text}0") - layout.possible_days(text)
+        ]
+        if doubtful:
+            problem = "is stored as a number, and may have lost a last 0. Store the dates as text."
+            raise self.cells.cell_error(place, np.isin(indices, doubtful), problem)
 
     def levels(self, place: int, *, cased: bool) -> pa.ChunkedArray:
         """Return a category's values, with null for missing."""
@@ -189,12 +207,13 @@ class ColumnReader:
                 stray, f"{problem} Correct them, or {as_category}.", columns={name: "category"}
             )
         header = ""
-        if self.cells.lines is not None and stray[0] and stray.sum() == 1 and not self._is_new:
+        if self.cells.lines is not None and stray[0] and stray.sum() == 1:
             rows = self.cells.layout.get("header_rows", 1) + 1
-            header = f"If this line is part of the header, pass {flag('header-rows', rows)}. "
+            hint = f"If this line is part of the header, pass {flag('header-rows', rows)}. "
             if self._starts_with_units():
-                problem = f"is not {wanted}. {header}Otherwise correct it."
+                problem = f"is not {wanted}. {hint}Otherwise correct it."
                 return fault(stray, problem, header_rows=rows)
+            header = "" if self._is_new else hint
         faults, declare = [], f"declare it with {flag('missing')}"
         for index, spelling in enumerate(spellings[:_MOST_STRAYS]):
             wrong, bound = indices == index, _BOUND.fullmatch(spelling)

@@ -49,6 +49,12 @@ class DateFormat:
             )
         return cls(layout or None, first_year)
 
+    @property
+    def drops_week(self) -> bool:
+        """Whether it has a week but no day, in which case strptime takes 1 January."""
+        pattern = self.layout or ""
+        return bool(re.search("%[UW]", pattern)) and not re.search("%[aAuwdj]", pattern)
+
     def __str__(self) -> str:
         return f"{self.layout or ''} {f'from {self.first_year}' if self.first_year else ''}".strip()
 

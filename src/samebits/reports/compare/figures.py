@@ -1,5 +1,6 @@
 """Draw groups of runs: their scores, and their learning curves."""
 
+import textwrap
 from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +18,7 @@ from samebits.reports.compare.groups import Group
 from samebits.reports.compare.labels import find_differing_keys, label_methods, name_problems
 from samebits.reports.compare.learning_curves import Curve
 
+_TITLE_WIDTH = 32  # characters that fit above a panel of curves
 _WIDE_RANGE = 20  # curves that span this factor get a logarithmic axis
 
 
@@ -62,7 +64,7 @@ def plot_curves(
                 found = [curves[run.revision].get(name) for run in group.runs.values()]
                 if group.problem == problem and all(found):
                     lines[label] = _draw_band(axes, [*filter(None, found)], methods.index(label))
-            _finish_panel(axes, title, name)
+            _finish_panel(axes, textwrap.fill(title, _TITLE_WIDTH), name)
     if len(methods) > 1:
         named = [label for label in methods if label in lines]
         figure.legend(

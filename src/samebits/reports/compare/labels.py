@@ -52,7 +52,7 @@ def label_methods(groups: list[Group], ignored: str = "") -> list[dict[str, str]
     return labels
 
 
-def name_problems(groups: list[Group]) -> dict[tuple[str, ...], str]:
+def name_problems(groups: list[Group], ignored: str = "") -> dict[tuple[str, ...], str]:
     """Return each problem's title: its dataset, with what tells that dataset's problems apart."""
     problems = list(dict.fromkeys(group.problem for group in groups))
 
@@ -60,7 +60,8 @@ def name_problems(groups: list[Group]) -> dict[tuple[str, ...], str]:
         same = [other for other in problems if other[0] == problem[0]]
         parts = [problem[0]]
         for place, (key, value) in enumerate(zip(PROBLEM_KEYS, problem, strict=True)):
-            if len({other[place] for other in same}) > 1:
+            differs = len({other[place] for other in same}) > 1
+            if differs and key != ignored and value != "[]":
                 parts.append(value if key in ("target", "train.task") else f"{key}={value}")
         return ", ".join(filter(None, parts))
 

@@ -122,12 +122,13 @@ def build_wide_table(groups: list[Group], display: Display, across: str) -> Tabl
     if not any(across in group.settings for group in groups):
         known = dict.fromkeys(key for group in groups for key in group.settings)
         raise SamebitsError(f"--columns {across}: {choices(known, across, 40)}")
-    names, labels = name_problems(groups), label_methods(groups, across)
+    names, labels = name_problems(groups, across), label_methods(groups, across)
 
     def column(group: Group) -> tuple[str, str]:
         name, value = names[group.problem], group.settings.get(across, "")
         if across != "dataset":
-            name = f"{name}, {across}={value}" if len(names) > 1 else f"{across}={value}"
+            is_one_problem = len(set(names.values())) == 1
+            name = f"{across}={value}" if is_one_problem else f"{name}, {across}={value}"
         return name, group.metric
 
     rivals = _partition_groups(groups, display, column)
