@@ -15,7 +15,7 @@ from samebits.base.validation import validate
 from samebits.data.decoded import MISSING, UNSEEN
 from samebits.data.preprocessing import Column, Preprocessing
 from samebits.readers.encoding import detect_encoding
-from samebits.readers.formats import format_of, import_format, require_applicable
+from samebits.readers.formats import format_of, import_format, layout_options, require_applicable
 from samebits.readers.schema.categories import factorise, match_levels
 from samebits.readers.schema.cells import Cells, TableError, numbered_names
 from samebits.readers.schema.column_reader import ColumnReader
@@ -107,7 +107,7 @@ def _read_cells(
         name, encoding = format_of(path, tables_only=True), given.encoding
         require_applicable(given, name, path.name)
         # A new file need not be saved like the old one. Only its meaning must be the same.
-        if not encoding and name in ("csv", "arff"):
+        if not encoding and "encoding" in layout_options(name):
             encoding = detect_encoding(path, schema.encoding)
         reading = schema.model_copy(update={"encoding": encoding})
         cells: Cells = import_format(name).cells(path, reading)

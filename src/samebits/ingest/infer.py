@@ -238,7 +238,8 @@ def _ignore_row_counters(
 def _warn_of_case(reader: ColumnReader, place: int, *, is_target: bool = False) -> None:
     """Warn of spellings that differ only in case, as Aa and aa do: in an input, of common ones."""
     name, most = reader.cells.names[place], None if is_target else SAMPLE_ROWS
-    counts = Counter(reader.text(place, most=most).drop_null().to_pylist())
+    tallies = pc.value_counts(reader.text(place, most=most).drop_null()).to_pylist()
+    counts = Counter({tally["values"]: tally["counts"] for tally in tallies})
     commonest: dict[str, str] = {}
     for text, count in counts.most_common():
         first = commonest.setdefault(text.casefold(), text)

@@ -178,16 +178,15 @@ def _read_dataset(path: Path, dataset: Any) -> np.ndarray:
         return np.array([names[code] for code in dataset[()].tolist()], str)
     array = _read_numbers(path, dataset)
     fill = dataset.attrs.get("_FillValue")  # netCDF's mark of a missing value
-    if fill is None or not any((block == fill).any() for block in row_blocks(array)):
+    are_pixels = array.ndim > 2 and array.dtype.kind != "f"
+    if fill is None or are_pixels or not any((x == fill).any() for x in row_blocks(array)):
         return array
-    if array.ndim <= 2:
-        return np.where(array == fill, np.nan, array)
-    if array.dtype.kind == "f":
+    if array.ndim > 2:
         raise SamebitsError(
             f"{path.name}: {dataset.name} holds its _FillValue, and signals can have no gaps. "
             "Fill them, or leave those rows out."
         )
-    return array
+    return np.where(array == fill, np.nan, array)
 
 
 def _read_numbers(path: Path, dataset: Any) -> np.ndarray:

@@ -65,10 +65,6 @@ class TableSettings(Schema):
         values = {"columns" if key == "types" else key: value for key, value in options.items()}
         return validate(cls, values, spell_option)
 
-    def stated_options(self) -> list[str]:
-        """Return the keys that have a value."""
-        return list(self.model_dump(exclude_defaults=True))
-
     def merge(self, changes: Mapping[str, Any]) -> "TableSettings":
         """Return a copy with `changes` added to its lists and dicts, and replacing other values."""
         found = self.model_dump()

@@ -263,10 +263,10 @@ class _Check:
         # Python itself lists each folder that it imports from.
         of_code = {os.path.dirname(x) for x in self.journal.inputs if x.endswith(".py")}
         found, ours = set(), {receipt.resolve(), originals_folder(receipt).resolve()}
-        for folder in self.journal.listed - of_code:
-            copies = self.scratch.checkers_copies(self.places.name(folder))
-            for copy in filter(os.path.isdir, copies) if within(folder, self.places.root) else ():
-                with suppress(OSError):
+        folders = [x for x in self.journal.listed - of_code if within(x, self.places.root)]
+        for folder in folders:
+            for copy in self.scratch.checkers_copies(self.places.name(folder)):
+                with suppress(OSError):  # it is a file here, or cannot be listed
                     entries = (x for x in Path(copy).iterdir() if x.resolve() not in ours)
                     found |= {os.path.join(folder, entry.name) for entry in entries}
         names = {self.places.name(path) for path in found if not os.path.lexists(path)}

@@ -7,6 +7,7 @@ besides `stride`. One with a `mode` also lists its `MODES`. A table's format nee
 """
 
 import pkgutil
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -36,11 +37,15 @@ def import_format(name: str) -> ModuleType:
     return import_module(f"{__name__}.{name}")
 
 
+def layout_options(name: str) -> Collection[str]:
+    """Return the options in `_LAYOUT` that a format obeys."""
+    return getattr(import_format(name), "LAYOUT", ())
+
+
 def require_applicable(given: TableSettings, table_format: str | None, origin: str) -> None:
     """Refuse an option that would have no effect. `table_format` is None if there is no table."""
-    obeyed = getattr(import_format(table_format), "LAYOUT", ()) if table_format else ()
-    for key in given.stated_options():
-        if not table_format or (key in _LAYOUT and key not in obeyed):
+    for key in given.model_dump(exclude_defaults=True):
+        if not table_format or (key in _LAYOUT and key not in layout_options(table_format)):
             option = spell_option(key)
             if key == "header_rows" and given.header_rows == 0:
                 option = either("--no-header", option)

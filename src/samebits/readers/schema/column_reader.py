@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -210,7 +210,7 @@ class ColumnReader:
         if self.cells.lines is not None and stray[0] and stray.sum() == 1:
             rows = self.cells.layout.get("header_rows", 1) + 1
             hint = f"If this line is part of the header, pass {flag('header-rows', rows)}. "
-            if self._starts_with_units():
+            if self._starts_with_units:
                 problem = f"is not {wanted}. {hint}Otherwise correct it."
                 return fault(stray, problem, header_rows=rows)
             header = "" if self._is_new else hint
@@ -229,8 +229,9 @@ class ColumnReader:
                 faults.append(fault(wrong, problem, missing=[spelling]))
         return TableError.combine(faults)
 
+    @cached_property  # each column of numbers asks
     def _starts_with_units(self) -> bool:
-        """Return whether the first row has no number, and no text that its column repeats."""
+        """Whether the first row has no number, and no text that its column repeats."""
         for place, column in enumerate(self.cells.columns):
             if column.unreadable or (first := self.text(place, most=1)).null_count:
                 continue

@@ -16,7 +16,7 @@ from samebits.reports.compare.runs import DATA, Run, Scores
 log = logging.getLogger(__name__)
 
 PROBLEM_KEYS = ("dataset", "target", "train.task", "filter.classes", "filter.factors", DATA)
-_CHOOSE_ROWS = ("split.", "filter.n_val", "filter.n_test")
+_CHOOSE_ROWS = ("split.", "filter.classes", "filter.factors", "filter.n_val", "filter.n_test", DATA)
 _SEED = re.compile(r"(.*[._:])?(seed|random_state)", re.IGNORECASE)
 _LESS_IS_BETTER = {"loss", "error", "err", "rmse", "mse", "mae", "nll", "perplexity", "ppl", "time"}
 _LESS_IS_BETTER |= {"wer", "cer", "fid"}
